@@ -1,0 +1,1 @@
+"""What quantization did: metrics with intervals, and per-tensor errors."""

@@ -1,0 +1,1 @@
+"""Mergeable statistics of the float model's tensors."""

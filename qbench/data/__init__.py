@@ -1,0 +1,1 @@
+"""Arrays, files and folders, turned into checked feeds and labels."""

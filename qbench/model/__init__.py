@@ -1,0 +1,1 @@
+"""Loading ONNX models into the normalized, immutable graph that the other layers work on."""

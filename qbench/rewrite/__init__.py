@@ -1,0 +1,1 @@
+"""From a plan to the graph that is run and exported."""

@@ -1,0 +1,1 @@
+"""Everything that touches ONNX Runtime. This layer knows graphs, not plans."""

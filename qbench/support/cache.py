@@ -1,0 +1,57 @@
+"""Content hashes, and a cache that keeps to a memory budget."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+T = TypeVar("T")
+
+
+def digest(*parts: object) -> str:
+    """Hash arrays by type, shape and content, and anything else by its `repr`."""
+    state = xxhash.xxh3_128()
+    for part in parts:
+        if isinstance(part, np.ndarray) and part.dtype != object:
+            state.update(f"{part.dtype}{part.shape}".encode())
+            state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            state.update(repr(part.tolist() if isinstance(part, np.ndarray) else part).encode())
+        state.update(b"\0")
+    return state.hexdigest()
+
+
+class Cache(Generic[T]):
+    """Drops the least recently used values once their total weight passes the budget. Thread-safe."""
+
+    def __init__(self, budget: float, weigh: Callable[[T], float] = lambda _: 1) -> None:
+        self._budget, self._weigh = budget, weigh
+        self._entries: OrderedDict[Hashable, tuple[T, float]] = OrderedDict()
+        self._total = 0.0
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> T | None:
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
+    def put(self, key: Hashable, value: T) -> T:
+        weight = self._weigh(value)
+        with self._lock:
+            self._total += weight - self._entries.pop(key, (None, 0))[1]
+            self._entries[key] = value, weight
+            while self._total > self._budget and len(self._entries) > 1:
+                self._total -= self._entries.popitem(last=False)[1][1]
+        return value
+
+    def fetch(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return the value under `key`, computing it first if it is not there."""
+        value = self.get(key)
+        return self.put(key, compute()) if value is None else value

@@ -1,0 +1,41 @@
+"""Spreading samples over the cores. ONNX Runtime, numpy and the numba loops all release the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+# Each sample in flight holds its own activations, so further cores go to threads inside a run.
+MAX_LANES = 8
+
+
+def lanes_for(count: int) -> int:
+    """How many of `count` items are worked on at once."""
+    return max(1, min(CORES, MAX_LANES, count))
+
+
+def threads_for(count: int) -> int:
+    """How many threads each run gets, when `count` samples are spread over the lanes."""
+    return CORES // lanes_for(count)
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like `map`, on several threads. Only a few results wait at a time, unlike with `Executor.map`."""
+    lanes = lanes_for(MAX_LANES)
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(lanes, "qbench-lane")
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > lanes + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

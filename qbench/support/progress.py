@@ -1,0 +1,48 @@
+"""How slow work reports its progress and learns that it is no longer wanted."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Cancelled(Exception):
+    """Raised inside a job that was cancelled."""
+
+
+class Progress(NamedTuple):
+    stage: str
+    done: int
+    total: int
+
+
+class Job:
+    """Handed to slow functions, which call `track` or `check` between their steps."""
+
+    def __init__(self, on_progress: Callable[[Progress], None] = lambda _: None) -> None:
+        self._on_progress = on_progress
+        self._cancelled = threading.Event()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled.is_set()
+
+    def check(self, wait_s: float = 0) -> None:
+        """Raise `Cancelled` if the job has been cancelled, or is within `wait_s` seconds."""
+        if self._cancelled.wait(wait_s):
+            raise Cancelled
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        self.check()
+        self._on_progress(Progress(stage, done, total))
+
+    def track(self, stage: str, items: Iterable[T], total: int) -> Iterator[T]:
+        """Yield the items, reporting after each one."""
+        self.report(stage, 0, total)
+        for done, item in enumerate(items, start=1):
+            yield item
+            self.report(stage, done, total)

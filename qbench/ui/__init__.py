@@ -1,0 +1,1 @@
+"""The Jupyter widgets. They show a session's results and compute nothing."""
