@@ -1,0 +1,149 @@
+"""From raw samples to feeds that the model accepts."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from qbench.data.labels import batch_label, example_label, join_labels
+from qbench.data.naming import check_names
+from qbench.data.store import Feed, Origin, Sample, batch_size
+from qbench.data.stream import Inputs, RawSample, counted
+from qbench.data.tensors import cast, check_shape, fixed, is_float, lacks_batch_axis, to_array
+from qbench.support.cache import Array
+from qbench.support.errors import QbenchError
+
+
+class _Checked(NamedTuple):
+    feed: Feed
+    label: Array | None
+    origins: tuple[Origin, ...]
+    batched: frozenset[str]  # the inputs that were given their batch axis here
+    place: str
+
+
+def fixed_batch(inputs: Inputs) -> int | None:
+    """The batch size, if the model fixes it. The input that counts is the one that `batch_size` reads."""
+    shapes = (wanted.shape or () for wanted in inputs.values())
+    leading = max(shapes, key=lambda shape: min(len(shape), 2), default=())
+    return fixed(leading[0]) if leading else None
+
+
+def leftover_note(leftover: int, batch: int) -> str:
+    return (
+        f"Left out the last {counted(leftover, 'example')}: too few for the model's fixed batch of {batch}."
+    )
+
+
+def too_few_error(count: int, batch: int) -> QbenchError:
+    return QbenchError(
+        f"The data has {counted(count, 'example')}, but the model's batch size is fixed at {batch}. "
+        f"Pass at least {batch}."
+    )
+
+
+class Checker:
+    """Checks and casts samples. Feeds keep their batches; lone examples are gathered into the model's."""
+
+    def __init__(self, inputs: Inputs, notes: list[str]) -> None:
+        for name, wanted in inputs.items():
+            if wanted.other:
+                raise QbenchError(
+                    f"The model's input {name!r} is a sequence, a map or an optional, and qbench feeds only "
+                    "tensors. Export the model with tensor inputs."
+                )
+        self._inputs, self._notes = inputs, notes
+        self._batch = fixed_batch(inputs) or 1
+        self.origins: list[tuple[Origin, ...]] = []  # of each sample yielded so far
+
+    def samples(self, raw_samples: Iterable[RawSample]) -> Iterator[Sample]:
+        for checked in self._batches(self._each(raw_samples)):
+            for name, array in checked.feed.items():
+                check_shape(array.shape, self._inputs[name].shape, f"{checked.place}: input {name!r}")
+            self.origins.append(checked.origins)
+            yield Sample(checked.feed, checked.label)
+
+    def _each(self, raw_samples: Iterable[RawSample]) -> Iterator[_Checked]:
+        first_labelled = None
+        for index, raw in enumerate(raw_samples):
+            place, labelled = raw.place or f"Sample {index}", raw.label is not None
+            if first_labelled is None:
+                first_labelled = labelled
+            if labelled != first_labelled:
+                raise QbenchError(
+                    f"{place} has {'a' if labelled else 'no'} label, unlike the samples before it. "
+                    "Label all of them or none."
+                )
+            yield self._check(raw, place)
+
+    def _check(self, raw: RawSample, place: str) -> _Checked:
+        check_names(raw.values, self._inputs, place)
+        feed, batched = {}, set()
+        for name, wanted in self._inputs.items():
+            what = f"{place}: input {name!r}"
+            array = to_array(raw.values[name], what)
+            if array.dtype.hasobject or array.dtype.kind in "SUT":  # not numbers: say that before the shape
+                array = cast(array, wanted, name, what)
+            if lacks_batch_axis(array.shape, wanted.shape):
+                array = array[None]
+                batched.add(name)
+            else:
+                check_shape(array.shape, wanted.shape, what)
+            feed[name] = cast(array, wanted, name, what)
+            self._check_finite(feed[name], name, what)
+
+        rows = batch_size(feed)
+        if rows == 0 or not any(array.size for array in feed.values()):
+            raise QbenchError(f"{place} is empty. Leave it out.")
+        label = None
+        if raw.label is not None:
+            lone = rows == 1 and any(feed[name].ndim > 1 for name in batched)
+            label = example_label(raw.label) if lone else batch_label(raw.label, rows, place)
+            if is_float(label.dtype) and np.isnan(label).any():
+                raise QbenchError(f"{place} has NaN in its label. Mend it, or leave the sample out.")
+        return _Checked(feed, label, raw.origins, frozenset(batched), place)
+
+    def _check_finite(self, array: Array, name: str, what: str) -> None:
+        if not is_float(array.dtype) or np.isfinite(array).all():
+            return
+        if np.isnan(array).any():
+            raise QbenchError(f"{what} holds NaN. Mend the values, or leave the sample out.")
+        # Additive masks hold -inf on purpose, so infinity is allowed.
+        note = f"Input {name!r} holds infinite values."
+        if note not in self._notes:
+            self._notes.append(note)
+
+    def _batches(self, samples: Iterator[_Checked]) -> Iterator[_Checked]:
+        waiting: list[_Checked] = []
+        any_batch = False
+        for sample in samples:
+            if self._batch > 1 and sample.batched and batch_size(sample.feed) == 1:
+                # Copied, as the source may refill its buffers before the batch is full.
+                feed = {name: array.copy() for name, array in sample.feed.items()}
+                label = None if sample.label is None else sample.label.copy()
+                waiting.append(sample._replace(feed=feed, label=label))
+                if len(waiting) < self._batch:
+                    continue
+                sample, waiting = _join(waiting), []
+            any_batch = True
+            yield sample
+        if waiting and not any_batch:
+            raise too_few_error(len(waiting), self._batch)
+        if waiting:
+            self._notes.append(leftover_note(len(waiting), self._batch))
+
+
+def _join(examples: list[_Checked]) -> _Checked:
+    first, feed = examples[0], {}
+    for name, array in first.feed.items():
+        parts = [example.feed[name] for example in examples]
+        stacks = name in first.batched
+        if any(part.shape != array.shape or not (stacks or np.array_equal(part, array)) for part in parts):
+            raise QbenchError(
+                f"{first.place} and those after it differ in input {name!r}, so they cannot share the "
+                f"model's fixed batch of {len(examples)}. Give them one size, or pass whole batches."
+            )
+        feed[name] = np.concatenate(parts) if stacks else array
+    labels = [example.label for example in examples if example.label is not None]
+    origins = tuple(origin for example in examples for origin in example.origins)
+    return first._replace(feed=feed, label=join_labels(labels) if labels else None, origins=origins)

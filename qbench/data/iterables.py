@@ -1,0 +1,53 @@
+"""Samples from any iterable: lists, generators, PyTorch loaders and Hugging Face datasets."""
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from qbench.data.naming import drop_extras, name_values, take_label
+from qbench.data.stream import Inputs, RawSample, Stream
+from qbench.support.errors import QbenchError
+
+
+def is_values(value: object) -> bool:
+    """Whether this is an array of some framework or a mapping of them, as against a number or a label."""
+    return isinstance(value, Mapping) or len(getattr(value, "shape", ())) > 0
+
+
+def read_iterable(source: Iterable[Any], inputs: Inputs) -> Stream:
+    dataset = getattr(source, "dataset", source)  # a loader's
+    # A dataset's rows carry whatever columns it has, whereas a stray key in a feed is a mistake.
+    has_columns = dataset is not source or hasattr(dataset, "column_names")
+    notes: list[str] = []
+
+    def samples() -> Iterator[RawSample]:
+        for index, item in enumerate(source):
+            value, label = _unpair(item, f"Sample {index}")
+            values = name_values(value, inputs, f"Sample {index}")
+            if label is None:
+                values, label = take_label(values, inputs)
+            yield RawSample(drop_extras(values, inputs, notes) if has_columns else values, label)
+
+    return Stream(samples(), operator.length_hint(source), notes, class_names=class_names_of(dataset))
+
+
+def _unpair(item: Any, place: str) -> tuple[Any, Any]:
+    # A PyTorch loader turns tuples into lists; other lists are nested numbers.
+    if not isinstance(item, tuple | list) or not item:
+        return item, None
+    if not (is_values(item[0]) or (isinstance(item, tuple) and not isinstance(item[0], int | float))):
+        return item, None
+    if len(item) > 2:
+        raise QbenchError(
+            f"{place} has {len(item)} parts, and qbench cannot tell which is which. "
+            "Pass a dict keyed by input name, or a (dict, label) pair."
+        )
+    return item[0], item[1] if len(item) == 2 else None
+
+
+def class_names_of(dataset: object) -> tuple[str, ...] | None:
+    """The class names of a torchvision or Hugging Face dataset."""
+    features = getattr(dataset, "features", None)
+    label = take_label(features, {})[1] if isinstance(features, Mapping) else None
+    names = getattr(label, "names", None) or getattr(dataset, "classes", None)
+    return tuple(map(str, names)) if isinstance(names, list | tuple) else None

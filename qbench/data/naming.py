@@ -1,0 +1,52 @@
+"""Telling which of the user's values is which model input, and which is the label."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from qbench.data.stream import Inputs, listed
+from qbench.support.errors import QbenchError, suggestion
+
+LABEL_KEYS = ("labels", "label", "y")
+
+
+def name_values(value: Any, inputs: Inputs, place: str) -> Mapping[str, Any]:
+    """Return a mapping as it is, and anything else under the name of the model's only input."""
+    if isinstance(value, Mapping):
+        return value
+    if len(inputs) != 1:
+        raise QbenchError(
+            f"{place} has no input names, but the model has {len(inputs)} inputs: {listed(inputs)}. "
+            "Pass dicts keyed by input name, or an .npz file with those keys."
+        )
+    return {next(iter(inputs)): value}
+
+
+def take_label(values: Mapping[str, Any], inputs: Inputs) -> tuple[dict[str, Any], Any]:
+    """Part a mapping into its other values and its label, which is None if it has none."""
+    rest = dict(values)
+    key = next((key for key in LABEL_KEYS if key in rest and key not in inputs), None)
+    label = None if key is None else rest.pop(key)
+    return rest, label
+
+
+def check_names(values: Mapping[str, Any], inputs: Inputs, place: str) -> None:
+    missing = [name for name in inputs if name not in values]
+    unknown = [str(name) for name in values if name not in inputs]
+    if unknown:
+        fix = (suggestion(unknown[0], missing) or " Rename it.") if missing else " Leave it out."
+        raise QbenchError(
+            f"{place}: the model has no input {unknown[0]!r}; it takes {listed(inputs, 8)}.{fix}"
+        )
+    if missing:
+        raise QbenchError(f"{place} lacks {listed(missing)}. Give a value for each of the model's inputs.")
+
+
+def drop_extras(values: Mapping[str, Any], inputs: Inputs, notes: list[str]) -> Mapping[str, Any]:
+    """Datasets and archives hold more than one model needs. Keep the inputs, provided that all are there."""
+    extras = [name for name in values if name not in inputs]
+    if not extras or any(name not in values for name in inputs):
+        return values
+    note = f"Left out {listed(extras)}, for which the model has no input."
+    if note not in notes:
+        notes.append(note)
+    return {name: values[name] for name in inputs}

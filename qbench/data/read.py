@@ -1,0 +1,133 @@
+"""The one way in for data: any source becomes a store of checked samples."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from qbench.data.array_files import (
+    ARRAY_SUFFIXES,
+    onnx_test_folders,
+    read_array_file,
+    read_array_folder,
+    read_onnx_test_folders,
+)
+from qbench.data.arrays import cut_arrays
+from qbench.data.checking import Checker
+from qbench.data.folders import list_files, skipped_note, with_suffix
+from qbench.data.iterables import is_values, read_iterable
+from qbench.data.naming import name_values, take_label
+from qbench.data.preprocessing import Preprocessing
+from qbench.data.store import SampleStore
+from qbench.data.stream import Inputs, RawSample, Stream
+from qbench.data.tensors import fits
+from qbench.support.errors import QbenchError, suggestion
+from qbench.support.progress import Job
+
+STAGE = "Reading samples"
+
+
+def read_samples(
+    source: Any, inputs: Inputs, preprocessing: Preprocessing | None = None, job: Job | None = None
+) -> SampleStore:
+    """Read a source once, checking each sample against the model's inputs.
+
+    `preprocessing` is a recipe's; it applies when the source is the bare path of images or text.
+    Progress has a total of 0 until the number of samples is known.
+    """
+    if isinstance(source, SampleStore) and _fits_as_it_is(source, inputs):
+        return source
+    with ExitStack() as files:
+        stream = _open(source, inputs, preprocessing, files)
+        checker = Checker(inputs, stream.notes)
+        store = SampleStore(
+            checker.samples(_tracked(stream, job or Job())),
+            preprocessing=stream.preprocessing,
+            class_names=stream.class_names,
+            origins=checker.origins,
+            notes=stream.notes,
+        )
+    if not store:
+        spent = " An iterator can be read only once; make a new one." if isinstance(source, Iterator) else ""
+        raise QbenchError(f"The data has no samples.{spent or ' Pass some real inputs of the model.'}")
+    return store
+
+
+def _tracked(stream: Stream, job: Job) -> Iterator[RawSample]:
+    done = 0
+    job.report(STAGE, done, stream.total)
+    for done, sample in enumerate(stream.samples, start=1):
+        yield sample
+        job.report(STAGE, done, stream.total and max(done, stream.total))
+    if done != stream.total:
+        job.report(STAGE, done, done)
+
+
+def _fits_as_it_is(store: SampleStore, inputs: Inputs) -> bool:
+    feeds = (store[index].feed for index in store.distinct_layouts())
+    return len(store) > 0 and all(
+        feed.keys() == inputs.keys()
+        and all(feed[name].dtype == t.dtype and fits(feed[name].shape, t.shape) for name, t in inputs.items())
+        for feed in feeds
+    )
+
+
+def _open(source: Any, inputs: Inputs, preprocessing: Preprocessing | None, files: ExitStack) -> Stream:
+    if not inputs:
+        raise QbenchError("The model has no inputs, so there is nothing to feed. Check how it was exported.")
+    if isinstance(source, SampleStore):
+        return _reopen(source)
+    if isinstance(source, str | os.PathLike):
+        return _open_path(Path(source).expanduser(), inputs, preprocessing, files)
+    if _is_whole(source):
+        return cut_arrays(*take_label(name_values(source, inputs, "The data"), inputs), inputs, "The data")
+    if isinstance(source, tuple) and len(source) == 2 and _is_whole(source[0]) and _is_labels(source[1]):
+        return cut_arrays(name_values(source[0], inputs, "The data"), source[1], inputs, "The data")
+    if isinstance(source, Iterable) or hasattr(source, "__getitem__"):  # PyTorch's datasets have only that
+        return read_iterable(source, inputs)
+    raise QbenchError(
+        f"Cannot read samples from {'None' if source is None else 'a ' + type(source).__name__}. "
+        "Pass an array, an iterable of feeds, or the path of a file or folder."
+    )
+
+
+def _is_whole(source: object) -> bool:
+    # A Hugging Face dataset has a shape too, but is not an array.
+    return isinstance(source, Mapping) or (is_values(source) and hasattr(source, "__array__"))
+
+
+def _is_labels(value: object) -> bool:
+    return not isinstance(value, Mapping)
+
+
+def _reopen(store: SampleStore) -> Stream:
+    def samples() -> Iterator[RawSample]:
+        for index, (feed, label) in enumerate(store):
+            origins = (store.source(index, row) for row in range(store.batch_sizes[index]))
+            yield RawSample(feed, label, tuple(origin for origin in origins if origin is not None))
+
+    return Stream(samples(), len(store), list(store.notes), store.preprocessing, store.class_names)
+
+
+def _open_path(path: Path, inputs: Inputs, preprocessing: Preprocessing | None, files: ExitStack) -> Stream:
+    if not path.exists():
+        neighbours = [entry.name for entry in path.parent.glob("*")]
+        raise QbenchError(f"There is no file or folder {path}.{suggestion(path.name, neighbours)}")
+    if path.is_dir():
+        return _open_folder(path, inputs, preprocessing)
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        return read_array_file(path, inputs, files)
+    raise QbenchError(f"Cannot read samples from {path}. Pass an .npy or .npz file, or a folder.")
+
+
+def _open_folder(folder: Path, inputs: Inputs, preprocessing: Preprocessing | None) -> Stream:
+    if test_folders := onnx_test_folders(folder):
+        return read_onnx_test_folders(test_folders, inputs)
+    paths = list_files(folder)
+    arrays = with_suffix(paths, ARRAY_SUFFIXES)
+    if not arrays:
+        raise QbenchError(f"{folder} has no samples. Put images, or .npy or .npz files, in it.")
+    stream = read_array_folder(arrays, inputs)
+    stream.notes += skipped_note(paths, arrays, "not .npy or .npz")
+    return stream

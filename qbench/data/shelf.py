@@ -1,0 +1,71 @@
+"""Where the sample store keeps its arrays: in memory up to a budget, then in a temporary file."""
+
+import tempfile
+import threading
+import weakref
+from copy import deepcopy
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from qbench.support.cache import Array
+from qbench.support.errors import QbenchError
+
+
+class Spilled(NamedTuple):
+    offset: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+Slot = Array | Spilled
+
+
+class Shelf:
+    """Filled from one thread, then read from any.
+
+    The file is read, not mapped: mapped pages stay resident, so memory would grow with the samples.
+    """
+
+    def __init__(self, budget_bytes: int) -> None:
+        self._room = budget_bytes
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def put(self, array: Array) -> Slot:
+        """Keep a copy of the array."""
+        if array.dtype.hasobject:
+            return _read_only(deepcopy(array))
+        if array.nbytes <= self._room:
+            self._room -= array.nbytes
+            return _read_only(np.array(array, order="C"))
+        try:
+            return self._spill(array)
+        except OSError as error:
+            raise QbenchError(
+                f"Cannot keep the samples in {tempfile.gettempdir()}: {error.strerror}. "
+                "Free some space, set TMPDIR to another folder, or pass fewer samples."
+            ) from error
+
+    def _spill(self, array: Array) -> Spilled:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(prefix="qbench-samples-")  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        slot = Spilled(self._file.tell(), array.dtype, array.shape)
+        self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        self._file.flush()
+        return slot
+
+    def get(self, slot: Slot) -> Array:
+        if not isinstance(slot, Spilled):
+            return slot
+        assert self._file is not None
+        with self._lock:
+            self._file.seek(slot.offset)
+            content = self._file.read(slot.dtype.itemsize * int(np.prod(slot.shape)))
+        return np.frombuffer(content, slot.dtype).reshape(slot.shape)
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array

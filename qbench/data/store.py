@@ -1,0 +1,129 @@
+"""Samples read once and kept, since calibration, splits, caches and workers all need them again."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, overload
+
+from qbench.data.preprocessing import Preprocessing
+from qbench.data.shelf import Shelf, Slot
+from qbench.support.cache import Array, digest
+
+MEMORY_BUDGET_BYTES = 48 << 20
+
+Feed = dict[str, Array]
+Origin = Path | str  # the image file or the text that an example was made from
+
+
+class Sample(NamedTuple):
+    feed: Feed
+    label: Array | None  # one entry per example of the feed's batch, along axis 0
+
+
+def batch_size(feed: Mapping[str, Array]) -> int:
+    """The number of examples in a feed. Scalars and vectors are often settings, so a matrix counts first."""
+    leading = max(feed.values(), key=lambda array: min(array.ndim, 2), default=None)
+    return len(leading) if leading is not None and leading.ndim else 1
+
+
+class _Entry(NamedTuple):
+    feed: dict[str, Slot]
+    label: Slot | None
+    feed_key: str
+    label_key: str
+    example_keys: tuple[str, ...]
+    origins: tuple[Origin, ...] = ()
+
+
+class SampleStore(Sequence[Sample]):
+    """An immutable, hashed sequence of samples, whose memory does not grow with their number.
+
+    The arrays are copied on the way in and are read-only on the way out. Any thread may read.
+    `origins` (a tuple per sample) and `notes` are read after `samples`, so a reader may fill them as it goes.
+    """
+
+    def __init__(
+        self,
+        samples: Iterable[Sample],
+        *,
+        preprocessing: Preprocessing | None = None,
+        class_names: Iterable[str] | None = None,
+        origins: Iterable[tuple[Origin, ...]] | None = None,
+        notes: Iterable[str] = (),
+        memory_budget_bytes: int = MEMORY_BUDGET_BYTES,
+    ) -> None:
+        self._shelf = Shelf(memory_budget_bytes)
+        entries = [self._keep(*sample) for sample in samples]
+        if origins is not None:
+            entries = [entry._replace(origins=own) for entry, own in zip(entries, origins, strict=True)]
+        self._hold(entries)
+        self.preprocessing = preprocessing
+        self.class_names = None if class_names is None else tuple(class_names)
+        self.notes = tuple(notes)
+
+    def _keep(self, feed: Feed, label: Array | None) -> _Entry:
+        feed_key, rows = _feed_key(feed), batch_size(feed)
+        example_keys = (feed_key,) if rows == 1 else tuple(_feed_key(row) for row in _rows(feed, rows))
+        slots = {name: self._shelf.put(array) for name, array in feed.items()}
+        label_slot = None if label is None else self._shelf.put(label)
+        return _Entry(slots, label_slot, feed_key, digest(label), example_keys)
+
+    def _hold(self, entries: list[_Entry]) -> None:
+        self._entries = entries
+        self.sample_keys = tuple(entry.feed_key for entry in entries)
+        self.example_keys = tuple(key for entry in entries for key in entry.example_keys)
+        self.batch_sizes = tuple(len(entry.example_keys) for entry in entries)
+        self.examples = len(self.example_keys)
+        self.labelled = bool(entries) and all(entry.label is not None for entry in entries)
+        self.key = digest(self.sample_keys, [entry.label_key for entry in entries])
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> SampleStore: ...
+    def __getitem__(self, index: int | slice) -> Sample | SampleStore:
+        if isinstance(index, slice):
+            return self.subset(range(len(self))[index])
+        feed = {name: self._shelf.get(slot) for name, slot in self._entries[index].feed.items()}
+        return Sample(feed, self.label(index))
+
+    def __repr__(self) -> str:
+        return f"<SampleStore: {self.examples} {'labelled ' * self.labelled}examples in {len(self)} feeds>"
+
+    def label(self, index: int) -> Array | None:
+        """A sample's label, without reading its feed."""
+        slot = self._entries[index].label
+        return None if slot is None else self._shelf.get(slot)
+
+    def source(self, index: int, row: int = 0) -> Origin | None:
+        """The image file (a Path) or the text (a str) behind one example of a sample, if there is one."""
+        origins = self._entries[index].origins
+        return origins[row] if origins else None
+
+    def subset(self, indices: Iterable[int]) -> SampleStore:
+        """A view of some samples, in the order given, that shares this store's arrays."""
+        view = copy.copy(self)
+        view._hold([self._entries[index] for index in indices])
+        return view
+
+    def distinct_layouts(self) -> Iterable[int]:
+        """The index of one sample for each combination of input names, types and shapes."""
+        first: dict[object, int] = {}
+        for index, entry in enumerate(self._entries):
+            first.setdefault(tuple((name, s.dtype, s.shape) for name, s in entry.feed.items()), index)
+        return first.values()
+
+
+def _feed_key(feed: Feed) -> str:
+    return digest(*(part for name in sorted(feed) for part in (name, feed[name])))
+
+
+def _rows(feed: Feed, rows: int) -> Iterator[Feed]:
+    """Each example as a batch of one, so that it has one hash however it was batched."""
+    for row in range(rows):
+        yield {name: a[row : row + 1] if a.shape[:1] == (rows,) else a for name, a in feed.items()}

@@ -1,0 +1,39 @@
+"""What every kind of source is turned into before its samples are checked."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from qbench.data.preprocessing import Preprocessing
+from qbench.data.store import Origin
+from qbench.model.graph import TensorType
+
+Inputs = Mapping[str, TensorType]
+
+
+class RawSample(NamedTuple):
+    """A feed, or one example without its batch axis, not yet checked against the model."""
+
+    values: Mapping[str, Any]
+    label: Any = None
+    origins: tuple[Origin, ...] = ()  # one per example
+    place: str = ""  # what an error calls this sample, where its number would not help
+
+
+@dataclass
+class Stream:
+    samples: Iterable[RawSample]
+    total: int = 0  # 0 when it is not known
+    notes: list[str] = field(default_factory=list)  # may grow while the samples are read
+    preprocessing: Preprocessing | None = None
+    class_names: tuple[str, ...] | None = None
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[object], limit: int = 5) -> str:
+    """Quote the first few names."""
+    quoted = [repr(str(name)) for name in names]
+    return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
