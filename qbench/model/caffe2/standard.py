@@ -1,0 +1,95 @@
+"""The standard ONNX nodes of a legacy file, which are at an old opset and may read quantized tensors."""
+
+from collections.abc import Sequence
+
+import onnx
+from onnx import helper, version_converter
+from onnx.onnx_cpp2py_export.checker import CheckerContext
+
+from qbench.model.caffe2.legacy import LegacyNode
+from qbench.model.caffe2.tensors import QdqBuilder, Quantized
+from qbench.support.errors import QbenchError
+
+# On a quantized tensor, PyTorch gives the results of these their input's scale and zero point.
+_KEEPS_GRID = frozenset(
+    {"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Split", "Gather", "Concat"}
+    | {"Identity", "Expand", "Tile", "Pad", "DepthToSpace", "Upsample", "Resize", "Relu", "Clip"}
+    | {"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "ReduceMax", "ReduceMin", "ReduceMean"}
+)
+_READS_SHAPE = frozenset({"Shape", "Size"})
+_GIVES_INDICES = frozenset({"ArgMax", "ArgMin"})
+
+
+def convert_standard(
+    out: QdqBuilder, node: LegacyNode, inputs: Sequence[Quantized | str], opset: int
+) -> list[Quantized | str]:
+    """Write a node of `opset` at the builder's opset, and return its outputs."""
+    proto = onnx.NodeProto()
+    proto.CopyFrom(node.proto)
+    proto.name, proto.domain = node.name, ""
+    if any(attribute.HasField("g") for attribute in proto.attribute):
+        raise QbenchError("control flow is not supported in a Caffe2-style file")
+    _check_schema(proto, opset)
+    if proto.op_type == "Constant" and node.has("value"):
+        tensor = next(attribute.t for attribute in proto.attribute if attribute.name == "value")
+        tensor.name = proto.output[0]
+        out.store(tensor)
+        return [tensor.name]
+
+    grids = {x.grid for x in inputs if isinstance(x, Quantized)}
+    if len(grids) > 1 or (grids and proto.op_type not in _KEEPS_GRID | _READS_SHAPE | _GIVES_INDICES):
+        raise QbenchError("it computes on quantized tensors, but the file has no scale for its result")
+    for index, x in enumerate(inputs):
+        if isinstance(x, Quantized):
+            x = out.arranged(x)
+            proto.input[index] = x.name if proto.op_type in _READS_SHAPE else out.dequantize(x)
+    # Of the results, only the values are quantized: not MaxPool's indices, for one.
+    value_count = len(proto.output) if proto.op_type == "Split" else 1
+    quantized = range(value_count if grids and proto.op_type in _KEEPS_GRID else 0)
+    for index in quantized:
+        proto.output[index] = out.fresh(f"{proto.op_type}_output")
+    _append_upgraded(out, proto, opset)
+    results: list[Quantized | str] = list(proto.output)
+    for index in quantized:
+        results[index] = out.quantize(proto.output[index], next(iter(grids)))
+    return results
+
+
+def _check_schema(node: onnx.NodeProto, opset: int) -> None:
+    context = CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
+    try:
+        onnx.checker.check_node(node, context)
+    except onnx.checker.ValidationError as error:
+        raise QbenchError(f"it is not a valid {node.op_type} ({str(error).splitlines()[0]})") from error
+
+
+def _append_upgraded(out: QdqBuilder, node: onnx.NodeProto, opset: int) -> None:
+    if onnx.defs.get_schema(node.op_type, out.opset).since_version <= opset:
+        out.append(node)
+        return
+    upgraded = _upgrade_alone(out, node, opset)
+    names = {name: name for name in ("", *node.input, *node.output)}
+    for tensor in upgraded.initializer:
+        names[tensor.name] = out.constant("argument", onnx.numpy_helper.to_array(tensor))
+    for new in upgraded.node:
+        if new.op_type == "Constant" and new.output[0] not in names:
+            names[new.output[0]] = out.constant("argument", onnx.numpy_helper.to_array(new.attribute[0].t))
+            continue
+        names |= {name: out.fresh(f"{new.op_type}_output") for name in new.output if name not in names}
+        new.input[:] = [names[name] for name in new.input]
+        new.output[:] = [names[name] for name in new.output]
+        out.append(new)
+
+
+def _upgrade_alone(out: QdqBuilder, node: onnx.NodeProto, opset: int) -> onnx.GraphProto:
+    """Convert one node at a time, since ONNX's converter needs types that Caffe2 nodes would hide."""
+    inputs = [helper.make_value_info(name, out.types[name]) for name in dict.fromkeys(node.input) if name]
+    outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    graph = helper.make_graph([node], "node", inputs, outputs)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+    try:
+        upgraded: onnx.GraphProto = version_converter.convert_version(model, out.opset).graph
+    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise QbenchError(f"it cannot be raised from opset {opset} to {out.opset} ({error})") from error
+    return upgraded
