@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from qbench.data.stream import counted, listed
-from qbench.support.errors import QbenchError
+from qbench.support.errors import QbenchError, suggestion
 
 
 def natural_order(paths: Iterable[Path]) -> list[Path]:
@@ -50,3 +50,11 @@ def skipped_note(files: Iterable[Path], used: Iterable[Path], reason: str) -> li
     taken = set(used)
     names = [path.name for path in files if path not in taken]
     return [f"{counted(len(names), 'file')} skipped ({reason}): {listed(names, 3)}."] if names else []
+
+
+def existing(path: Path) -> Path:
+    """Return the path, or refuse it and suggest the nearest name beside it."""
+    if not path.exists():
+        neighbours = [entry.name for entry in path.parent.glob("*")]
+        raise QbenchError(f"There is no file or folder {path}.{suggestion(path.name, neighbours)}")
+    return path

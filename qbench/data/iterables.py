@@ -1,7 +1,7 @@
 """Samples from any iterable: lists, generators, PyTorch loaders and Hugging Face datasets."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 from qbench.data.naming import drop_extras, name_values, take_label
@@ -14,14 +14,23 @@ def is_values(value: object) -> bool:
     return isinstance(value, Mapping) or len(getattr(value, "shape", ())) > 0
 
 
-def read_iterable(source: Iterable[Any], inputs: Inputs) -> Stream:
+def has_items(source: object) -> bool:
+    return isinstance(source, Iterable) or (isinstance(source, Sized) and hasattr(source, "__getitem__"))
+
+
+def items_of(source: Any) -> Iterable[Any]:
+    """A PyTorch dataset has only a length and items, and may never raise IndexError."""
+    return source if isinstance(source, Iterable) else map(source.__getitem__, range(len(source)))
+
+
+def read_iterable(source: Any, inputs: Inputs) -> Stream:
     dataset = getattr(source, "dataset", source)  # a loader's
     # A dataset's rows carry whatever columns it has, whereas a stray key in a feed is a mistake.
     has_columns = dataset is not source or hasattr(dataset, "column_names")
     notes: list[str] = []
 
     def samples() -> Iterator[RawSample]:
-        for index, item in enumerate(source):
+        for index, item in enumerate(items_of(source)):
             value, label = _unpair(item, f"Sample {index}")
             values = name_values(value, inputs, f"Sample {index}")
             if label is None:

@@ -1,7 +1,7 @@
 """The one way in for data: any source becomes a store of checked samples."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,20 @@ from qbench.data.array_files import (
 )
 from qbench.data.arrays import cut_arrays
 from qbench.data.checking import Checker
-from qbench.data.folders import list_files, skipped_note, with_suffix
-from qbench.data.iterables import is_values, read_iterable
+from qbench.data.folders import existing, list_files, skipped_note, with_suffix
+from qbench.data.image_source import ImageSource
+from qbench.data.iterables import has_items, is_values, read_iterable
 from qbench.data.naming import name_values, take_label
+from qbench.data.npy import open_npy
+from qbench.data.pixels import IMAGE_SUFFIXES
 from qbench.data.preprocessing import Preprocessing
+from qbench.data.recorder import Recorder
 from qbench.data.store import SampleStore
 from qbench.data.stream import Inputs, RawSample, Stream
 from qbench.data.tensors import fits
-from qbench.support.errors import QbenchError, suggestion
+from qbench.data.text_rows import TEXT_SUFFIXES
+from qbench.data.text_source import TextSource
+from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
 
 STAGE = "Reading samples"
@@ -33,7 +39,7 @@ def read_samples(
 ) -> SampleStore:
     """Read a source once, checking each sample against the model's inputs.
 
-    `preprocessing` is a recipe's; it applies when the source is the bare path of images or text.
+    `preprocessing` is a recipe's; it fills in whatever a source of images or text leaves unsaid.
     Progress has a total of 0 until the number of samples is known.
     """
     if isinstance(source, SampleStore) and _fits_as_it_is(source, inputs):
@@ -49,9 +55,16 @@ def read_samples(
             notes=stream.notes,
         )
     if not store:
-        spent = " An iterator can be read only once; make a new one." if isinstance(source, Iterator) else ""
-        raise QbenchError(f"The data has no samples.{spent or ' Pass some real inputs of the model.'}")
+        raise QbenchError(f"The data has no samples. {_fix_for_empty(source)}")
     return store
+
+
+def _fix_for_empty(source: object) -> str:
+    if isinstance(source, Recorder):
+        return "Run your pipeline first, with the recorder in place of its session."
+    if isinstance(source, Iterator):
+        return "An iterator can be read only once; make a new one."
+    return "Pass some real inputs of the model."
 
 
 def _tracked(stream: Stream, job: Job) -> Iterator[RawSample]:
@@ -78,13 +91,16 @@ def _open(source: Any, inputs: Inputs, preprocessing: Preprocessing | None, file
         raise QbenchError("The model has no inputs, so there is nothing to feed. Check how it was exported.")
     if isinstance(source, SampleStore):
         return _reopen(source)
+    if isinstance(source, ImageSource | TextSource):
+        return source.open(inputs, preprocessing)
     if isinstance(source, str | os.PathLike):
         return _open_path(Path(source).expanduser(), inputs, preprocessing, files)
     if _is_whole(source):
         return cut_arrays(*take_label(name_values(source, inputs, "The data"), inputs), inputs, "The data")
-    if isinstance(source, tuple) and len(source) == 2 and _is_whole(source[0]) and _is_labels(source[1]):
-        return cut_arrays(name_values(source[0], inputs, "The data"), source[1], inputs, "The data")
-    if isinstance(source, Iterable) or hasattr(source, "__getitem__"):  # PyTorch's datasets have only that
+    if _is_whole_with_labels(source):
+        values, labels = (open_npy(existing(Path(part)), files) if _is_npy(part) else part for part in source)
+        return cut_arrays(name_values(values, inputs, "The data"), labels, inputs, "The data")
+    if has_items(source):
         return read_iterable(source, inputs)
     raise QbenchError(
         f"Cannot read samples from {'None' if source is None else 'a ' + type(source).__name__}. "
@@ -97,8 +113,14 @@ def _is_whole(source: object) -> bool:
     return isinstance(source, Mapping) or (is_values(source) and hasattr(source, "__array__"))
 
 
-def _is_labels(value: object) -> bool:
-    return not isinstance(value, Mapping)
+def _is_npy(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) and Path(value).suffix.lower() == ".npy"
+
+
+def _is_whole_with_labels(source: object) -> bool:
+    if not isinstance(source, tuple) or len(source) != 2:
+        return False
+    return (_is_whole(source[0]) or _is_npy(source[0])) and not isinstance(source[1], Mapping)
 
 
 def _reopen(store: SampleStore) -> Stream:
@@ -111,14 +133,16 @@ def _reopen(store: SampleStore) -> Stream:
 
 
 def _open_path(path: Path, inputs: Inputs, preprocessing: Preprocessing | None, files: ExitStack) -> Stream:
-    if not path.exists():
-        neighbours = [entry.name for entry in path.parent.glob("*")]
-        raise QbenchError(f"There is no file or folder {path}.{suggestion(path.name, neighbours)}")
-    if path.is_dir():
+    if existing(path).is_dir():
         return _open_folder(path, inputs, preprocessing)
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return read_array_file(path, inputs, files)
-    raise QbenchError(f"Cannot read samples from {path}. Pass an .npy or .npz file, or a folder.")
+    if path.suffix.lower() in TEXT_SUFFIXES:
+        return TextSource(path).open(inputs, preprocessing)
+    raise QbenchError(
+        f"Cannot read samples from {path}. Pass a folder of images or arrays, "
+        f"or a file that ends in {', '.join(ARRAY_SUFFIXES + TEXT_SUFFIXES)}."
+    )
 
 
 def _open_folder(folder: Path, inputs: Inputs, preprocessing: Preprocessing | None) -> Stream:
@@ -126,6 +150,8 @@ def _open_folder(folder: Path, inputs: Inputs, preprocessing: Preprocessing | No
         return read_onnx_test_folders(test_folders, inputs)
     paths = list_files(folder)
     arrays = with_suffix(paths, ARRAY_SUFFIXES)
+    if len(with_suffix(paths, IMAGE_SUFFIXES)) > len(arrays):
+        return ImageSource(folder).open(inputs, preprocessing)
     if not arrays:
         raise QbenchError(f"{folder} has no samples. Put images, or .npy or .npz files, in it.")
     stream = read_array_folder(arrays, inputs)

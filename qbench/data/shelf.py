@@ -1,5 +1,6 @@
 """Where the sample store keeps its arrays: in memory up to a budget, then in a temporary file."""
 
+import os
 import tempfile
 import threading
 import weakref
@@ -22,7 +23,7 @@ Slot = Array | Spilled
 
 
 class Shelf:
-    """Filled from one thread, then read from any.
+    """Keeps copies of arrays. Thread-safe.
 
     The file is read, not mapped: mapped pages stay resident, so memory would grow with the samples.
     """
@@ -36,11 +37,12 @@ class Shelf:
         """Keep a copy of the array."""
         if array.dtype.hasobject:
             return _read_only(deepcopy(array))
-        if array.nbytes <= self._room:
-            self._room -= array.nbytes
-            return _read_only(np.array(array, order="C"))
         try:
-            return self._spill(array)
+            with self._lock:
+                if array.nbytes > self._room:
+                    return self._spill(array)
+                self._room -= array.nbytes
+            return _read_only(np.array(array, order="C"))
         except OSError as error:
             raise QbenchError(
                 f"Cannot keep the samples in {tempfile.gettempdir()}: {error.strerror}. "
@@ -51,7 +53,7 @@ class Shelf:
         if self._file is None:
             self._file = tempfile.TemporaryFile(prefix="qbench-samples-")  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        slot = Spilled(self._file.tell(), array.dtype, array.shape)
+        slot = Spilled(self._file.seek(0, os.SEEK_END), array.dtype, array.shape)
         self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         self._file.flush()
         return slot

@@ -1,12 +1,13 @@
 """What every kind of source is turned into before its samples are checked."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from qbench.data.preprocessing import Preprocessing
 from qbench.data.store import Origin
 from qbench.model.graph import TensorType
+from qbench.support.errors import QbenchError
 
 Inputs = Mapping[str, TensorType]
 
@@ -37,3 +38,10 @@ def listed(names: Iterable[object], limit: int = 5) -> str:
     """Quote the first few names."""
     quoted = [repr(str(name)) for name in names]
     return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
+
+
+def spread(count: int, limit: int | None) -> Sequence[int]:
+    """At most `limit` of `count` positions, evenly spaced, since files are often sorted by class."""
+    if limit is not None and limit < 1:
+        raise QbenchError(f"limit={limit} leaves no samples. Pass 1 or more.")
+    return range(count) if limit is None or limit >= count else [i * count // limit for i in range(limit)]

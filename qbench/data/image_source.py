@@ -1,0 +1,116 @@
+"""A folder of images as a source of samples."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from qbench.data.classes import Classes
+from qbench.data.folders import existing, list_files, skipped_note, with_suffix
+from qbench.data.image_labels import ImageLabels, label_images
+from qbench.data.image_steps import ImageOptions, PerChannel, Sides, settle
+from qbench.data.pixels import IMAGE_SUFFIXES, load_pixels
+from qbench.data.preprocessing import Channels, ImagePreprocessing, Interpolation, Layout, Preprocessing
+from qbench.data.stream import Inputs, RawSample, Stream, listed, spread
+from qbench.data.tensors import fixed, show_shape
+from qbench.support.errors import QbenchError
+from qbench.support.files import PathLike
+from qbench.support.parallel import ordered_map
+
+
+@dataclass(frozen=True)
+class ImageSource:
+    """What `images` returns. Nothing is read until the model's inputs are known."""
+
+    folder: Path
+    labels: ImageLabels | None = None
+    classes: Classes | None = None
+    options: ImageOptions = field(default_factory=ImageOptions)
+    limit: int | None = None
+
+    def open(self, inputs: Inputs, recipe: Preprocessing | None) -> Stream:
+        name, masks = _image_input(inputs)
+        steps = settle(self.options, inputs[name], recipe if isinstance(recipe, ImagePreprocessing) else None)
+        files = list_files(existing(self.folder))
+        paths = with_suffix(files, IMAGE_SUFFIXES)
+        if not paths:
+            raise QbenchError(f"{self.folder} has no images. qbench reads {', '.join(IMAGE_SUFFIXES)}.")
+        labels = label_images(self.folder, paths, self.labels, self.classes)
+        notes = [*labels.notes, *skipped_note(self._without_table(files), paths, "not images")]
+        if "size" in steps.assumed and steps.resize is None:
+            notes.append(
+                "The model's image size is free, so each image keeps its own. Pass resize= to set one."
+            )
+        chosen = spread(len(paths), self.limit)
+
+        def load(index: int) -> RawSample:
+            pixels = load_pixels(paths[index], steps)
+            size = pixels.shape[1:] if steps.layout == "NCHW" else pixels.shape[:2]
+            values = {name: pixels}
+            for mask in masks:
+                dims = (inputs[mask].shape or ())[1:]
+                values[mask] = np.ones([fixed(d) or side for d, side in zip(dims, size, strict=True)], bool)
+            label = None if labels.values is None else labels.values[index]
+            return RawSample(values, label, (paths[index],), str(paths[index]))
+
+        return Stream(ordered_map(load, chosen), len(chosen), notes, steps, labels.class_names)
+
+    def _without_table(self, files: list[Path]) -> list[Path]:
+        if not isinstance(self.labels, str | Path):
+            return files
+        table = Path(self.labels).expanduser().absolute()
+        return [path for path in files if path.absolute() != table]
+
+
+def images(
+    folder: PathLike,
+    *,
+    labels: ImageLabels | None = None,
+    classes: Classes | None = None,
+    resize: Sides | None = None,
+    crop: Sides | None = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    layout: Layout | None = None,
+    channels: Channels | None = None,
+    interpolation: Interpolation | None = None,
+    limit: int | None = None,
+) -> ImageSource:
+    """Use the images under a folder as data: resize, crop the centre, then (pixels / 255 - mean) / std.
+
+    labels: a table's path, a dict by file name, a function of an image's path, or False for none.
+        By default the subfolders are the classes, if there are any.
+    classes: the class names in the order of the model's outputs, or a file of them.
+    resize: the shorter side, or (height, width).
+    crop: one side, or (height, width). By default the model's size.
+    mean, std: one number, or one per channel in the model's order.
+    limit: use at most this many images, spread evenly over the folder.
+
+    The layout and the number of channels come from the model. What is assumed is marked so when shown.
+    """
+    options = ImageOptions(_sides(resize), _sides(crop), mean, std, layout, channels, interpolation)
+    return ImageSource(Path(folder).expanduser(), labels, classes, options, limit)
+
+
+def _sides(size: Sides | None) -> Sides | None:
+    """Lists and numpy's integers as plain values."""
+    plain = np.squeeze(np.asarray(size)).tolist()
+    return tuple(plain) if isinstance(plain, list) else plain
+
+
+def _image_input(inputs: Inputs) -> tuple[str, list[str]]:
+    """The input that takes the image, and any that mark its real pixels, as DETR's pixel_mask does."""
+    masks = [name for name, t in inputs.items() if "mask" in name.lower() and len(t.shape or ()) == 3]
+    others = [name for name in inputs if name not in masks]
+    if len(others) != 1:
+        raise QbenchError(
+            f"Images can fill only one input, but the model takes {listed(inputs)}. "
+            "Pass dicts keyed by input name, or record your own pipeline with qbench.Recorder."
+        )
+    shape = inputs[others[0]].shape
+    if shape is not None and len(shape) != 4:
+        raise QbenchError(
+            f"The model's input {others[0]!r} has shape {show_shape(shape)}, not that of a batch of images. "
+            "Prepare the arrays yourself and pass those."
+        )
+    return others[0], masks

@@ -1,0 +1,182 @@
+"""Text and a tokenizer as a source of samples."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from qbench.data.classes import Classes
+from qbench.data.folders import existing
+from qbench.data.preprocessing import Preprocessing, TextPreprocessing
+from qbench.data.stream import Inputs, RawSample, Stream, counted, spread
+from qbench.data.tables import read_text
+from qbench.data.text_rows import TextLabels, TextRows, is_plain_file, read_texts
+from qbench.data.tokens import IN_MEMORY, LoadedTokenizer, TokenInputs, load_tokenizer
+from qbench.support.errors import QbenchError, QbenchWarning
+
+DEFAULT_MAX_TOKENS = 512  # the positions that BERT and its kin have
+
+
+@dataclass(frozen=True)
+class TextSource:
+    """What `texts` returns. Nothing is read until the model's inputs are known."""
+
+    source: Any
+    tokenizer: Any = None
+    columns: tuple[str, ...] = ()
+    labels: TextLabels | None = None
+    classes: Classes | None = None
+    max_tokens: int | None = None
+    window: int | None = None
+    limit: int | None = None
+    recipe: TextPreprocessing | None = None  # whose columns are tried before the usual names
+
+    def open(self, inputs: Inputs, recipe: Preprocessing | None) -> Stream:
+        recipe = recipe if isinstance(recipe, TextPreprocessing) else None
+        settled = self._completed_by(recipe) if recipe else self
+        model = TokenInputs(inputs)
+        if settled.tokenizer is None:
+            raise QbenchError(
+                "Text needs the model's tokenizer. Pass qbench.texts(path, tokenizer='tokenizer.json'), "
+                "or --tokenizer on the command line."
+            )
+        tokenizer = load_tokenizer(settled.tokenizer)
+        length = settled._length(model, tokenizer)
+        read = settled._windows if settled.window else settled._each_text
+        stream = read(model, tokenizer, length)
+        if recipe and recipe.tokenizer_key not in ("", tokenizer.key):
+            stream.notes.append(f"The tokenizer ({tokenizer.name}) differs from the one in the recipe.")
+            warnings.warn(stream.notes[-1], QbenchWarning, stacklevel=2)
+        return stream
+
+    def _completed_by(self, recipe: TextPreprocessing) -> "TextSource":
+        changes: dict[str, Any] = {}
+        if self.tokenizer is None and recipe.tokenizer != IN_MEMORY:
+            changes["tokenizer"] = recipe.tokenizer
+        if self.max_tokens is None and self.window is None:
+            changes["window" if recipe.windows else "max_tokens"] = recipe.max_tokens
+        return replace(self, recipe=recipe, **changes)
+
+    def _length(self, model: TokenInputs, tokenizer: LoadedTokenizer) -> int:
+        stated = self.window or self.max_tokens
+        if model.length and stated not in (None, model.length):
+            raise QbenchError(
+                f"The model takes exactly {model.length} tokens, not {stated}. "
+                f"Pass {'window' if self.window else 'max_tokens'}={model.length}."
+            )
+        return stated or model.length or tokenizer.max_tokens or DEFAULT_MAX_TOKENS
+
+    def _each_text(self, model: TokenInputs, tokenizer: LoadedTokenizer, length: int) -> Stream:
+        rows = read_texts(self.source, self.columns, self.labels, self.classes, self.recipe)
+        chosen, notes = spread(len(rows.texts), self.limit), list(rows.labels.notes)
+        steps = TextPreprocessing(
+            tokenizer=tokenizer.name,
+            tokenizer_key=tokenizer.key,
+            max_tokens=length,
+            padded=model.length is not None,
+            columns=rows.columns,
+            label_column=rows.label_column,
+        )
+        samples = _encode(rows, chosen, model, tokenizer, length, notes)
+        return Stream(samples, len(chosen), notes, steps, rows.labels.class_names)
+
+    def _windows(self, model: TokenInputs, tokenizer: LoadedTokenizer, length: int) -> Stream:
+        columns: tuple[str, ...] = ()
+        if is_plain_file(self.source):
+            text = read_text(existing(Path(self.source).expanduser()))
+        else:
+            rows = read_texts(self.source, self.columns, False, None, self.recipe, allow_blank=True)
+            text, columns = "\n".join(part for row in rows.texts for part in row.parts), rows.columns
+        ids = tokenizer.compiled.encode(text, add_special_tokens=False, padding=None, truncation=None).ids
+        if len(ids) < length:
+            raise QbenchError(
+                f"The text has {counted(len(ids), 'token')}, fewer than one window of {length}. "
+                "Pass more text, or a smaller window."
+            )
+        chosen = spread(len(ids) // length, self.limit)
+
+        def samples() -> Iterator[RawSample]:
+            for index in chosen:
+                window = ids[index * length : (index + 1) * length]
+                shown = tokenizer.compiled.decode(window, skip_special_tokens=False)
+                yield RawSample(model.example(window, [1] * length, [0] * length), origins=(shown,))
+
+        steps = TextPreprocessing(
+            tokenizer=tokenizer.name,
+            tokenizer_key=tokenizer.key,
+            max_tokens=length,
+            windows=True,
+            columns=columns,
+        )
+        return Stream(samples(), len(chosen), preprocessing=steps)
+
+
+def _encode(
+    rows: TextRows,
+    chosen: Sequence[int],
+    model: TokenInputs,
+    tokenizer: LoadedTokenizer,
+    length: int,
+    notes: list[str],
+) -> Iterator[RawSample]:
+    from tokenizers import Truncation
+
+    encode = tokenizer.compiled.encode_batch
+    padding, truncation, batch = (
+        tokenizer.padding(model.length),
+        Truncation(max_length=length),
+        model.batch or 1,
+    )
+    cut = 0
+    for start in range(0, len(chosen), batch):
+        indices = chosen[start : start + batch]
+        texts = [rows.texts[index] for index in indices]
+        contents = [parts if len(parts) == 2 else parts[0] for _, parts in texts]
+        try:
+            cut += sum(len(whole) > length for whole in encode(contents, padding=None, truncation=None))
+            encodings = encode(contents, padding=padding, truncation=truncation)
+        except ValueError as error:
+            raise QbenchError(f"{texts[0].place} cannot be tokenized: {error}.") from error
+        for index, (place, parts), tokens in zip(indices, texts, encodings, strict=True):
+            values = model.example(tokens.ids, tokens.attention_mask, tokens.type_ids)
+            label = None if rows.labels.values is None else rows.labels.values[index]
+            yield RawSample(values, label, ("\n".join(parts),), place)
+    if cut:
+        notes.append(f"{counted(cut, 'text')} cut to {length} tokens.")
+
+
+def texts(
+    source: Any,
+    *,
+    tokenizer: Any = None,
+    columns: str | Sequence[str] | None = None,
+    labels: TextLabels | None = None,
+    classes: Classes | None = None,
+    max_tokens: int | None = None,
+    window: int | None = None,
+    limit: int | None = None,
+) -> TextSource:
+    """Use text as data.
+
+    source: a file of lines, CSV, TSV or JSON Lines; a list of texts or pairs; a dataset or DataFrame of rows.
+    tokenizer: a tokenizer.json, a folder or hf://org/repo that has one, or a tokenizer object.
+        It may be left out where a recipe names one.
+    columns: the column with the text, or the two with a pair. The usual names are found by themselves.
+    labels: the column with the labels, one label per text, or False for none.
+    classes: the class names in the order of the model's outputs, or a file of them.
+    max_tokens: longer texts are cut. By default the model's length, else the tokenizer's, else 512.
+    window: join all the text and cut it into windows of this many tokens, for a language model.
+    limit: use at most this many texts or windows, spread evenly over the source.
+    """
+    names = (columns,) if isinstance(columns, str) else tuple(columns or ())
+    if len(names) > 2:
+        raise QbenchError(f"columns= has {len(names)} names. Give one for a text, or two for a pair.")
+    for name, count in (("max_tokens", max_tokens), ("window", window)):
+        if count is not None and not (isinstance(count, int) and count > 0):
+            raise QbenchError(f"{name}={count!r} is not a number of tokens. Pass a whole number above 0.")
+    if window and (max_tokens or not (labels is None or labels is False)):
+        raise QbenchError(
+            "Windows of running text have one length and no labels. Leave out max_tokens and labels."
+        )
+    return TextSource(source, tokenizer, names, labels, classes, max_tokens, window, limit)
