@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -16,10 +17,11 @@ from qbench.support.files import PathLike
 Classes = Sequence[str] | PathLike  # the names in the order of the model's outputs, or a file of them
 
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 # What spreadsheets put around and inside numbers: 12%, $3, (4), ="5", 1 234, 1.234,5.
 _DECORATION = re.compile(r"[\s'%$€£()=\"]|[.,](?=.*[.,])")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
+_TRUTH = {"false": 0, "true": 1}
 _NAME_COLUMNS = ("name", "class_name", "class", "label")
 
 
@@ -49,6 +51,8 @@ def class_names(classes: Classes | None) -> tuple[str, ...] | None:
         for expected, row in enumerate(table.rows):
             if str(row.cells[index]).isdecimal() and int(row.cells[index]) != expected:
                 raise QbenchError(f"{row.place} is not class {expected}. List the classes in order, from 0.")
+    if unnamed := next((row for row in table.rows if row.cells[column] in (None, "")), None):
+        raise QbenchError(f"{unnamed.place} has no class name. Fill it in, or remove the row.")
     return tuple(str(row.cells[column]) for row in table.rows)
 
 
@@ -58,7 +62,7 @@ def interpret(written: Sequence[Written], classes: Classes | None, origin: str) 
     `origin` says where the labels were found. Lists, arrays and dicts pass through, for custom metrics.
     """
     names = class_names(classes)
-    known = {name.casefold() for name in names or ()}
+    known = {_class_key(name) for name in names or ()}
     for place, value in written:
         text = "" if value is None else str(value).strip().casefold() if _is_scalar(value) else None
         if text in _MISSING and text not in known:
@@ -67,16 +71,20 @@ def interpret(written: Sequence[Written], classes: Classes | None, origin: str) 
         return Labels([value for _, value in written], names)
 
     texts = [Written(place, str(value).strip().replace("−", "-")) for place, value in written]
+    if names is None and all(text.lower() in _TRUTH for _, text in texts):
+        return Labels([_TRUTH[text.lower()] for _, text in texts])
     words = [label for label in texts if not _NUMBER.fullmatch(label.value)]
     # Classes may be named by digits, but a number that was not written as text is always an index.
-    named = all(isinstance(value, str) and value.strip().casefold() in known for _, value in written)
+    named = all(isinstance(value, str) and _class_key(value) in known for _, value in written)
     if names is not None and (words or named):
         return Labels(_positions(texts, names), names, (f"Labels from {origin}, numbered as in classes=.",))
     if not words:
+        _refuse_ambiguous(
+            [text for text, label in zip(texts, written, strict=True) if isinstance(label.value, str)]
+        )
         return Labels(_numbers(texts), names, (f"Labels from {origin}, read as numbers.",))
     _refuse_mixed(texts, words)
-    # Case-sensitive order, as torchvision and Keras number the classes that a model is trained on.
-    names = tuple(sorted({text.casefold(): text for _, text in reversed(texts)}.values()))
+    names = _sorted_names([text for _, text in texts])
     first = ", ".join(f"{name} = {index}" for index, name in enumerate(names[:3]))
     note = (
         f"Labels from {origin}, numbered in sorted order ({first}{', ...' if len(names) > 3 else ''}). "
@@ -87,6 +95,17 @@ def interpret(written: Sequence[Written], classes: Classes | None, origin: str) 
 
 def _is_scalar(value: Any) -> bool:
     return isinstance(value, str | int | float | np.generic)
+
+
+def _class_key(name: str) -> str:
+    """What the ways of typing one name have in common."""
+    return normalize("NFKC", name).casefold().strip().removesuffix(".")
+
+
+def _sorted_names(texts: list[str]) -> tuple[str, ...]:
+    """Capitals come first, as when torchvision or Keras numbered the classes, unless spellings vary."""
+    by_key = {_class_key(text): text for text in reversed(texts)}
+    return tuple(sorted(by_key.values(), key=None if len(by_key) == len(set(texts)) else _class_key))
 
 
 def _refuse_mixed(texts: list[Written], words: list[Written]) -> None:
@@ -101,25 +120,30 @@ def _refuse_mixed(texts: list[Written], words: list[Written]) -> None:
 
 def _positions(texts: list[Written], names: tuple[str, ...]) -> list[int]:
     exact = {name: index for index, name in reversed(list(enumerate(names)))}
-    folded = {name.casefold(): index for name, index in exact.items()}
+    folded = {_class_key(name): index for name, index in exact.items()}
     for place, text in texts:
-        if text.casefold() not in folded:
+        if _class_key(text) not in folded:
             raise QbenchError(
                 f"{place}: {text!r} is not one of the classes ({listed(names)}).{suggestion(text, names)}"
             )
-    return [exact.get(text, folded[text.casefold()]) for _, text in texts]
+    return [exact.get(text, folded[_class_key(text)]) for _, text in texts]
 
 
 def _numbers(texts: list[Written]) -> list[Any]:
-    with_commas = [label for label in texts if "," in label.value]
-    if with_commas and (
-        all(_MAYBE_THOUSANDS.fullmatch(text) for _, text in with_commas) or any("." in t for _, t in texts)
-    ):
-        place, text = with_commas[0]
-        raise QbenchError(
-            f"{place}: the comma in {text!r} could mark decimals or thousands. "
-            "Write numbers with a decimal point and no separators."
-        )
     numbers = [float(text.replace(",", ".")) for _, text in texts]
     whole = all(number.is_integer() and abs(number) < 2**53 for number in numbers)
     return [int(number) for number in numbers] if whole else numbers
+
+
+def _refuse_ambiguous(typed: list[Written]) -> None:
+    """Take a point or a comma for the decimal mark only where the column as a whole shows that it is."""
+    marked = [label for label in typed if re.search("[.,]", label.value)]
+    marks = {mark for _, text in marked for mark in ".," if mark in text}
+    # 1.125 among 0.250 and 3.000 is a score, but among 883 and 7 it may be a class.
+    doubtful = "," in marks or len(marked) < len(typed)
+    if len(marks) > 1 or (marked and doubtful and all(_MAYBE_THOUSANDS.fullmatch(t) for _, t in marked)):
+        place, text = next((label for label in marked if "," in label.value), marked[0])
+        raise QbenchError(
+            f"{place}: the mark in {text!r} could stand for decimals or thousands. Write whole numbers "
+            "with no separator, and other labels all with a decimal point."
+        )

@@ -50,7 +50,14 @@ def _from_subfolders(folder: Path, paths: list[Path], classes: Classes | None) -
             continue
         if len(names) > 1 or level[0] in (known or ()):
             written = [Written(str(path), name) for path, name in zip(paths, level, strict=True)]
-            return interpret(written, known, "subfolder names")
+            try:
+                return interpret(written, known, "subfolder names")
+            except QbenchError:
+                if known is not None:
+                    raise
+                # Nobody said that these are classes, so folders such as 2024/ and misc/ are no error.
+                note = f"No labels: the subfolders ({listed(sorted(names), 3)}) do not look like classes."
+                return Labels(None, notes=(note,))
     uneven = len({len(parts) for parts in parents}) > 1
     note = "No labels: some images are outside the subfolders. Give each class a subfolder, or pass labels=."
     return Labels(None, known, (note,) if uneven else ())
@@ -83,7 +90,7 @@ def _from_names(
         matches = index.find(folder, path)
         if not matches:
             raise QbenchError(
-                f"There is no label for {path.relative_to(folder)} in {origin}. Add one, or move the image away."
+                f"There is no label for {path.relative_to(folder)} in {origin}. Add one, or remove the image."
             )
         first, *others = (entries[position][1] for position in matches)
         if clash := next((other for other in others if str(other.value) != str(first.value)), None):

@@ -18,6 +18,7 @@ JSON_SUFFIXES = (".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
 LABEL_COLUMNS = ("label", "labels", "class", "class_id", "category", "target", "sentiment", "score", "y")
 
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _HEAD_LINES = 30  # how far down titles and comments may push the header
 
 
@@ -92,6 +93,8 @@ def read_table(path: Path, expected: Iterable[str]) -> Table:
             )
         if cells != header.cells:  # files joined end to end repeat it
             rows.append(Row(place, [*cells, *[""] * width][:width]))
+    if rows and width > 1 and _TOTAL.fullmatch(rows[-1].cells[0]):
+        raise QbenchError(f"{rows[-1].place} seems to be a row of totals, not a sample. Remove it.")
     return Table(str(path), tuple(header.cells), rows)
 
 

@@ -125,6 +125,13 @@ def test_labels_from_a_table(tmp_path, table):
     assert not any("skipped" in note for note in store.notes)
 
 
+@pytest.mark.parametrize("names", [["2024/a.png", "misc/a.png"], ["a.png", "cat/a.png", "dog/a.png"]])
+def test_subfolders_that_are_not_classes_give_no_labels(tmp_path, names):
+    store = read_samples(fill(tmp_path, *names), FLOAT)
+    assert (len(store), store.labelled) == (len(names), False)
+    assert store.notes[0].startswith("No labels")
+
+
 def test_classes_are_numbered_by_the_whole_table(tmp_path):
     store = read_samples(images(fill(tmp_path, "b.png"), labels={"a.png": "cat", "b.png": "dog"}), FLOAT)
     assert (labels_of(store), store.class_names) == ([1], ("cat", "dog"))

@@ -71,6 +71,20 @@ def test_pairs_with_scores_in_decimal_commas(read_file):
     assert labels_of(store) == [4.75, 5.0]
 
 
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (["POS", "neg", "pos."], [1, 0, 1]),
+        (["b", "a", "C"], [2, 1, 0]),
+        (["TRUE"], [1]),
+        (["1.125"], [1.125]),
+    ],
+)
+def test_written_labels(read_file, written, expected):
+    content = "text,label\n" + "".join(f"good,{label}\n" for label in written)
+    assert labels_of(read_file("d.csv", content)) == expected
+
+
 def test_lines_are_cut_and_counted(read_file):
     store = read_file("d.txt", "very very good film\r\n\r\nbad\r\n", max_tokens=4)
     assert column(store) == [[2, 7, 7, 3], [2, 5, 3]]
@@ -91,6 +105,8 @@ def test_lines_are_cut_and_counted(read_file):
         ("d.csv", "text,label\ngood,1\nbad,zero\n", "line 3: the label 'zero'"),
         ("d.csv", "text,score\ngood,80%\nbad,5%\n", "'80%' is not a plain number"),
         ("d.csv", "text;score\ngood;1,234\n", "decimals or thousands"),
+        ("d.csv", "text;label\ngood;883\nbad;1.243\n", "line 3.*decimals or thousands"),
+        ("d.csv", "text,label\ngood,1\nTotal,1\n", "line 3 seems to be a row of totals"),
         ("d.csv", "text,label,Label\ngood,1,0\n", "several columns"),
         ("d.csv", "text\ncafé\n".encode("cp1252"), "Save it as UTF-8"),
         ("d.txt", "good".encode("utf-16-le"), "Save it as UTF-8"),
