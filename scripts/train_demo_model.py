@@ -1,8 +1,8 @@
 """Train the demo classifier on Fashion-MNIST, and write it with its samples to qbench/demo/.
 
-    apt-get install dataset-fashion-mnist
-    pip install torch onnx numpy      # in an environment of its own: qbench does not need torch
-    python scripts/train_demo_model.py
+apt-get install dataset-fashion-mnist
+pip install torch onnx numpy      # in an environment of its own: qbench does not need torch
+python scripts/train_demo_model.py
 """
 
 import argparse

@@ -42,6 +42,11 @@ class Constant:
         return digest(self.transpose_of.key, "T") if self.transpose_of else digest(self.array)
 
     @cached_property
+    def peak(self) -> float:
+        """The largest magnitude: NaN or infinite if any value is."""
+        return float(np.maximum(self.array.max(initial=0), -self.array.min(initial=0)))
+
+    @cached_property
     def transposed(self) -> Constant:
         """The transpose of a matrix, which remembers its source so that the two can be stored once."""
         return self.transpose_of or Constant(self.array.T, transpose_of=self)

@@ -1,0 +1,111 @@
+"""A quantized model in the float model's terms, whether qbench built it or another tool did."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from qbench.calibration.affine import Affine
+from qbench.model.graph import MICROSOFT, Graph
+from qbench.model.serialize import file_size
+from qbench.quantization.interface import IntegerIO
+from qbench.quantization.plan import Plan
+from qbench.quantization.qtensor import Grid
+from qbench.quantization.recipe import Recipe
+from qbench.quantization.weights import QuantizedWeight, folded
+from qbench.rewrite.build import Built
+from qbench.support.cache import Array, digest
+
+
+class NodeView(NamedTuple):
+    precision: str
+    reason: str
+    runs_as: str  # the node of the quantized graph that does its work, or ""
+    is_part: bool = False  # of that node
+    weight_bytes: int = 0
+    weights: Callable[[], tuple[Array, Array]] | None = None  # float and dequantized, a row per channel
+
+
+class TensorView(NamedTuple):
+    name: str  # in the quantized graph: its integers if it has a grid, or else its float values
+    grid: Grid | None = None
+    affine: Affine | None = None
+
+    def real(self, values: Array) -> Array:
+        """What the quantized graph's values stand for."""
+        values = self.grid.dequantize(values) if self.grid and values.dtype.kind != "f" else values
+        return self.affine.undo(values) if self.affine else values
+
+    def rounded(self, values: Array) -> Array:
+        """Float values after this quantizer alone."""
+        assert self.grid
+        return self.real(self.grid.quantize(self.affine.apply(values) if self.affine else values))
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    graph: Graph
+    io: IntegerIO
+    size_bytes: int
+    nodes: Mapping[str, NodeView]  # by the float model's names
+    tensors: Mapping[str, TensorView]
+    recipe: Recipe | None = None
+    plan: Plan | None = None
+    notes: tuple[str, ...] = field(default=())
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for candidates that give equal results."""
+        return digest(self.graph.key, self.io)
+
+    @property
+    def contrib_ops(self) -> tuple[str, ...]:
+        return tuple(sorted({node.op for node in self.graph.by_name.values() if node.domain == MICROSOFT}))
+
+
+def _weight_pair(weight: QuantizedWeight) -> tuple[Array, Array]:
+    return folded(weight.layer, weight.plan)[0].reshape(weight.rows.shape), weight.dequantized().reshape(
+        weight.rows.shape
+    )
+
+
+def _node_view(name: str, built: Built) -> NodeView:
+    plan, step = built.plan, built.plan.steps[name]
+    weights = plan.weights.get(name, ())
+    if weights:
+        count = sum(w.rows.size * w.plan.bits // 8 + w.scale.nbytes for w in weights if not w.twin)
+    else:
+        constants = (plan.graph.constant(tensor) for tensor in plan.graph.by_name[name].inputs)
+        count = sum(array.nbytes for array in constants if array is not None)
+        count //= 2 if step.precision in ("fp16", "w8a16") else 4 if step.operands else 1
+    runs_as = name if name in built.graph.by_name else step.host
+    pair = (lambda: _weight_pair(weights[0])) if weights else None
+    return NodeView(step.precision, step.reason, runs_as, runs_as != name, count, pair)
+
+
+def from_built(built: Built) -> Candidate:
+    plan, graph = built.plan, built.graph
+    tensors = {}
+    for name in plan.graph.activations:
+        grid = plan.grid_of(name)
+        integers = built.integers.get((name, 16 if grid and grid.dtype.endswith("16") else 8), "")
+        floats = built.renamed.get(name, name)
+        if grid and (integers in graph.producers or integers in graph.inputs):
+            tensors[name] = TensorView(integers, grid, plan.affines.get(name))
+        elif (floats in graph.producers or floats in graph.inputs) and graph.is_float(floats):
+            tensors[name] = TensorView(floats)
+
+    notes = []
+    if not plan.target.is_onnxruntime:
+        notes.append(
+            f"Simulated: ONNX Runtime ran this file, not {plan.target.name}, whose rounding and speed differ."
+        )
+    if any(
+        step.precision == "w8" and plan.graph.by_name[name].op != "Gather"
+        for name, step in plan.steps.items()
+    ):
+        notes.append("w8 layers are turned back into float on loading: that saves disk, not RAM or time.")
+    nodes = {name: _node_view(name, built) for name in plan.steps}
+    return Candidate(
+        graph, plan.integer_io, file_size(graph), nodes, tensors, plan.recipe, plan, tuple(notes)
+    )

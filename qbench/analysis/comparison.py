@@ -1,0 +1,156 @@
+"""A quantized model against its float model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from qbench.analysis.intervals import Interval, jackknife, paired_shares, share
+from qbench.analysis.metrics import Metric, mean
+from qbench.analysis.scoring import Score, Scorer, decibels
+from qbench.analysis.verdict import Verdict, default_limits, judge, limits_of
+from qbench.analysis.wording import describe
+from qbench.quantization.recipe import Budget
+from qbench.runtime.latency import Latency
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Figures that do not apply to a model or its data are None. docs/figures.md defines each."""
+
+    size_bytes: int
+    float_size_bytes: int
+    samples: int = 0  # examples scored so far
+    total: int = 0
+    sqnr_interval: Interval | None = None
+    kl_interval: Interval | None = None
+    agreement_interval: Interval | None = None
+    metric: float | None = None
+    float_metric: float | None = None
+    change: Interval | None = None  # of the metric, paired
+    measure: Metric | None = field(default=None, compare=False)
+    outputs: Mapping[str, Interval] = field(default_factory=dict)  # SQNR of each float output and slice
+    judged_by_kl: tuple[str, ...] = ()  # the outputs that are known to be predictions
+    budget: Budget | None = None
+    contrib_ops: tuple[str, ...] = ()  # the com.microsoft operators in the file
+    notes: tuple[str, ...] = ()
+    scores: Sequence[Score] = field(default=(), compare=False)  # one for each feed
+    timer: Callable[[], Latency] | None = field(default=None, compare=False)
+
+    @property
+    def sqnr_db(self) -> float | None:
+        return self.sqnr_interval and self.sqnr_interval.value
+
+    @property
+    def kl(self) -> float | None:
+        return self.kl_interval and self.kl_interval.value
+
+    @property
+    def agreement(self) -> float | None:
+        return self.agreement_interval and self.agreement_interval.value
+
+    @property
+    def metric_name(self) -> str | None:
+        return self.measure and self.measure.name
+
+    @property
+    def drop(self) -> Interval | None:
+        """How much worse the metric got."""
+        return (
+            self.change.negated()
+            if self.change and self.measure and self.measure.higher_is_better
+            else self.change
+        )
+
+    @property
+    def is_final(self) -> bool:
+        return self.samples == self.total
+
+    @cached_property
+    def latency(self) -> Latency | None:
+        """Measured when first asked for, which takes about a second."""
+        return self.timer() if self.timer else None
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Against the recipe's budget or, without one, the default budget."""
+        limits = limits_of(self, self.budget) if self.budget else default_limits(self)
+        return judge(limits, self.samples)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as strict JSON, in which a number that is not finite is null."""
+        latency = self.latency
+        names = ("samples", "sqnr_db", "kl", "agreement", "metric_name", "metric", "float_metric")
+        names += ("size_bytes", "float_size_bytes", "contrib_ops", "notes")
+        intervals = {
+            "sqnr_db": self.sqnr_interval,
+            "kl": self.kl_interval,
+            "agreement": self.agreement_interval,
+        }
+        figures = {name: getattr(self, name) for name in names} | {
+            "change": self.change and self.change.value,
+            "intervals": {name: i and i[1:] for name, i in (intervals | {"change": self.change}).items()},
+            "outputs": {name: interval.value for name, interval in self.outputs.items()},
+            "latency": latency and vars(latency),
+            "verdict": {"status": self.verdict.status, "text": self.verdict.text},
+        }
+        return dict(strict_json(figures))
+
+    def __repr__(self) -> str:
+        return describe(self)
+
+
+def strict_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(item) for item in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def _stack(parts: Sequence[Any]) -> Any:
+    return None if parts[0] is None else np.concatenate(parts)
+
+
+def accuracy(scores: Sequence[Score], scorer: Scorer) -> dict[str, Any]:
+    """The fields of a comparison that come from its samples."""
+    names = [*scorer.float_outputs, *map(str, scorer.task.slices)]
+    powers = np.stack([score.power for score in scores])
+    outputs = {
+        name: jackknife(powers[:, i], lambda s: decibels(s[..., 0], s[..., 1]))
+        for i, name in enumerate(names)
+    }
+    predictions = scorer.task.predictions
+    fields: dict[str, Any] = {
+        "scores": tuple(scores),
+        "outputs": outputs,
+        "sqnr_interval": min((outputs[name] for name in scorer.float_outputs), default=None),
+        "judged_by_kl": (predictions.output,) if predictions and predictions.is_certain else (),
+    }
+
+    if (rows := _stack([score.divergence for score in scores])) is not None and rows[:, 2].any():
+        is_single = bool((rows[:, 2] == 1).all())
+        agreement = share(rows[:, 1].sum(), len(rows)) if is_single else jackknife(rows[:, 1:], mean)
+        if agreement.low == agreement.high:
+            agreement = share(agreement.value * len(rows), len(rows))
+        fields["agreement_interval"] = agreement.clipped(0, 1)
+        if predictions:
+            fields["kl_interval"] = jackknife(rows[:, ::2], mean).clipped(0, np.inf)
+
+    if metric := scorer.metric:
+        before, after = _stack([s.float_metric for s in scores]), _stack([s.metric for s in scores])
+        width = before.shape[1]
+        change = jackknife(
+            np.hstack([before, after]), lambda s: metric.total(s[..., width:]) - metric.total(s[..., :width])
+        )
+        is_binary = (
+            metric.total is mean and (before[:, 1] == 1).all() and np.isin([before, after], (0, 1)).all()
+        )
+        if is_binary or (metric.is_share and change.low == change.high == 0):
+            change = paired_shares(before[:, 0], after[:, 0] if is_binary else before[:, 0])
+        with np.errstate(all="ignore"):
+            totals = [float(metric.total(part.sum(0))) for part in (before, after)]
+        fields |= {"measure": metric, "float_metric": totals[0], "metric": totals[1], "change": change}
+    return fields

@@ -1,0 +1,266 @@
+"""Measuring candidates for one model on its samples, remembering all that can be used again."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from qbench.analysis.candidate import Candidate, from_built
+from qbench.analysis.comparison import Comparison, accuracy
+from qbench.analysis.costs import multiply_adds, node_costs, observed_shapes
+from qbench.analysis.metrics import MetricChoice
+from qbench.analysis.scoring import Score, Scorer
+from qbench.analysis.task import Outputs
+from qbench.analysis.tensor_errors import TensorError, TensorErrors
+from qbench.calibration.statistics import Statistics
+from qbench.data.splits import Splits
+from qbench.data.store import SampleStore
+from qbench.model.load import Source
+from qbench.quantization.planner import Planner
+from qbench.quantization.recipe import Recipe, Timing
+from qbench.rewrite.build import build
+from qbench.runtime.chain import Chain
+from qbench.runtime.cuts import MIN_PIECE_COST, Cutter, Cutting
+from qbench.runtime.kernels import Kernel, read_kernels
+from qbench.runtime.latency import Latency, resized, time_interleaved
+from qbench.runtime.runner import Model, Runner, Runtime
+from qbench.runtime.taps import complete_types
+from qbench.support.cache import Cache
+from qbench.support.errors import QbenchError
+from qbench.support.parallel import ordered_map, threads_for
+from qbench.support.progress import Job
+
+DEFAULT_MEMORY_MB = 2048
+_PARTIAL_SECONDS = 0.1
+_CHECKED_FEEDS = 2
+_TIMED_FEEDS = 8
+
+
+class Evaluator:
+    """Not thread-safe: a session calls it from its one worker."""
+
+    def __init__(
+        self,
+        source: Source,
+        splits: Splits | None,
+        runtime: Runtime,
+        metric: MetricChoice = None,
+        memory_mb: float = DEFAULT_MEMORY_MB,
+        min_piece_cost: float = MIN_PIECE_COST,
+    ) -> None:
+        self.source, self._splits, self.runtime = source, splits, runtime
+        self._memory_bytes, self._min_piece_cost = memory_mb * 2**20, min_piece_cost
+        self._lane_runtime = runtime.with_threads(threads_for(len(splits.live)) if splits else 0)
+        # Loading the file first lets ONNX Runtime name what is wrong with a broken one.
+        reference = Runner(source.content, self._lane_runtime) if splits else None
+        self.graph = complete_types(source.normalized(), runtime)
+        self._scorer = Scorer(reference, splits.live, metric) if reference and splits else None
+        self.planner = Planner(
+            self.graph, Statistics(self.graph, splits.calibration, runtime) if splits else None
+        )
+        self.cutting = Cutting.BETWEEN_FUSIONS
+        self._chain: Chain | None = None
+        self._candidates = Cache[Candidate](32)
+        self._scores = Cache[dict[int, Score]](1 << 19, lambda scores: len(scores) + 1)
+        self._kernels = Cache[Mapping[str, Kernel]](32)
+        self._errors = Cache[Mapping[str, TensorError]](4)
+        self._latencies = Cache[Latency](1024)
+        self._timed_floats = Cache[Runner](1)
+        self._checked: set[str] = set()
+
+    @property
+    def has_data(self) -> bool:
+        return self._splits is not None
+
+    @property
+    def splits(self) -> Splits:
+        if self._splits is None:
+            raise QbenchError("This needs samples to run the model on. Open the model with data.")
+        return self._splits
+
+    @property
+    def statistics(self) -> Statistics:
+        assert self.splits and self.planner.statistics
+        return self.planner.statistics
+
+    @property
+    def scorer(self) -> Scorer:
+        assert self.splits and self._scorer
+        return self._scorer
+
+    def candidate(self, recipe: Recipe, job: Job) -> Candidate:
+        return self._candidates.fetch(recipe, lambda: from_built(build(self.planner.plan(recipe, job))))
+
+    def work(self, job: Job) -> dict[str, int]:
+        """The multiply-adds of each layer, for the largest calibration sample."""
+        shapes = observed_shapes(self.statistics, job) if self.has_data else {}
+        return {
+            name: count
+            for name, node in self.graph.by_name.items()
+            if shapes and (count := multiply_adds(node, shapes))
+        }
+
+    def chain(self, job: Job) -> Chain:
+        if self._chain is None:
+            shapes = observed_shapes(self.statistics, job)
+            # Images cross cuts as integers. Half of the budget is for the recipe in use, half for the last.
+            sizes = {name: math.prod(shape) * (1 if len(shape) == 4 else 5) for name, shape in shapes.items()}
+            budget = self._memory_bytes / 2 / len(self.splits.live)
+            cutter = Cutter(self.graph, node_costs(self.graph, shapes), sizes, budget, self._min_piece_cost)
+            self._chain = Chain(cutter, self._lane_runtime, self.graph, self._memory_bytes)
+        return self._chain
+
+    def compare(
+        self,
+        candidate: Candidate,
+        samples: SampleStore | None,
+        job: Job,
+        on_partial: Callable[[Comparison], None] | None = None,
+    ) -> Comparison:
+        """Score a candidate in pieces. An interrupted comparison goes on where it stopped."""
+        if samples is None:
+            return self._comparison(candidate, [], None)
+        if candidate.plan is None:
+            return self.compare_whole(candidate, candidate.graph, samples, job)
+        if not self._checked:
+            self.check(candidate, job)
+        key = candidate.key, samples.key, self.cutting
+        scores = self._scores.get(key) or {}
+        missing = samples[len(scores) :]
+        results = self.chain(job).run(
+            candidate.graph,
+            missing,
+            lambda index, outputs: self.scorer.score(missing, index, candidate.io.dequantize(outputs)),
+            job,
+            self.cutting,
+            candidate.io.quantize,
+            repr(candidate.io.inputs),
+        )
+        shown = -math.inf
+        try:
+            for score in job.track("Comparing", results, len(missing)) if missing else ():
+                scores[len(scores)] = score
+                if on_partial and time.monotonic() > shown + _PARTIAL_SECONDS and len(scores) < len(samples):
+                    on_partial(self._comparison(candidate, list(scores.values()), samples))
+                    shown = time.monotonic()
+        finally:
+            self._scores.put(key, scores)
+        return self._comparison(candidate, list(scores.values()), samples)
+
+    def compare_whole(self, candidate: Candidate, model: Model, samples: SampleStore, job: Job) -> Comparison:
+        """Score a file, or a graph in one piece."""
+
+        def score_all() -> dict[int, Score]:
+            runner = Runner(model, self._lane_runtime)
+
+            def score(index: int) -> Score:
+                return self.scorer.score(samples, index, _run(runner, candidate, samples, index))
+
+            return dict(
+                enumerate(
+                    job.track("Scoring the file", ordered_map(score, range(len(samples))), len(samples))
+                )
+            )
+
+        is_read_only = candidate.plan is None
+        scores = self._scores.fetch((candidate.key, samples.key), score_all) if is_read_only else score_all()
+        return self._comparison(candidate, list(scores.values()), samples)
+
+    def _comparison(
+        self, candidate: Candidate, scores: Sequence[Score], samples: SampleStore | None
+    ) -> Comparison:
+        notes = list(candidate.notes)
+        if samples is not None:
+            preprocessing = [f"Data: {samples.preprocessing.describe()}"] if samples.preprocessing else []
+            notes += dict.fromkeys(
+                [*preprocessing, *self.splits.calibration.notes, *samples.notes, *self.splits.notes]
+            )
+        return Comparison(
+            size_bytes=candidate.size_bytes,
+            float_size_bytes=self.source.size_bytes,
+            samples=sum(samples.batch_sizes[: len(scores)]) if samples else 0,
+            total=samples.examples if samples else 0,
+            budget=candidate.recipe and candidate.recipe.budget,
+            contrib_ops=candidate.contrib_ops,
+            notes=tuple(notes),
+            **(accuracy(scores, self.scorer) if scores else {}),
+        )
+
+    def check(self, candidate: Candidate, job: Job) -> bool:
+        """Hold the chain of pieces to the whole model, cutting less until they agree. Return whether it held."""
+        if candidate.key in self._checked or candidate.plan is None:
+            return True
+        samples, before = self.splits.live[:_CHECKED_FEEDS], self.cutting
+        runner = Runner(candidate.graph, self._lane_runtime)
+        whole = list(ordered_map(lambda index: _run(runner, candidate, samples, index), range(len(samples))))
+        while self.cutting < Cutting.NOWHERE:
+            agree = self.chain(job).run(
+                candidate.graph,
+                samples,
+                lambda index, outputs: _are_equal(whole[index], candidate.io.dequantize(outputs)),
+                job,
+                self.cutting,
+                candidate.io.quantize,
+                repr(candidate.io.inputs),
+            )
+            if all(list(agree)):
+                break
+            self.cutting = Cutting(self.cutting + 1)
+        self._checked.add(candidate.key)
+        return self.cutting == before
+
+    def kernels(self, candidate: Candidate) -> Mapping[str, Kernel]:
+        return self._kernels.fetch(candidate.key, lambda: read_kernels(candidate.graph, self.runtime))
+
+    @cached_property
+    def _tensor_errors(self) -> TensorErrors:
+        return TensorErrors(self.statistics, self.splits.live, self.runtime)
+
+    def errors(self, candidate: Candidate, job: Job) -> Mapping[str, TensorError]:
+        if not self.has_data:
+            return {}
+        return self._errors.fetch(candidate.key, lambda: self._tensor_errors.measure(candidate, job))
+
+    def latency(self, candidate: Candidate, timing: Timing, job: Job, seconds: float = 1.0) -> Latency:
+        return self._latencies.fetch(
+            (candidate.key, timing), lambda: self.time([candidate], timing, seconds, job)[0]
+        )
+
+    def time(
+        self, candidates: Sequence[Candidate], timing: Timing, seconds: float, job: Job
+    ) -> list[Latency]:
+        """Time candidates in turns with each other and with the user's own file."""
+        runtime = self.runtime.with_threads(timing.threads or 0)
+        feeds = [
+            resized(sample.feed, timing.batch_size, timing.shapes)
+            for sample in self.splits.live[:_TIMED_FEEDS]
+        ]
+        contenders = [
+            (self._timed_floats.fetch(runtime.threads, lambda: Runner(self.source.content, runtime)), feeds)
+        ]
+        for candidate in candidates:
+            job.check()
+            contenders.append(
+                (Runner(candidate.graph, runtime), [candidate.io.quantize(feed) for feed in feeds])
+            )
+        return time_interleaved(contenders, seconds, job)
+
+
+def _run(runner: Runner, candidate: Candidate, samples: SampleStore, index: int) -> Outputs:
+    return candidate.io.dequantize(runner.run(candidate.io.quantize(samples[index].feed)))
+
+
+def _are_equal(whole: Outputs, pieces: Outputs) -> bool:
+    """To within float rounding, which is far less than one step of any quantizer."""
+    for name, expected in whole.items():
+        if not isinstance(expected, np.ndarray) or expected.dtype.kind not in "fiub":
+            continue
+        values = expected.astype(float)
+        tolerance = 2e-5 * np.abs(values).max(initial=0, where=np.isfinite(values))
+        if values.shape != pieces[name].shape or not np.allclose(
+            values, pieces[name], 0, tolerance, equal_nan=True
+        ):
+            return False
+    return True

@@ -1,0 +1,68 @@
+"""95% intervals. Each example is one independent draw, however many tokens or pixels it has."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from qbench.support.cache import Array
+
+Z = 1.959964
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def negated(self) -> "Interval":
+        return Interval(-self.value, -self.high, -self.low)
+
+    def clipped(self, low: float, high: float) -> "Interval":
+        return Interval(self.value, max(self.low, low), min(self.high, high))
+
+
+def share(successes: float, count: int) -> Interval:
+    """Wilson's interval, which stays wide when every example succeeds."""
+    value, pull = successes / count, Z**2 / count
+    centre = (value + pull / 2) / (1 + pull)
+    half = math.sqrt(value * (1 - value) * pull + pull**2 / 4) / (1 + pull)
+    return Interval(value, max(centre - half, 0), min(centre + half, 1))
+
+
+def paired_shares(before: Array, after: Array) -> Interval:
+    """The change in a share of successes, by Bonett and Price's adjusted interval: no flips is not ± 0."""
+    count = len(before)
+    gained, lost = float((after > before).sum()), float((after < before).sum())
+    centre = (gained - lost) / (count + 2)
+    half = Z * math.sqrt(((gained + lost + 2) / (count + 2) - centre**2) / (count + 2))
+    return Interval((gained - lost) / count, max(centre - half, -1), min(centre + half, 1))
+
+
+def jackknife(rows: Array, statistic: Callable[[Array], Array]) -> Interval:
+    """An interval for a function of the rows' sums, which must take any number of leading axes."""
+    count, sums = len(rows), rows.sum(0)
+    with np.errstate(all="ignore"):
+        value = float(statistic(sums))
+        if not math.isfinite(value):
+            return Interval(value, value, value)
+        error = math.sqrt((count - 1) * np.var(statistic(sums - rows))) if count > 1 else math.inf
+    half = _student(count - 1) * error if math.isfinite(error) else math.inf
+    return Interval(value, value - half, value + half)
+
+
+def _student(freedom: int) -> float:
+    """Student's 97.5% point, by its series in 1/n: scipy would cost more to import than an edit takes."""
+    if freedom <= 3:
+        return (12.706, 4.303, 3.182)[freedom - 1]
+    return Z + 2.3723 / freedom + 2.8225 / freedom**2 + 2.5558 / freedom**3 + 1.59 / freedom**4
+
+
+def examples_needed(interval: Interval, limit: float, count: int) -> int | None:
+    """About how many examples would bring the interval's top under `limit`, if its value holds."""
+    if not interval.value < limit or not math.isfinite(interval.high):
+        return None
+    ratio = (interval.high - interval.value) / (limit - interval.value)
+    # With no failures seen, an interval shrinks with the count, not with its root.
+    return int(float(f"{count * ratio ** (2 if interval.value else 1):.2g}")) + 1

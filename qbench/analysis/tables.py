@@ -1,0 +1,153 @@
+"""The rows of the node and tensor tables. What has not been measured is NaN, or empty text."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from qbench.analysis.candidate import Candidate, NodeView
+from qbench.analysis.scoring import decibels, power
+from qbench.analysis.tensor_errors import TensorError
+from qbench.calibration.affine import Affine
+from qbench.calibration.statistics import Statistics
+from qbench.calibration.summary import Summary
+from qbench.model.graph import Graph, Node
+from qbench.runtime.kernels import Kernel
+from qbench.support.progress import Job
+
+NAN = math.nan
+
+
+class NodeRow(NamedTuple):
+    name: str
+    op: str
+    precision: str
+    kernel: str
+    sqnr_db: float  # accumulated, at its output
+    local_sqnr_db: float  # of the quantizer on its output alone
+    weight_bytes: int
+    multiply_adds: int
+    reason: str
+    output: str  # the tensor that its errors are measured on
+
+
+class TensorRow(NamedTuple):
+    name: str
+    node: str  # that writes it
+    dtype: str
+    min: float  # in calibration
+    max: float
+    range_min: float  # of the grid
+    range_max: float
+    scale: float
+    zero_point: float
+    clipped: float  # the share of calibration values outside that range
+    local_sqnr_db: float
+    sqnr_db: float
+    equalized: bool
+
+
+def shown_output(graph: Graph, candidate: Candidate, node: Node) -> str:
+    """A node's output or, if that was fused away, the nearest tensor after it that exists."""
+    tensor = next(filter(None, node.outputs))
+    while (
+        tensor not in candidate.tensors and (reader := graph.only_reader(tensor)) and graph.is_float(tensor)
+    ):
+        tensor = reader.outputs[0]
+    return tensor
+
+
+def kernel_of(view: NodeView, kernels: Mapping[str, Kernel]) -> Kernel:
+    kernel = kernels.get(view.runs_as, Kernel(""))
+    return kernel._replace(fused=True) if view.is_part else kernel
+
+
+def _reason(node: Node, view: NodeView, kernel: Kernel | None, candidate: Candidate) -> str:
+    """Own up where a layer that the file quantizes does not get an integer kernel."""
+    is_layer = node.op in ("Conv", "Gemm", "MatMul") and view.precision in ("w8a8", "dynamic")
+    if view.reason or not kernel or not is_layer or kernel.is_integer:
+        return view.reason
+    grid = tensor.grid if (tensor := candidate.tensors.get(node.inputs[0])) else None
+    cause = ": on x86 it needs unsigned activations where a tensor has several readers"
+    return f"ONNX Runtime ran it in float{cause if grid and grid.dtype == 'int8' else ''}"
+
+
+def node_rows(
+    graph: Graph,
+    candidate: Candidate,
+    work: Mapping[str, int],
+    kernels: Mapping[str, Kernel] | None,
+    errors: Mapping[str, TensorError],
+) -> list[NodeRow]:
+    rows = []
+    for name, view in candidate.nodes.items():
+        node = graph.by_name[name]
+        kernel = None if kernels is None else kernel_of(view, kernels)
+        output = shown_output(graph, candidate, node)
+        error = errors.get(output)
+        sqnrs = (error.sqnr_db, error.local_sqnr_db) if error else (NAN, NAN)
+        reason = _reason(node, view, kernel, candidate)
+        kernel_text = "" if kernel is None else str(kernel)
+        rows.append(
+            NodeRow(
+                name,
+                node.op,
+                view.precision,
+                kernel_text,
+                *sqnrs,
+                view.weight_bytes,
+                work.get(name, 0),
+                reason,
+                output,
+            )
+        )
+    return rows
+
+
+def integer_share(candidate: Candidate, work: Mapping[str, int], kernels: Mapping[str, Kernel]) -> float:
+    """The share of multiply-adds that run on integer kernels."""
+    done = sum(count for name, count in work.items() if kernel_of(candidate.nodes[name], kernels).is_integer)
+    return done / max(sum(work.values()), 1)
+
+
+def weight_sqnr_db(view: NodeView) -> float:
+    return float(decibels(*power(*view.weights()))) if view.weights else NAN
+
+
+def tensor_rows(
+    statistics: Statistics, candidate: Candidate, errors: Mapping[str, TensorError], job: Job
+) -> list[TensorRow]:
+    graph, rows = statistics.graph, []
+    for name in graph.activations:
+        summary, view, error = statistics.summary(name, job), candidate.tensors.get(name), errors.get(name)
+        grid, affine = (view.grid, view.affine) if view else (None, None)
+        low, high = grid.range if grid else (NAN, NAN)
+        clipped = NAN
+        if grid:
+            histogram = statistics.histogram(name, job, affine)
+            clipped = histogram.share_outside(low - grid.scale / 2, high + grid.scale / 2)
+        rows.append(
+            TensorRow(
+                name,
+                graph.producers[name].name if name in graph.producers else "",
+                grid.dtype if grid else "float32",
+                *_extremes(summary),
+                *_real_range(low, high, affine),
+                *((grid.scale, grid.zero_point) if grid else (NAN, NAN)),
+                clipped,
+                *((error.local_sqnr_db, error.sqnr_db) if error else (NAN, NAN)),
+                affine is not None,
+            )
+        )
+    return rows
+
+
+def _extremes(summary: Summary) -> tuple[float, float]:
+    return (NAN, NAN) if summary.is_empty else (summary.minimum, summary.maximum)
+
+
+def _real_range(low: float, high: float, affine: Affine | None) -> tuple[float, float]:
+    """Equalized channels have ranges of their own; this spans them all."""
+    if affine is None:
+        return low, high
+    ends = [end * affine.factors + (0 if affine.offsets is None else affine.offsets) for end in (low, high)]
+    return float(min(map(min, ends))), float(max(map(max, ends)))

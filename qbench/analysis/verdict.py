@@ -1,0 +1,114 @@
+"""Whether a comparison is within a budget, and how sure that is."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from qbench.analysis.intervals import Interval, examples_needed
+from qbench.quantization.recipe import Budget
+from qbench.support.errors import QbenchError
+
+if TYPE_CHECKING:
+    from qbench.analysis.comparison import Comparison
+
+DEFAULT_MAX_KL = 0.03
+DEFAULT_MIN_SQNR_DB = 20.0  # an error of a tenth of the signal; for an embedding, a cosine of 0.995
+
+
+class Limit(NamedTuple):
+    """A figure that must be at most `bound`, or at least, if it is in decibels."""
+
+    label: str
+    figure: Interval
+    bound: float
+    unit: Literal["", " dB", " MB", " points"] = ""
+
+    @property
+    def load(self) -> Interval:
+        """The figure as a share of what is allowed, so that 1 is the limit."""
+        if self.unit == " dB":
+            value, high, low = (10 ** min((self.bound - x) / 10, 99) for x in self.figure)
+            return Interval(value, low, high)
+        if not self.bound:
+            return Interval(*(1 + x for x in self.figure))
+        return Interval(*(x / self.bound for x in self.figure))
+
+    def __str__(self) -> str:
+        factor, relation = 100 if self.unit == " points" else 1, "least" if self.unit == " dB" else "most"
+        return f"{self.label} {self.figure.value * factor:.3g}{self.unit} (at {relation} {self.bound * factor:g})"
+
+
+class Verdict(NamedTuple):
+    """`inconclusive` means that the figures are within the budget, but an interval is not."""
+
+    status: Literal["met", "missed", "inconclusive", "unmeasured"]
+    text: str
+    load: float  # the worst figure as a share of its limit
+
+    @property
+    def missed(self) -> bool:
+        return self.status == "missed"
+
+
+def _sqnr_limits(comparison: Comparison, bound: float, skipped: tuple[str, ...] = ()) -> list[Limit]:
+    outputs = {name: figure for name, figure in comparison.outputs.items() if name not in skipped}
+    if not outputs:
+        return []
+    worst = min(outputs, key=lambda name: outputs[name])
+    return [
+        Limit(f"SQNR of {worst}" if len(comparison.outputs) > 1 else "SQNR", outputs[worst], bound, " dB")
+    ]
+
+
+def default_limits(comparison: Comparison) -> list[Limit]:
+    """KL for predictions; SQNR for the worst other output or slice; agreement if there is nothing else."""
+    limits = [Limit("KL", comparison.kl_interval, DEFAULT_MAX_KL)] if comparison.kl_interval else []
+    limits += _sqnr_limits(comparison, DEFAULT_MIN_SQNR_DB, comparison.judged_by_kl)
+    if not limits and (agreement := comparison.agreement_interval):
+        changed = Interval(*(1 + x for x in agreement.negated()))
+        limits.append(Limit("changed decisions", changed, 0.02, " points"))
+    return limits
+
+
+def limits_of(comparison: Comparison, budget: Budget) -> list[Limit]:
+    limits = []
+    if budget.max_size_mb is not None:
+        limits.append(Limit("size", Interval(*[comparison.size_bytes / 1e6] * 3), budget.max_size_mb, " MB"))
+    if not comparison.samples:
+        return limits
+    if budget.max_drop is not None:
+        if not comparison.drop or not comparison.measure:
+            raise QbenchError(
+                "max_drop needs labelled samples or a metric. Add labels, or use max_kl or min_sqnr_db."
+            )
+        unit: Literal["", " points"] = " points" if comparison.measure.is_share else ""
+        limits.append(Limit(f"{comparison.metric_name} drop", comparison.drop, budget.max_drop, unit))
+    if budget.max_kl is not None:
+        if not comparison.kl_interval:
+            raise QbenchError(
+                "max_kl needs an output with class scores, and this model shows none. Use min_sqnr_db."
+            )
+        limits.append(Limit("KL", comparison.kl_interval, budget.max_kl))
+    if budget.min_sqnr_db is not None:
+        if not comparison.outputs:
+            raise QbenchError("min_sqnr_db needs a float output, and this model has none. Use max_drop.")
+        limits += _sqnr_limits(comparison, budget.min_sqnr_db)
+    return limits
+
+
+def judge(limits: list[Limit], examples: int) -> Verdict:
+    if not limits:
+        return Verdict("unmeasured", "accuracy not measured", 0)
+    load = max(math.inf if math.isnan(limit.load.value) else limit.load.value for limit in limits)
+    if missed := [limit for limit in limits if not limit.load.value <= 1]:
+        is_close = all(limit.load.low <= 1 for limit in missed)
+        return Verdict(
+            "missed", f"missed{', within sampling error' * is_close}: {'; '.join(map(str, missed))}", load
+        )
+    figures = "; ".join(map(str, limits))
+    if unsure := [limit for limit in limits if limit.load.high > 1]:
+        counts = [examples_needed(limit.load, 1, examples) for limit in unsure]
+        needed = f"about {max(filter(None, counts)):,}" if all(counts) else "more"
+        return Verdict("inconclusive", f"inconclusive, {needed} samples needed: {figures}", load)
+    return Verdict("met", f"met: {figures}", load)

@@ -1,0 +1,71 @@
+"""Histograms binned on the top 16 bits of the float32 pattern.
+
+They need no range up front, merge by addition, and count NaN and infinity apart. A bin is 0.4 to 0.8% of
+its value wide.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qbench.support.cache import Array
+
+BINS = 1 << 16
+_INFINITY, _SIGN = 0x7F80, 0x8000
+
+
+class Histogram(NamedTuple):
+    """The bins that hold anything, in ascending order."""
+
+    starts: Array
+    ends: Array
+    counts: Array
+
+    @classmethod
+    def from_table(cls, table: Array, minimum: float, maximum: float) -> "Histogram":
+        """Trim a table of `BINS` counts, given the exact extremes of the finite values in it."""
+        negative = np.flatnonzero(table[_SIGN : _SIGN + _INFINITY] > 0)[::-1] + _SIGN
+        bins = np.concatenate([negative, np.flatnonzero(table[:_INFINITY] > 0)]).astype(np.uint32)
+        inner, outer = ((bins << 16 | fill).view(np.float32).astype(float) for fill in (0, 0xFFFF))
+        outer[inner == 0] = 0
+        starts, ends = (pick(inner, outer).clip(minimum, maximum) for pick in (np.minimum, np.maximum))
+        return cls(starts, ends, table[bins].astype(float))
+
+    @property
+    def centres(self) -> Array:
+        return np.asarray((self.starts + self.ends) / 2)
+
+    @property
+    def total(self) -> float:
+        return float(self.counts.sum())
+
+    def quantile(self, share: float) -> float:
+        cumulative = self.counts.cumsum()
+        index = min(int(np.searchsorted(cumulative, share * cumulative[-1])), len(cumulative) - 1)
+        above = (cumulative[index] - share * cumulative[-1]) / self.counts[index]
+        return float(self.ends[index] - above * (self.ends[index] - self.starts[index]))
+
+    def share_outside(self, low: float, high: float) -> float:
+        centres = self.centres
+        return float(self.counts[(centres < low) | (centres > high)].sum()) / max(self.total, 1)
+
+    def rebinned(self, edges: Array) -> Array:
+        """Counts between evenly spaced edges, spreading each bin over its width. The rest is left out."""
+        cumulative = self.counts.cumsum()
+        points = np.column_stack([self.starts, self.ends]).reshape(-1)
+        heights = np.column_stack([cumulative - self.counts, cumulative]).reshape(-1)
+        # Nudged outwards, so that a spike exactly on the first or last edge is counted.
+        nudge = (edges[-1] - edges[0]) * 1e-9
+        edges = np.concatenate([edges[:1] - nudge, edges[1:-1], edges[-1:] + nudge])
+        return np.diff(np.interp(edges, points, heights, left=0))
+
+    def without_zeros(self) -> "Histogram":
+        keep = (self.starts != 0) | (self.ends != 0)
+        return Histogram(self.starts[keep], self.ends[keep], self.counts[keep])
+
+    def clamped(self, low: float, high: float) -> "Histogram":
+        return Histogram(self.starts.clip(low, high), self.ends.clip(low, high), self.counts)
+
+
+def count_non_finite(table: Array) -> int:
+    return int(table[_INFINITY:_SIGN].sum() + table[_SIGN + _INFINITY :].sum())

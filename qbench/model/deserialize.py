@@ -1,0 +1,135 @@
+"""From an onnx-ir model to a graph with unique names and every constant at the top."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx import helper
+
+from qbench.model.graph import Body, Constant, Dim, Graph, Node, RawAttribute, TensorType
+from qbench.support.errors import QbenchError
+
+MAX_NESTING = 32
+
+
+def walk_protos(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """Yield a graph and every body within it."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from walk_protos(attribute.g)
+
+
+def tensor_type(proto: onnx.TypeProto) -> TensorType:
+    if not proto.tensor_type.elem_type:
+        return TensorType(None, other=b"" if proto.HasField("tensor_type") else proto.SerializeToString())
+    dtype = helper.tensor_dtype_to_np_dtype(proto.tensor_type.elem_type)
+    if not proto.tensor_type.HasField("shape"):
+        return TensorType(dtype)
+    return TensorType(dtype, tuple(_dim(dim) for dim in proto.tensor_type.shape.dim))
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    # Some exporters write -1 for a free size.
+    return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+
+
+def attribute_value(proto: onnx.AttributeProto) -> Any:
+    """A hashable form of an attribute that is not a graph."""
+    if proto.type in (proto.INT, proto.FLOAT, proto.STRING):
+        return helper.get_attribute_value(proto)
+    values = tuple(proto.ints or proto.floats or proto.strings)
+    return values or RawAttribute(proto.SerializeToString())
+
+
+class _Names:
+    """Hands out unique names, leaving each original name to the first thing that bears it."""
+
+    def __init__(self, originals: Iterable[str | None]) -> None:
+        self._originals = set(originals)
+        self._given: set[str] = set()
+        self._counts: dict[str, int] = {}
+
+    def give(self, original: str | None, stem: str) -> str:
+        name = original
+        while not name or name in self._given or (name != original and name in self._originals):
+            base = original or stem
+            self._counts[base] = self._counts.get(base, 0) + 1
+            name = f"{base}_{self._counts[base]}"
+        self._given.add(name)
+        return name
+
+
+class _Reader:
+    def __init__(self, graph: ir.Graph) -> None:
+        nodes = list(graph.all_nodes())
+        self._node_names = _Names(node.name for node in nodes)
+        self._tensor_names = _Names(v.name for node in nodes for v in (*node.inputs, *node.outputs) if v)
+        self._named: dict[ir.Value, str] = {}
+        self.constants: dict[str, Constant] = {}
+        self.types: dict[str, TensorType] = {}
+
+    def tensor(self, value: ir.Value | None) -> str:
+        if value is None or not (value.name or value.uses() or value.is_graph_output()):
+            return ""
+        if value not in self._named:
+            name = self._named[value] = self._tensor_names.give(value.name, "tensor")
+            if value.is_initializer() and value.const_value is not None:
+                self.constants[name] = Constant(_array(value.const_value))
+            elif value.producer() is None and not value.is_graph_input():
+                raise QbenchError(f"nothing in it produces the tensor {value.name!r}")
+        return self._named[value]
+
+    def interface(self, values: Iterable[ir.Value]) -> tuple[str, ...]:
+        """Name inputs or outputs. Only their types are kept, since files often carry stale inner shapes."""
+        values = list(values)
+        for value in values:
+            self.types[self.tensor(value)] = tensor_type(ir.serde.serialize_value(value).type)
+        return tuple(self.tensor(value) for value in values)
+
+    def node(self, node: ir.Node, depth: int = 0) -> Node:
+        if depth > MAX_NESTING:
+            raise QbenchError(f"its control flow is nested deeper than the limit of {MAX_NESTING} levels")
+        name = self._node_names.give(node.name, node.op_type)
+        attributes, bodies = [], []
+        for key, attribute in node.attributes.items():
+            if attribute.type == ir.AttributeType.GRAPH:
+                body = attribute.as_graph()
+                inputs, outputs = self.interface(body.inputs), self.interface(body.outputs)
+                bodies.append(
+                    Body(key, tuple(self.node(inner, depth + 1) for inner in body), inputs, outputs)
+                )
+            else:
+                attributes.append((key, attribute_value(ir.serde.serialize_attribute(attribute))))
+        inputs, outputs = (tuple(map(self.tensor, values)) for values in (node.inputs, node.outputs))
+        return Node(name, node.op_type, inputs, outputs, tuple(attributes), node.domain, tuple(bodies), name)
+
+
+def _array(tensor: ir.TensorProtocol) -> np.ndarray[Any, Any]:
+    if tensor.dtype == ir.DataType.STRING:
+        return onnx.numpy_helper.to_array(ir.serde.serialize_tensor(tensor))
+    return tensor.numpy()  # memory-mapped, for external data
+
+
+def read_graph(model: ir.Model) -> Graph:
+    reader = _Reader(model.graph)
+    inputs = reader.interface(value for value in model.graph.inputs if not value.is_initializer())
+    outputs = reader.interface(model.graph.outputs)
+    nodes = tuple(reader.node(node) for node in model.graph)
+    header = onnx.ModelProto(
+        ir_version=model.ir_version,
+        producer_name=model.producer_name,
+        producer_version=model.producer_version,
+        domain=model.domain,
+        model_version=model.model_version,
+        doc_string=model.doc_string,
+        graph=onnx.GraphProto(name=model.graph.name, doc_string=model.graph.doc_string),
+    )
+    opsets = {"" if domain == "ai.onnx" else domain: v for domain, v in model.opset_imports.items()}
+    metadata = dict(model.metadata_props)
+    return Graph(
+        nodes, inputs, outputs, reader.constants, reader.types, opsets, metadata, header.SerializeToString()
+    ).pruned()

@@ -1,0 +1,156 @@
+"""Opening a model from a file, the hub, a ModelProto or a PyTorch module."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+from onnx_ir.passes import common as passes
+
+from qbench.model.caffe2 import is_caffe2, to_qdq
+from qbench.model.deserialize import read_graph
+from qbench.model.graph import Graph
+from qbench.model.normalize import normalize
+from qbench.model.serialize import PROTOBUF_LIMIT
+from qbench.support.errors import QbenchError
+
+HUB_PREFIX = "hf://"
+MAX_NODES = 500_000
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as the user gave it."""
+
+    name: str
+    content: Path | bytes  # what ONNX Runtime is given, to run the model unchanged
+    files: tuple[Path, ...]  # the model file and its external data, which are never written to
+    size_bytes: int
+    graph: Graph  # as written, with functions inlined and names made unique
+
+    @property
+    def path(self) -> Path | None:
+        return self.files[0] if self.files else None
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the model file, followed by its external data."""
+        state = hashlib.sha256(b"" if self.files or isinstance(self.content, Path) else self.content)
+        for path in self.files:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: state)
+        return state.hexdigest()
+
+    def normalized(self) -> Graph:
+        try:
+            return normalize(self.graph)
+        except (onnx.shape_inference.InferenceError, ValueError, IndexError, KeyError, TypeError) as error:
+            raise _invalid(self.name, error) from error
+
+    def protect(self, output: Path) -> None:
+        """Refuse an output path that would replace the model or its data."""
+        if output.exists() and any(file.exists() and output.samefile(file) for file in self.files):
+            raise QbenchError(
+                f"{output} belongs to the input model, which is never overwritten. Choose another name."
+            )
+
+
+def _invalid(name: str, error: BaseException) -> QbenchError:
+    while error.__cause__:
+        error = error.__cause__
+    return QbenchError(f"{name} is not a valid ONNX model: {error}. Export it again.")
+
+
+def locate(model: str | os.PathLike[str]) -> Path:
+    """Return the file for a path, or for hf://org/repo/file.onnx after downloading it."""
+    if isinstance(model, str) and model.startswith(HUB_PREFIX):
+        return _download(model)
+    path = Path(model).expanduser().absolute()
+    if path.is_dir():
+        raise QbenchError(f"{model} is a folder. Give the .onnx file inside it.")
+    if not path.is_file():
+        raise QbenchError(f"The model file {model} does not exist. Check the path.")
+    return path
+
+
+def _download(address: str) -> Path:
+    import huggingface_hub
+
+    parts = address.removeprefix(HUB_PREFIX).split("/", 2)
+    if len(parts) < 3:
+        raise QbenchError(f"{address} names no file. Write it as hf://org/repo/file.onnx.")
+    try:
+        return Path(huggingface_hub.hf_hub_download("/".join(parts[:2]), parts[2]))
+    except Exception as error:  # the hub client has no common base for its errors
+        raise QbenchError(f"Cannot download {address}: {error}") from error
+
+
+def read_proto(path: Path) -> onnx.ModelProto:
+    """Parse a model file, leaving its external data on disk."""
+    if path.stat().st_size > PROTOBUF_LIMIT:
+        raise QbenchError(f"{path.name} is past ONNX's limit of 2 GB a file. Save it with external data.")
+    try:
+        proto = onnx.load_model(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise QbenchError(f"Cannot read {path}: {error.strerror}.") from error
+    except DecodeError:
+        proto = onnx.ModelProto()
+    if not proto.graph.output:
+        raise QbenchError(
+            f"{path.name} is not an ONNX model, or is cut short. Give a whole .onnx file, such as "
+            "torch.onnx.export writes."
+        )
+    return proto
+
+
+def load(model: object) -> Source:
+    if isinstance(model, Source):
+        return model
+    if isinstance(model, onnx.ModelProto):
+        return from_proto(model, "model")
+    if not isinstance(model, str | os.PathLike):
+        raise QbenchError(
+            f"A {type(model).__name__} is not a model that qbench can open. Give a path, an "
+            "onnx.ModelProto, hf://org/repo/file.onnx, or a torch.nn.Module with data."
+        )
+    path = locate(model)
+    return from_proto(read_proto(path), path.name, path)
+
+
+def from_proto(proto: onnx.ModelProto, name: str, path: Path | None = None) -> Source:
+    if len(proto.graph.node) > MAX_NODES:
+        raise QbenchError(f"{name} has {len(proto.graph.node):,} nodes, past the limit of {MAX_NODES:,}.")
+    if not proto.graph.output:
+        raise QbenchError(f"{name} has no outputs. Give a whole ONNX model.")
+    is_legacy = is_caffe2(proto)
+    if is_legacy:
+        proto = to_qdq(proto)
+    try:
+        model = ir.from_proto(proto)
+        data_files = _external_files(model, path)
+        passes.TopologicalSortPass()(model)
+        passes.InlinePass()(model)
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+        passes.IdentityEliminationPass()(model)
+        graph = read_graph(model)
+    except Exception as error:  # onnx-ir reports a damaged file with errors of many types
+        raise _invalid(name, error) from error
+    files = (path, *data_files) if path else ()
+    content = path if path and not is_legacy else proto.SerializeToString()
+    size = len(content) if isinstance(content, bytes) else sum(file.stat().st_size for file in files)
+    return Source(name, content, files, size, graph)
+
+
+def _external_files(model: ir.Model, path: Path | None) -> list[Path]:
+    values = (value for graph in model.graphs() for value in graph.initializers.values())
+    tensors = [value.const_value for value in values if isinstance(value.const_value, ir.ExternalTensor)]
+    if path is None:
+        if tensors:
+            raise QbenchError("its external data is not loaded, so give the model's path instead")
+        return []
+    ir.external_data.set_base_dir(model.graph, path.parent)  # onnx-ir keeps reads inside this folder
+    return sorted({Path(tensor.path) for tensor in tensors})

@@ -1,0 +1,89 @@
+"""Raising a graph's opset one node at a time, so that names survive and each conversion is cached."""
+
+from functools import lru_cache
+
+import onnx
+from onnx import helper, numpy_helper, version_converter
+
+from qbench.model.deserialize import attribute_value
+from qbench.model.editor import Editor
+from qbench.model.graph import Constant, Graph, Node, TensorType, expand
+from qbench.model.serialize import node_proto, value_info
+from qbench.support.errors import QbenchError
+
+# These kept their form from opset 11 on. The rewrite writes them for the new opset already.
+_STABLE = frozenset(
+    {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Cast", "Reshape", "Transpose"}
+    | {"Conv", "Gemm", "MatMul", "Add", "Sub", "Mul", "Div", "Sum", "Max", "Gather", "Concat", "Shape"}
+    | {"Slice", "Pad", "MatMulInteger", "ConvInteger"}
+)
+
+
+@lru_cache(maxsize=1024)
+def _has_changed(op: str, old: int, new: int) -> bool:
+    if not onnx.defs.has(op, old) or (old >= 11 and op in _STABLE):
+        return False
+    return onnx.defs.get_schema(op, new).since_version > old
+
+
+@lru_cache(maxsize=1 << 14)
+def _convert(
+    node: Node, types: tuple[TensorType, ...], old: int, new: int
+) -> tuple[list[Node], dict[str, Constant]]:
+    inputs = dict(zip(node.inputs, types, strict=True))
+    wrapper = helper.make_graph(
+        [node_proto(node, {})],
+        "node",
+        [value_info(name, kind) for name, kind in inputs.items() if name],
+        [value_info(name, None) for name in node.outputs if name],
+    )
+    try:
+        model = helper.make_model(wrapper, opset_imports=[helper.make_opsetid("", old)])
+        converted = version_converter.convert_version(model, new).graph
+    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise QbenchError(
+            f"Node {node.name!r} ({node.op}) cannot be converted from opset {old} to {new}: {error}. "
+            f"Export the model again at opset {new} or later."
+        ) from error
+    constants = {tensor.name: Constant(numpy_helper.to_array(tensor)) for tensor in converted.initializer}
+    nodes = []
+    for proto in converted.node:
+        if proto.op_type == "Constant" and proto.attribute[0].name == "value":
+            constants[proto.output[0]] = Constant(numpy_helper.to_array(proto.attribute[0].t))
+        else:
+            attributes = tuple((item.name, attribute_value(item)) for item in proto.attribute)
+            nodes.append(Node(proto.name, proto.op_type, tuple(proto.input), tuple(proto.output), attributes))
+    return nodes, constants
+
+
+def raise_opset(graph: Graph, opset: int) -> Graph:
+    """Return the graph at `opset`, unless it is there or higher already."""
+    old = graph.opsets.get("", opset)
+    if old >= opset:
+        return graph
+    editor = Editor(graph)
+    editor.opsets[""] = opset
+
+    def rewrite(node: Node) -> list[Node]:
+        if node.domain or node.bodies or not _has_changed(node.op, old, opset):
+            return [node]
+        # A rewritten node reads dequantized copies, whose types are not listed.
+        types = tuple(graph.type_of(name) for name in node.inputs)
+        types = tuple(_FLOAT if kind == TensorType(None) else kind for kind in types)
+        nodes, constants = _convert(node, types, old, opset)
+        names = {name: name for name in ("", *node.inputs, *node.outputs)}
+        names |= {name: editor.constant(f"{node.name}/argument", value) for name, value in constants.items()}
+        result = []
+        for new in nodes:
+            names |= {
+                name: editor.fresh(f"{node.name}/{new.op}") for name in new.outputs if name not in names
+            }
+            inputs, outputs = (tuple(names[name] for name in group) for group in (new.inputs, new.outputs))
+            name = node.name if new.name == node.name else editor.fresh(f"{node.name}/{new.op}")
+            result.append(new._replace(name=name, inputs=inputs, outputs=outputs, origin=node.origin))
+        return result
+
+    return editor.finish(expand(graph.nodes, rewrite))
+
+
+_FLOAT = TensorType(helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT))

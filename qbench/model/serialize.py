@@ -1,0 +1,184 @@
+"""Turning a graph into ONNX bytes, without copying its weights.
+
+Protobuf fields can be concatenated, so a model is framed here from parts: cached bytes for each node,
+and the weights' own arrays. The same parts give the exact file size, the file, and a session's input.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from qbench.model.graph import Body, Graph, Node, RawAttribute, TensorType
+from qbench.support.cache import Array
+from qbench.support.files import replacing
+
+Part = bytes | Array
+
+# Field numbers in onnx.proto.
+_GRAPH, _NODE, _INITIALIZER, _RAW_DATA = 7, 1, 5, 9
+_INPUT, _OUTPUT, _VALUE_INFO = 11, 12, 13
+
+PROTOBUF_LIMIT = 2**31 - 1
+_LARGE_BYTES = 4096  # ONNX reads shapes and axes from smaller constants, so those always stay inline
+
+
+def _size(parts: Iterable[Part]) -> int:
+    return sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
+
+
+def _field(number: int, *parts: Part) -> list[Part]:
+    """Frame the parts as one length-delimited field."""
+    head, length = bytearray([number << 3 | 2]), _size(parts)
+    while length > 127:
+        head.append(length & 127 | 128)
+        length >>= 7
+    return [bytes([*head, length]), *parts]
+
+
+def _buffers(parts: Iterable[Part]) -> Iterator[bytes | memoryview]:
+    for part in parts:
+        yield part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+
+
+def value_info(name: str, kind: TensorType | None) -> onnx.ValueInfoProto:
+    if kind is None or (kind.dtype is None and not kind.other):
+        return onnx.ValueInfoProto(name=name)
+    if kind.dtype is None:
+        return helper.make_value_info(name, onnx.TypeProto.FromString(kind.other))
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(kind.dtype), kind.shape)
+
+
+def node_proto(node: Node, types: Mapping[str, TensorType]) -> onnx.NodeProto:
+    proto = helper.make_node(node.op, node.inputs, node.outputs, node.name, domain=node.domain or None)
+    for name, value in node.attributes:
+        if isinstance(value, RawAttribute):
+            proto.attribute.add().ParseFromString(value.proto)
+        else:
+            proto.attribute.append(helper.make_attribute(name, value))
+    for body in node.bodies:
+        proto.attribute.append(helper.make_attribute(body.attribute, _body_proto(body, types)))
+    return proto
+
+
+def _body_proto(body: Body, types: Mapping[str, TensorType]) -> onnx.GraphProto:
+    inputs, outputs = ([value_info(n, types.get(n)) for n in names] for names in (body.inputs, body.outputs))
+    return helper.make_graph([node_proto(n, types) for n in body.nodes], body.attribute, inputs, outputs)
+
+
+@lru_cache(maxsize=1 << 16)
+def _node_field(node: Node) -> bytes:
+    return b"".join(_buffers(_field(_NODE, node_proto(node, {}).SerializeToString())))
+
+
+@lru_cache(maxsize=1 << 16)
+def _type_field(number: int, name: str, kind: TensorType | None) -> bytes:
+    return b"".join(_buffers(_field(number, value_info(name, kind).SerializeToString())))
+
+
+def is_large(array: Array) -> bool:
+    return array.nbytes >= _LARGE_BYTES and array.dtype.kind in "iuf"
+
+
+def _tensor_field(name: str, array: Array, place: Mapping[str, object] | None) -> list[Part]:
+    if array.dtype.kind not in "iufb":  # text and 4-bit types have encodings of their own
+        return _field(_INITIALIZER, numpy_helper.from_array(array, name).SerializeToString())
+    head = onnx.TensorProto(
+        name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype)
+    )
+    if place is None:
+        return _field(_INITIALIZER, head.SerializeToString(), *_field(_RAW_DATA, array))
+    head.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in place.items():
+        head.external_data.add(key=key, value=str(value))
+    return _field(_INITIALIZER, head.SerializeToString())
+
+
+def _parts(graph: Graph, place_of: Callable[[str], Mapping[str, object] | None]) -> list[Part]:
+    model = onnx.ModelProto.FromString(graph.header)
+    model.opset_import.extend(helper.make_opsetid(*item) for item in sorted(graph.opsets.items()))
+    needed = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    model.ir_version = max(model.ir_version, needed, 4)  # before 4, constants had to be inputs too
+    helper.set_model_props(model, dict(graph.metadata))
+    model.graph.name = model.graph.name or "main"
+
+    parts: list[Part] = [model.graph.SerializeToString()]
+    for node in graph.nodes:
+        if node.bodies:
+            parts += _field(_NODE, node_proto(node, graph.types).SerializeToString())
+        else:
+            parts.append(_node_field(node))
+    inner = [n for node in graph.nodes for n in node.outputs if n in graph.types and n not in graph.results]
+    for number, names in ((_INPUT, graph.inputs), (_OUTPUT, graph.outputs), (_VALUE_INFO, inner)):
+        parts += [_type_field(number, name, graph.type_of(name)) for name in names]
+    for name, constant in graph.constants.items():
+        parts += _tensor_field(name, constant.array, place_of(name))
+    model.ClearField("graph")
+    return [model.SerializeToString(), *_field(_GRAPH, *parts)]
+
+
+def skeleton(graph: Graph) -> tuple[bytes, dict[str, Array]]:
+    """Return the model without the content of its large constants, and those constants."""
+    large = {name: value.array for name, value in graph.constants.items() if is_large(value.array)}
+    parts = _parts(graph, lambda name: {"location": "memory"} if name in large else None)
+    return b"".join(_buffers(parts)), large
+
+
+def _files(graph: Graph, limit: int) -> tuple[list[Part], str, list[Part]]:
+    """Return the model file's parts and, for a model past `limit`, its data file's name and parts."""
+    parts = _parts(graph, lambda _: None)
+    if _size(parts) <= limit:
+        return parts, "", []
+    # A name taken from the content never replaces the data of another model, the old export included.
+    location, offset = f"weights-{graph.key[:16]}.data", 0
+    places: dict[str, Mapping[str, object]] = {}
+    data: list[Part] = []
+    for name, constant in graph.constants.items():
+        if is_large(array := constant.array):
+            places[name] = {"location": location, "offset": offset, "length": array.nbytes}
+            padding = bytes(-array.nbytes % 4096)  # aligned tensors can be memory-mapped
+            data += [array, padding]
+            offset += array.nbytes + len(padding)
+    return _parts(graph, places.get), location, data
+
+
+def file_size(graph: Graph, limit: int = PROTOBUF_LIMIT) -> int:
+    """The bytes that `save` would write."""
+    parts, _, data = _files(graph, limit)
+    return _size(parts) + _size(data)
+
+
+@contextmanager
+def saving(graph: Graph, path: Path, limit: int = PROTOBUF_LIMIT) -> Iterator[Path]:
+    """Write a draft of the model and yield its path. It replaces `path` only if the block succeeds.
+
+    Past `limit` bytes, the weights go in a file beside it.
+    """
+    parts, location, data = _files(graph, limit)
+    data_path = path.parent / location
+    is_data_new = bool(data) and not data_path.exists()
+    try:
+        if data:
+            with replacing(data_path) as draft:
+                _write(draft, data)
+        with replacing(path) as draft:
+            _write(draft, parts)
+            yield draft
+    except BaseException:
+        if is_data_new:
+            data_path.unlink(missing_ok=True)
+        raise
+
+
+def _write(path: Path, parts: list[Part]) -> None:
+    with path.open("wb") as file:
+        file.writelines(_buffers(parts))
+
+
+def save(graph: Graph, path: Path, limit: int = PROTOBUF_LIMIT) -> None:
+    with saving(graph, path, limit):
+        pass

@@ -1,0 +1,246 @@
+"""Giving each node its precision, and finding the tensors that this puts on a grid."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from qbench.calibration.summary import Summary
+from qbench.model.graph import Node
+from qbench.quantization.operators import LOOKUP
+from qbench.quantization.selection import Choice
+from qbench.quantization.settings import BITS, STATIC, Precision
+from qbench.quantization.structure import MASK, MASK_MAGNITUDE, Structure
+
+BY_HAND = "set to float"
+_MAX_HALF = float(np.finfo(np.float16).max)
+_MAX_CONCAT_RATIO = 16  # past this, the narrowest input would keep under 4 of its 8 bits
+
+Observe = Callable[[str], Summary | None]
+
+
+class Step(NamedTuple):
+    """What becomes of one node."""
+
+    precision: Precision
+    reason: str = ""  # why it is not what was asked for, or why it is float
+    operands: tuple[int, ...] = ()  # the inputs that it reads through DequantizeLinear
+    host: str = ""  # the node that this bias, Relu or Clip is a part of
+
+    @property
+    def bits(self) -> int | None:
+        """Of its calibrated activations."""
+        return BITS[self.precision].activations
+
+
+class Assignment:
+    """`observe` gives calibration statistics; without them, only the graph's shape is considered.
+
+    `demanded` are tensors that the user wants on a grid, such as those with a range set by hand.
+    """
+
+    def __init__(
+        self,
+        structure: Structure,
+        choices: Mapping[str, Choice],
+        demanded: Collection[str],
+        contrib_ops: bool,
+        observe: Observe = lambda _: None,
+    ) -> None:
+        self.structure, self.choices = structure, choices
+        self._graph, self._placement = structure.graph, structure.target.placement
+        self._demanded, self._contrib_ops, self._observe = demanded, contrib_ops, observe
+        self.steps = {name: self._first_choice(node) for name, node in self._graph.by_name.items()}
+        self._join_biases()
+        self._drop_unfed()
+        if self._placement == "kernels":
+            self._drop_unread()
+        self._join_clamps()
+
+        self.stored: dict[str, int] = {}  # the tensors that exist only as integers, and their bits
+        self.users: dict[tuple[str, int], list[str]] = defaultdict(list)  # the nodes around each grid
+        self._find_grids()
+
+    def wanted(self, name: str) -> Precision:
+        precision = self.choices[name].settings.precision
+        return self.structure.target.default_precision if precision == "auto" else precision
+
+    def result_of(self, node: Node) -> str:
+        """A node's first output, after the bias and the clamp that are a part of it."""
+        tensor = node.outputs[0]
+        while (reader := self._graph.only_reader(tensor)) and self.steps[reader.name].host == node.name:
+            tensor = reader.outputs[0]
+        return tensor
+
+    def _first_choice(self, node: Node) -> Step:
+        structure, role = self.structure, self.structure.roles[node.name]
+        precision, insisted = self.wanted(node.name), self.choices[node.name].insisted
+        if precision == "float":
+            return Step("float", role.refusal or BY_HAND)
+        reason = structure.objection(node.name, precision, self._contrib_ops)
+        if reason is None and role.spec is LOOKUP and precision != "fp16":
+            return Step("w4" if BITS[precision].weights == 4 else "w8")
+        if reason is None and (harm := self._harm_seen(node, precision)):
+            return Step("float", harm)
+        if reason is None and not insisted and precision in STATIC:
+            reason = self._not_worthwhile(node)
+        if reason is None:
+            return Step(precision, operands=role.operands if precision in STATIC else ())
+        # Weights that cannot be multiplied as integers can still be stored as integers.
+        can_store = "w8" in structure.target.precisions and not structure.objection(node.name, "w8", True)
+        return Step("w8" if can_store and precision != "fp16" else "float", reason)
+
+    def _harm_seen(self, node: Node, precision: Precision) -> str | None:
+        """What the values themselves have against a precision."""
+        role = self.structure.roles[node.name]
+        names = [node.inputs[index] for index in role.operands]
+        if precision == "fp16":
+            summaries = [self._observe(name) for name in (*names, *node.outputs)]
+            peaks = [max(-s.minimum, s.maximum) for s in summaries if s]
+            peaks += [
+                self._graph.constants[n].peak
+                for n in node.inputs
+                if n in self._graph.constants and self._graph.is_float(n)
+            ]
+            return "its values overflow fp16" if max(peaks, default=0) > _MAX_HALF else None
+        if precision not in STATIC:
+            return None
+        inputs = [summary for name in names if (summary := self._observe(name))]
+        output = self._observe(node.outputs[0])
+        if inputs and all(summary.is_empty and not summary.non_finite for summary in inputs):
+            return "no calibration sample reached it"
+        if any(summary.non_finite for summary in (*inputs, output) if summary):
+            return "calibration saw NaN or infinity in its values"
+        in_scores = not self.structure.before_softmax.isdisjoint(names)
+        if in_scores and not role.is_anchor and any(s.minimum < -MASK_MAGNITUDE for s in inputs):
+            return MASK
+        widths = [s.maximum - s.minimum for s in inputs if s.maximum > s.minimum]
+        if node.op == "Concat" and widths and max(widths) > _MAX_CONCAT_RATIO * min(widths):
+            return None if self.choices[node.name].insisted else "it joins values of very different scales"
+        return None
+
+    def _not_worthwhile(self, node: Node) -> str | None:
+        """The plain recipe's judgement, which naming a node overrides."""
+        structure, role = self.structure, self.structure.roles[node.name]
+        assert role.spec
+        if self._placement == "everywhere" or node.name in structure.hosts:
+            return None
+        if role.is_anchor:
+            result = structure.clamps.get(node.name, node).outputs[0]
+            is_last = result in structure.last and result not in self._demanded
+            if is_last and not role.spec.float_output and self._placement == "kernels":
+                return "it writes the model's output, which its integer kernel would round to 8 bits"
+            return None
+        if role.spec.caution:
+            return role.spec.caution
+        if node.name not in structure.followers:
+            if role.spec.kind == "product":
+                return "it multiplies two activations, where integers cost more accuracy than they save time"
+            return "its inputs are float, so integers would only add conversions"
+        return None
+
+    def _join_biases(self) -> None:
+        for name, add in self.structure.bias_adds.items():
+            precision, choice = self.steps[name].precision, self.choices[add.name]
+            if (
+                choice.insisted
+                and self.wanted(add.name) != precision
+                and self.steps[add.name].reason in ("", BY_HAND)
+            ):
+                continue
+            if precision == "float":
+                self.steps[add.name] = Step("float", "it is the bias of a MatMul that is in float")
+            elif self._graph.by_name[name].outputs[0] not in self._demanded:
+                self.steps[add.name] = Step(precision, host=name)
+
+    def _is_following(self, name: str) -> bool:
+        step = self.steps[name]
+        is_own_choice = self.structure.roles[name].is_anchor or self.choices[name].insisted or step.host
+        return step.precision != "float" and not is_own_choice and self._placement != "everywhere"
+
+    def _drop_unfed(self) -> None:
+        """A node does not follow neighbours that have all gone another way."""
+        nodes = self._graph.by_name
+        forms = {
+            (nodes[name].inputs[index], step.bits)
+            for name, step in self.steps.items()
+            if not self._is_following(name)
+            for index in step.operands
+        }
+        for name, node in nodes.items():
+            step = self.steps[name]
+            form = step.bits or step.precision
+            if self._is_following(name) and all((tensor, form) not in forms for tensor in node.inputs):
+                self.steps[name] = Step("float", "the nodes before it give float")
+            else:
+                forms.update((tensor, form) for tensor in node.outputs)  # type: ignore[misc]
+
+    def _reads_integers(self, reader: Node, tensor: str) -> bool:
+        return any(reader.inputs[index] == tensor for index in self.steps[reader.name].operands)
+
+    def _drop_unread(self) -> None:
+        """Nor does it round values that only float nodes, or the model's user, will read."""
+        for name, node in reversed(self._graph.by_name.items()):
+            if not self._is_following(name) or not self.steps[name].bits:
+                continue
+            if any(
+                tensor in self._demanded
+                or any(self._reads_integers(r, tensor) for r in self._graph.readers(tensor))
+                for tensor in node.outputs
+            ):
+                continue
+            # A Relu is free, and gives a finer grid, where the node before it writes integers in any case.
+            writer = self._graph.producers.get(node.inputs[0])
+            if writer and self.structure.clamps.get(writer.name) is node and self.steps[writer.name].bits:
+                spec = self.structure.roles[writer.name].spec
+                if spec and not spec.float_output and not self._is_following(writer.name):
+                    continue
+            is_last = not self.structure.last.isdisjoint(node.outputs)
+            reason = "it writes the model's output" if is_last else "only float nodes read its result"
+            self.steps[name] = Step("float", reason)
+
+    def _join_clamps(self) -> None:
+        for name, clamp in self.structure.clamps.items():
+            step, node = self.steps[name], self._graph.by_name[name]
+            is_next = self.result_of(node) == clamp.inputs[0] and clamp.inputs[0] not in self._demanded
+            if step.bits and self.steps[clamp.name].bits == step.bits and is_next:
+                self.steps[clamp.name] = Step(self.steps[clamp.name].precision, host=name)
+        if self._placement == "inputs":
+            for name, node in self._graph.by_name.items():
+                if self.steps[name].operands and not self.structure.roles[name].is_anchor:
+                    self.steps[name] = self._on_inputs_only(node)
+
+    def _on_inputs_only(self, node: Node) -> Step:
+        """Where the target spreads integers by itself, only pools and skip connections need Q/DQ."""
+        step, spec = self.steps[node.name], self.structure.roles[node.name].spec
+        if node.op == "Add":
+            writers = [self._graph.producers.get(tensor) for tensor in node.inputs]
+            fused = [i for i, w in enumerate(writers) if w and w.op == "Conv" and self.steps[w.name].bits]
+            return step._replace(operands=tuple(i for i in step.operands if i not in fused[:1]))
+        if spec and (spec.kind == "product" or "AveragePool" in node.op or self.choices[node.name].insisted):
+            return step
+        return Step("float", f"{self.structure.target.name} needs no Q/DQ on it")
+
+    def _find_grids(self) -> None:
+        for name, node in self._graph.by_name.items():
+            step = self.steps[name]
+            for index in step.operands:
+                assert step.bits
+                self.users[node.inputs[index], step.bits].append(name)
+        for name, node in self._graph.by_name.items():
+            step, spec = self.steps[name], self.structure.roles[name].spec
+            if not step.bits or step.host or not spec:
+                continue
+            for tensor in filter(self._graph.is_float, (self.result_of(node), *node.outputs[1:])):
+                is_clamped = tensor not in (*node.outputs, self.structure.product_of(node))
+                must_round = is_clamped or not spec.float_output
+                if (
+                    self._placement == "everywhere"
+                    or tensor in self._demanded
+                    or (must_round and self._placement == "kernels")
+                ):
+                    self.stored[tensor] = step.bits
+                if tensor in self.stored or (tensor, step.bits) in self.users:
+                    self.users[tensor, step.bits] += [name, self._graph.producers[tensor].name]
+        self.users = dict(self.users)

@@ -1,0 +1,99 @@
+"""Refusing recipes that cannot work, before anything slow is done for them."""
+
+from collections.abc import Iterable
+
+from qbench.quantization.assignment import Assignment
+from qbench.quantization.operators import LOOKUP
+from qbench.quantization.plan import may_write_contrib
+from qbench.quantization.recipe import Recipe, Rule
+from qbench.quantization.selection import selected
+from qbench.quantization.settings import BITS
+from qbench.quantization.structure import Structure
+from qbench.quantization.targets import TARGETS
+from qbench.support.errors import QbenchError
+
+_DATA_FREE = "dynamic, w8, w4 or fp16"
+
+
+def check_rules(rules: Iterable[Rule], structure: Structure, recipe: Recipe) -> None:
+    """A node that is named must be able to take its precision; of the nodes that match, one must."""
+    graph, target = structure.graph, structure.target
+    for rule in rules:
+        names = selected(rule, graph)
+        for setting, value in target.forced.items():
+            if rule.settings.get(setting, value) != value and (rule.insists or rule.pattern):
+                raise QbenchError(
+                    f"Node {names[0]!r} cannot have {setting}={rule.settings[setting]!r}: "
+                    f"the {target.name} target needs {value!r}."
+                )
+        precision = rule.settings.get("precision", "auto")
+        if precision == "auto":
+            continue
+        objections = {
+            name: structure.objection(structure.hosts.get(name, name), precision, may_write_contrib(recipe))
+            for name in names
+        }
+        refused = [name for name, objection in objections.items() if objection]
+        if refused and (rule.nodes is not None or len(refused) == len(names)):
+            name = refused[0]
+            able = [
+                p for p in target.precisions if not structure.objection(name, p, may_write_contrib(recipe))
+            ]
+            raise QbenchError(
+                f"Node {name!r} ({graph.by_name[name].op}) cannot be {precision}: {objections[name]}. "
+                f"It can be {', '.join(able)}."
+            )
+
+
+def check_assignment(assignment: Assignment, recipe: Recipe, has_data: bool) -> None:
+    graph, target = assignment.structure.graph, TARGETS[recipe.target]
+    for name, step in assignment.steps.items():
+        wanted = assignment.wanted(name)
+        if step.precision != "float" and wanted not in target.precisions:
+            raise QbenchError(
+                f"Node {name!r} cannot be {wanted}: the {target.name} target has only {', '.join(target.precisions)}."
+            )
+        if step.bits and not has_data:
+            raise QbenchError(
+                f"Node {name!r} cannot be {step.precision} without data to calibrate its ranges on. "
+                f"Give data, or a precision that needs none: {_DATA_FREE}."
+            )
+        if target.static_graph and graph.by_name[name].bodies:
+            raise QbenchError(
+                f"The {target.name} target has no control flow, so it cannot run node {name!r}."
+            )
+    if recipe.integer_io and not has_data:
+        raise QbenchError("integer_io needs data, to calibrate the ranges of the inputs and outputs on.")
+    if recipe.format == "qoperator" and not target.is_onnxruntime:
+        raise QbenchError(f"The {target.name} target does not read the qoperator format. Use format='qdq'.")
+    for name in graph.inputs if target.static_graph else ():
+        shape = graph.type_of(name).shape
+        if shape is None or not all(isinstance(size, int) for size in shape):
+            example = tuple(size if isinstance(size, int) else 1 for size in shape or (1,))
+            raise QbenchError(
+                f"The {target.name} target needs fixed shapes, but input {name!r} is {shape}. "
+                f"Pass shapes={{{name!r}: {example}}} with the sizes that you deploy at."
+            )
+
+
+def needed_opset(assignment: Assignment, recipe: Recipe) -> int:
+    """The lowest opset that holds the plan, which must not pass the recipe's cap."""
+    structure = assignment.structure
+    opset, cause = structure.graph.opsets.get("", 11), "The model itself"
+    for name, step in assignment.steps.items():
+        bits, role = BITS[step.precision], structure.roles[name]
+        if not bits.weights or step.host:
+            continue
+        if bits.activations == 16:
+            needed = 21
+        elif bits.weights == 4 and role.weights:
+            is_matrix = role.spec is LOOKUP or not structure.objection(name, "dynamic", True)
+            needed = 11 if is_matrix and not bits.activations and may_write_contrib(recipe) else 21
+        else:
+            is_plain_cast = structure.target.is_onnxruntime or role.spec is LOOKUP
+            needed = 13 if bits.activations or not is_plain_cast else 11
+        if needed > opset:
+            opset, cause = needed, f"Node {name!r}, as {step.precision},"
+    if recipe.max_opset and opset > recipe.max_opset:
+        raise QbenchError(f"{cause} needs opset {opset}, but max_opset is {recipe.max_opset}. Raise the cap.")
+    return opset

@@ -1,0 +1,126 @@
+"""Choosing the grid of each quantized activation."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from qbench.calibration.affine import Affine
+from qbench.calibration.statistics import Statistics
+from qbench.quantization.assignment import Assignment
+from qbench.quantization.operators import UNBOUNDED, Bounds
+from qbench.quantization.qtensor import Grid
+from qbench.quantization.ranges import Request, choose_range
+from qbench.quantization.settings import ACTIVATION_SETTINGS, Settings
+from qbench.quantization.structure import Structure
+from qbench.support.cache import Cache
+from qbench.support.progress import Job
+
+Key = tuple[str, int]  # a tensor and its bits: nodes of different precisions may read the same tensor
+
+
+def shared_grids(assignment: Assignment) -> list[list[Key]]:
+    """Group the tensors that only moved values lie between. The first of each group is the source."""
+    sources: dict[Key, Key] = {}
+    for name, node in assignment.structure.graph.by_name.items():
+        step, spec = assignment.steps[name], assignment.structure.roles[name].spec
+        if step.bits and step.operands and spec and spec.kind == "move":
+            key = node.inputs[0], step.bits
+            sources |= {(tensor, step.bits): sources.get(key, key) for tensor in node.outputs}
+    groups: dict[Key, list[Key]] = defaultdict(list)
+    for key in sorted(assignment.users, key=sources.__contains__):
+        groups[sources.get(key, key)].append(key)
+    return list(groups.values())
+
+
+def settings_of(
+    nodes: Iterable[str], assignment: Assignment, names: Iterable[str]
+) -> tuple[Settings, set[str]]:
+    """The settings of something that several nodes share, and which of them a rule gave."""
+    choices = [assignment.choices[name] for name in nodes]
+    changes: dict[str, Any] = {}
+    if any(choice.given_by for choice in choices):
+        for name in names:
+            latest = max(choices, key=lambda choice: choice.given_by.get(name, -1))
+            if name in latest.given_by:
+                changes[name] = getattr(latest.settings, name)
+    settings = choices[0].settings
+    return settings.model_copy(update=changes) if changes else settings, set(changes)
+
+
+def useful_range(structure: Structure, tensor: str) -> Bounds:
+    """The range outside which no reader can tell a tensor's values apart, as below -3 for HardSwish."""
+    graph = structure.graph
+    readers = [node for node in graph.readers(tensor) if node.op != "Shape"]
+    if tensor in graph.results or not readers:
+        return UNBOUNDED
+    if sorted(node.op for node in readers) == ["Mul", "Sigmoid"]:
+        product, gate = sorted(readers, key=lambda node: node.op)
+        if gate.outputs[0] in product.inputs and graph.only_reader(gate.outputs[0]):
+            return -10, math.inf  # SiLU, which is within 0.0005 of zero from there down
+    bounds = [
+        spec.input_range(node, graph) if (spec := structure.roles[node.name].spec) else UNBOUNDED
+        for node in readers
+    ]
+    return min(low for low, _ in bounds), max(high for _, high in bounds)
+
+
+class GridChooser:
+    def __init__(self, statistics: Statistics) -> None:
+        self._statistics = statistics
+        self._ranges = Cache[Bounds](1 << 16)
+
+    def choose(
+        self, assignment: Assignment, by_hand: Mapping[str, Bounds], affines: Mapping[str, Affine], job: Job
+    ) -> dict[Key, Grid]:
+        grids = {}
+        for group in shared_grids(assignment):
+            users = [name for key in group for name in assignment.users[key]]
+            settings, given = settings_of(users, assignment, ACTIVATION_SETTINGS)
+            tensor, bits = group[0]
+            if (
+                tensor in assignment.structure.last
+                and "range_method" not in given
+                and settings.range_method == "mse"
+            ):
+                # The largest scores are the ones that decide, however rare they are.
+                settings = settings.model_copy(update={"range_method": "minmax"})
+            wanted = next((by_hand[name] for name, _ in group if name in by_hand), None)
+            grid = self.grid(assignment.structure, tensor, bits, settings, wanted, affines.get(tensor), job)
+            grids |= dict.fromkeys(group, grid)
+        return grids
+
+    def grid(
+        self,
+        structure: Structure,
+        tensor: str,
+        bits: int,
+        settings: Settings,
+        by_hand: Bounds | None,
+        affine: Affine | None,
+        job: Job,
+    ) -> Grid:
+        dtype = f"{'int' if settings.signed else 'uint'}{bits}"
+        graph = structure.graph
+        writer = graph.producers.get(tensor)
+        spec = structure.roles[writer.name].spec if writer else None
+        if by_hand:
+            return Grid.covering(*by_hand, dtype, settings.symmetric)
+        if spec and spec.output_range and not affine and not settings.symmetric:
+            # Kernels and NPUs expect a power of two here, such as 1/256 for a Sigmoid.
+            low, high = spec.output_range
+            return Grid.covering(low, high - (high - low) / 2**bits, dtype, symmetric=False)
+        if (array := graph.constant(tensor)) is not None:
+            limits = self._ranges.fetch(
+                tensor, lambda: (float(array.min(initial=0)), float(array.max(initial=0)))
+            )
+            return Grid.covering(*limits, dtype, settings.symmetric)
+
+        request = Request(2**bits, settings.symmetric, settings.percentile)
+
+        def choose() -> Bounds:
+            histogram = self._statistics.histogram(tensor, job, affine, *useful_range(structure, tensor))
+            return choose_range(histogram, settings.range_method, request)
+
+        limits = self._ranges.fetch((tensor, affine, settings.range_method, request), choose)
+        return Grid.covering(*limits, dtype, settings.symmetric)

@@ -1,0 +1,242 @@
+"""The operator table. Planning, rewriting and lowering all read it, and know no operator beyond it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple, get_args
+
+from qbench.model.graph import MICROSOFT, Graph, Node
+from qbench.quantization.settings import PRECISIONS, STATIC
+from qbench.support.errors import QbenchError, suggestion
+
+Kind = Literal[
+    "product",  # multiplies by a weight, and so is worth quantizing for its own sake
+    "requantize",  # computes new values, on a grid of their own
+    "move",  # selects or rearranges values, which stay on the input's grid
+    "stored",  # has weights that can be stored small, but computes in float
+    "half",  # has no integer form, but is safe in fp16
+]
+Bounds = tuple[float, float]
+UNBOUNDED = (-math.inf, math.inf)
+
+
+class Weight(NamedTuple):
+    index: int  # among the node's inputs
+    axis: int | None  # of the output channels, if each may have its own scale
+
+
+class Lowering(NamedTuple):
+    """The integer operator that replaces DequantizeLinear → operator → QuantizeLinear."""
+
+    op: str
+    domain: str = MICROSOFT
+    attributes: tuple[str, ...] | None = None  # those that it takes; None for all
+
+
+@dataclass(frozen=True)
+class OpSpec:
+    """How one operator is quantized. docs/operators.md explains each field."""
+
+    kind: Kind
+    inputs: tuple[int, ...] | None = (0,)  # those that carry data; None for all
+    weights: Callable[[Node, Graph], tuple[Weight, ...]] = lambda node, graph: ()
+    bias: int | None = None
+    precisions: frozenset[str] = STATIC | {"fp16"}
+    float_output: bool = False  # whether its integer kernel can write float
+    output_range: Bounds | None = None  # fixed, whatever the calibration saw
+    input_range: Callable[[Node, Graph], Bounds] = lambda node, graph: UNBOUNDED  # beyond it, it is flat
+    clamps: bool = False  # it does nothing but clamp to `input_range`, so it can fold into a quantizer
+    obstacle: Callable[[Node, Graph], str | None] = lambda node, graph: None  # to integer activations
+    caution: str | None = None  # why it stays in float unless asked for by name
+    lowering: Lowering | None = None
+
+
+def _is_weight(graph: Graph, name: str, min_rank: int = 2) -> bool:
+    array = graph.constant(name)
+    return array is not None and graph.is_float(name) and array.ndim >= min_rank and array.size > 0
+
+
+def _weight_at(index: int, axis: int | None) -> Callable[[Node, Graph], tuple[Weight, ...]]:
+    return lambda node, graph: (Weight(index, axis),) if _is_weight(graph, node.input(index)) else ()
+
+
+def _gemm_weights(node: Node, graph: Graph) -> tuple[Weight, ...]:
+    return _weight_at(1, 0 if node.attribute("transB") else 1)(node, graph) or _weight_at(0, None)(
+        node, graph
+    )
+
+
+def _matmul_weights(node: Node, graph: Graph) -> tuple[Weight, ...]:
+    # The kernels take per-channel scales only for a plain matrix on the right.
+    axis = 1 if graph.rank(node.inputs[1]) == 2 else None
+    return _weight_at(1, axis)(node, graph) or _weight_at(0, None)(node, graph)
+
+
+def _table(node: Node, graph: Graph) -> tuple[Weight, ...]:
+    is_lookup = node.attribute("axis", 0) == 0 and graph.rank(node.inputs[0]) == 2
+    return _weight_at(0, 0)(node, graph) if is_lookup else ()
+
+
+def _recurrent_weights(node: Node, graph: Graph) -> tuple[Weight, ...]:
+    return (Weight(1, 1), Weight(2, 1)) if all(_is_weight(graph, name) for name in node.inputs[1:3]) else ()
+
+
+def _any_weights(node: Node, graph: Graph) -> tuple[Weight, ...]:
+    return tuple(Weight(index, 0) for index, name in enumerate(node.inputs) if _is_weight(graph, name))
+
+
+def _gemm_obstacle(node: Node, graph: Graph) -> str | None:
+    # Normalizing removes these wherever the second operand is a weight.
+    if node.inputs[1] not in graph.constants and (node.input(2) or node.attribute("alpha", 1) != 1):
+        return "QGemm scales a bias wrongly unless its second operand is a weight"
+    return None
+
+
+def _conv_obstacle(node: Node, graph: Graph) -> str | None:
+    is_fixed = all(name in graph.constants for name in node.inputs[1:] if name)
+    return None if is_fixed else "its weight or bias is computed at run time"
+
+
+def _pool_obstacle(node: Node, graph: Graph) -> str | None:
+    if node.attribute("ceil_mode") and node.attribute("count_include_pad"):
+        return "QLinearAveragePool is wrong with both ceil_mode and count_include_pad"
+    if any(dilation != 1 for dilation in node.attribute("dilations", ())):
+        return "QLinearAveragePool has no dilations"
+    return None
+
+
+def _resize_obstacle(node: Node, graph: Graph) -> str | None:
+    if node.attribute("mode", b"nearest") != b"nearest":
+        return "an interpolating Resize truncates on integers"
+    crops = node.attribute("coordinate_transformation_mode") == b"tf_crop_and_resize"
+    return "its extrapolation value is not on the input's grid" if crops else None
+
+
+def _softmax_obstacle(node: Node, graph: Graph) -> str | None:
+    rank = graph.rank(node.inputs[0])
+    if graph.opsets[""] < 13 and (rank is None or node.attribute("axis", 1) % rank != rank - 1):
+        return "before opset 13 it spans several axes"
+    return None
+
+
+def _clip_range(node: Node, graph: Graph) -> Bounds:
+    low, high = (graph.constant(node.input(index)) for index in (1, 2))
+    return -math.inf if low is None else low.item(), math.inf if high is None else high.item()
+
+
+def _clip_obstacle(node: Node, graph: Graph) -> str | None:
+    is_fixed = all(name in graph.constants for name in node.inputs[1:] if name)
+    low, high = _clip_range(node, graph)
+    return None if is_fixed and low <= 0 <= high else "no range that holds zero can stand in for its bounds"
+
+
+def _hard_sigmoid_range(node: Node, graph: Graph) -> Bounds:
+    alpha, beta = node.attribute("alpha", 0.2), node.attribute("beta", 0.5)
+    return (-beta / alpha, (1 - beta) / alpha) if alpha > 0 else UNBOUNDED
+
+
+_ALL = frozenset(PRECISIONS) - {"float"}
+_STORED = frozenset({"w8", "w4", "fp16"})
+_HALF = frozenset({"fp16"})
+_MOVE = OpSpec("move")
+_HALF_SAFE = OpSpec("half", inputs=None, precisions=_HALF)
+_POOL_ATTRIBUTES = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
+
+OPS: dict[str, OpSpec] = {
+    "Conv": OpSpec(
+        "product",
+        inputs=(0, 1),
+        weights=_weight_at(1, 0),
+        bias=2,
+        precisions=_ALL - {"dynamic"},  # ConvInteger is slower than float
+        obstacle=_conv_obstacle,
+        lowering=Lowering("QLinearConv", ""),
+    ),
+    "Gemm": OpSpec(
+        "product",
+        inputs=(0, 1),
+        weights=_gemm_weights,
+        bias=2,
+        precisions=_ALL,
+        float_output=True,
+        obstacle=_gemm_obstacle,
+        lowering=Lowering("QGemm", attributes=("alpha", "transA", "transB")),
+    ),
+    "MatMul": OpSpec(
+        "product",
+        inputs=(0, 1),
+        weights=_matmul_weights,
+        precisions=_ALL,
+        float_output=True,
+        lowering=Lowering("QLinearMatMul", ""),
+    ),
+    "ConvTranspose": OpSpec("stored", weights=_weight_at(1, 1), bias=2, precisions=_STORED),
+    "LSTM": OpSpec("stored", weights=_recurrent_weights, precisions=frozenset({"w8", "dynamic", "fp16"})),
+    "GRU": OpSpec("stored", weights=_recurrent_weights, precisions=frozenset({"w8", "fp16"})),
+    "Einsum": OpSpec("stored", inputs=None, weights=_any_weights, precisions=frozenset({"w8", "fp16"})),
+    "Add": OpSpec("requantize", inputs=(0, 1), lowering=Lowering("QLinearAdd")),
+    "Mul": OpSpec("requantize", inputs=(0, 1), lowering=Lowering("QLinearMul")),
+    "Concat": OpSpec("requantize", inputs=None, lowering=Lowering("QLinearConcat")),
+    "AveragePool": OpSpec(
+        "requantize",
+        obstacle=_pool_obstacle,
+        lowering=Lowering("QLinearAveragePool", attributes=_POOL_ATTRIBUTES),
+    ),
+    "GlobalAveragePool": OpSpec("requantize", lowering=Lowering("QLinearGlobalAveragePool")),
+    "LeakyRelu": OpSpec("requantize", lowering=Lowering("QLinearLeakyRelu")),
+    "Sigmoid": OpSpec(
+        "requantize",
+        output_range=(0, 1),
+        input_range=lambda node, graph: (-12, 12),
+        lowering=Lowering("QLinearSigmoid"),
+    ),
+    "Softmax": OpSpec(
+        "requantize",
+        precisions=STATIC,
+        output_range=(0, 1),
+        obstacle=_softmax_obstacle,
+        caution="normalization: 8 bits lose the small probabilities",
+        lowering=Lowering("QLinearSoftmax"),
+    ),
+    "Relu": OpSpec("move", input_range=lambda node, graph: (0, math.inf), clamps=True),
+    "Clip": OpSpec("move", input_range=_clip_range, clamps=True, obstacle=_clip_obstacle),
+    "MaxPool": OpSpec(
+        "move", obstacle=lambda node, _: "it also gives indices" if any(node.outputs[1:]) else None
+    ),
+    "Resize": OpSpec("move", obstacle=_resize_obstacle),
+    "Gather": OpSpec("move", weights=_table),  # on a constant table, see LOOKUP
+    **dict.fromkeys(("Reshape", "Flatten", "Transpose", "Slice", "Squeeze", "Unsqueeze", "Split"), _MOVE),
+    "HardSwish": OpSpec("half", precisions=_HALF, input_range=lambda node, graph: (-3, math.inf)),
+    "HardSigmoid": OpSpec("half", precisions=_HALF, input_range=_hard_sigmoid_range),
+    "Tanh": OpSpec("half", precisions=_HALF, output_range=(-1, 1), input_range=lambda node, graph: (-6, 6)),
+    **dict.fromkeys(("Erf", "Gelu", "PRelu"), _HALF_SAFE),
+}
+
+# An embedding table: its rows are stored as integers under every precision, and come out as float.
+LOOKUP = OpSpec("stored", inputs=(), weights=_table, precisions=_ALL)
+
+
+def spec_of(node: Node, graph: Graph) -> OpSpec | None:
+    spec = OPS.get(f"{node.domain}::{node.op}" if node.domain else node.op)
+    return LOOKUP if spec and spec.kind == "move" and spec.weights(node, graph) else spec
+
+
+def register_op(
+    op_type: str, spec: OpSpec | None = None, *, domain: str = "", **changes: Any
+) -> OpSpec | None:
+    """Add or replace an operator's row, for workbenches opened from now on. Return the old row, if any.
+
+    Give an `OpSpec`, or its fields as keywords: those replace the fields of an existing row.
+    """
+    key = f"{domain}::{op_type}" if domain else op_type
+    known = [field.name for field in fields(OpSpec)]
+    for name in changes:
+        if name not in known:
+            raise QbenchError(f"An operator has no field {name!r}.{suggestion(name, known)}")
+    old = OPS.get(key)
+    base = spec or old
+    merged = (vars(base) if base else {}) | changes
+    if merged.get("kind") not in get_args(Kind):
+        raise QbenchError(f"Give {op_type} a kind= from {get_args(Kind)}.")
+    OPS[key] = OpSpec(**merged)
+    return old

@@ -1,0 +1,178 @@
+"""Recipe + statistics → plan."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from qbench.calibration.affine import Affine
+from qbench.calibration.statistics import Statistics
+from qbench.calibration.summary import Summary
+from qbench.model.graph import Constant, Graph
+from qbench.model.shapes import fix_shapes
+from qbench.quantization.assignment import Assignment, Observe, Step
+from qbench.quantization.checks import check_assignment, needed_opset
+from qbench.quantization.entries import find_leading, join_directly, plan_entry
+from qbench.quantization.grids import GridChooser, Key, settings_of
+from qbench.quantization.interface import Entry, Port
+from qbench.quantization.layers import Layers, WeightMaker
+from qbench.quantization.plan import Plan, may_write_contrib
+from qbench.quantization.qtensor import Grid
+from qbench.quantization.recipe import Recipe
+from qbench.quantization.selection import resolve
+from qbench.quantization.settings import ACTIVATION_SETTINGS
+from qbench.quantization.structure import Structure
+from qbench.quantization.targets import TARGETS
+from qbench.quantization.weights import QuantizedWeight
+from qbench.support.cache import Cache
+from qbench.support.errors import QbenchError
+from qbench.support.progress import Job
+
+
+@dataclass
+class _Draft:
+    """The part of a plan that integer inputs and outputs add to."""
+
+    recipe: Recipe
+    assignment: Assignment
+    layers: Layers
+    grids: dict[Key, Grid]
+    affines: dict[str, Affine]
+
+
+class Planner:
+    """Plans any recipe for one model. What two recipes have in common is computed once."""
+
+    def __init__(self, graph: Graph, statistics: Statistics | None) -> None:
+        self.graph, self.statistics = graph, statistics
+        self._structures = Cache[tuple[Structure, Layers]](8)
+        float_bytes = sum(constant.array.nbytes for constant in graph.constants.values())
+        budget = 2 * float_bytes + 2**26
+        self._weights = WeightMaker(statistics, budget)
+        self._constants = Cache[Constant](budget, lambda constant: constant.array.nbytes + 1024)
+        self._grids = GridChooser(statistics) if statistics else None
+
+    def _structure(self, recipe: Recipe) -> tuple[Structure, Layers]:
+        def build() -> tuple[Structure, Layers]:
+            graph = fix_shapes(self.graph, recipe.shapes) if recipe.shapes else self.graph
+            structure = Structure(graph, TARGETS[recipe.target])
+            return structure, Layers(structure)
+
+        return self._structures.fetch((recipe.target, recipe.shapes), build)
+
+    def structure(self, recipe: Recipe) -> Structure:
+        return self._structure(recipe)[0]
+
+    def layers(self, recipe: Recipe) -> Layers:
+        return self._structure(recipe)[1]
+
+    def outline(self, recipe: Recipe, observe: Observe = lambda _: None) -> Assignment:
+        """Check a recipe and assign its precisions. By default this needs no statistics, so it is quick."""
+        structure = self.structure(recipe)
+        choices = resolve(recipe, structure.graph, structure.target.forced)
+        demanded = {*recipe.ranges, *(self.graph.outputs if recipe.integer_io else ())}
+        assignment = Assignment(structure, choices, demanded, may_write_contrib(recipe), observe)
+        check_assignment(assignment, recipe, has_data=self.statistics is not None)
+        needed_opset(assignment, recipe)
+        return assignment
+
+    def plan(self, recipe: Recipe, job: Job) -> Plan:
+        assignment = self.outline(recipe, lambda tensor: self._observe(tensor, job))
+        draft = _Draft(recipe, assignment, self.layers(recipe), {}, {})
+        if self._grids:
+            draft.grids = self._grids.choose(assignment, recipe.ranges, draft.affines, job)
+        floats = [name for name in self.graph.inputs if self.graph.is_float(name) and recipe.integer_io]
+        entries = {name: self._entry(name, draft, job) for name in floats if self.graph.readers(name)}
+        weights = self._weights.make(draft.layers, assignment, draft.grids, draft.affines, job)
+        floats = [name for name in self.graph.outputs if self.graph.is_float(name) and recipe.integer_io]
+        exits = {
+            name: self._exit(name, draft, weights, job) for name in floats if name in self.graph.producers
+        }
+        opset, constants = needed_opset(assignment, recipe), self._operands(draft)
+        return Plan(recipe, assignment, opset, draft.grids, draft.affines, weights, constants, entries, exits)
+
+    def _observe(self, tensor: str, job: Job) -> Summary | None:
+        statistics = self.statistics
+        if not statistics or tensor in statistics.deferred or tensor not in statistics.observable:
+            return None
+        return statistics.summary(tensor, job)
+
+    def _operands(self, draft: _Draft) -> dict[tuple[str, int | str], Constant]:
+        """Convert the constants that are not weights, and everything that a node in fp16 reads."""
+        graph = self.graph
+
+        def converted(name: str, form: Hashable) -> Constant:
+            constant = graph.constants[name]
+            source = constant.transpose_of or constant
+            convert = form.quantize if isinstance(form, Grid) else lambda array: array.astype(np.float16)
+            result = self._constants.fetch((source, form), lambda: Constant(convert(source.array)))
+            return result if source is constant else result.transposed
+
+        found: dict[tuple[str, int | str], Constant] = {
+            key: converted(key[0], grid) for key, grid in draft.grids.items() if key[0] in graph.constants
+        }
+        for name, step in draft.assignment.steps.items():
+            for tensor in graph.by_name[name].inputs if step.precision == "fp16" else ():
+                if tensor in graph.constants and graph.is_float(tensor):
+                    found[tensor, "fp16"] = converted(tensor, "fp16")
+        return found
+
+    def _own_grid(self, tensor: str, draft: _Draft, method: str, job: Job) -> Grid:
+        """The tensor's 8-bit grid, which is chosen here if no node needs one."""
+        assert self._grids
+        settings = draft.recipe.defaults.model_copy(update={"range_method": method})
+        structure, by_hand = draft.assignment.structure, draft.recipe.ranges.get(tensor)
+        return draft.grids.get((tensor, 8)) or self._grids.grid(
+            structure, tensor, 8, settings, by_hand, None, job
+        )
+
+    def _entry(self, name: str, draft: _Draft, job: Job) -> Entry:
+        assert self.statistics
+        recipe, assignment = draft.recipe, draft.assignment
+        rank = self.statistics.samples[0].feed[name].ndim
+        leading = find_leading(self.graph, name, recipe, rank, self.statistics)
+        entry = plan_entry(name, leading, recipe, self.statistics, self._own_grid(name, draft, "minmax", job))
+        tensor = entry.tensor
+        for folded in entry.folded:
+            assignment.steps[folded] = Step("w8a8", "folded into the input quantizer")
+            assignment.stored.pop(self.graph.by_name[folded].outputs[0], None)
+
+        readers = [node.name for node in self.graph.readers(tensor) if node.op != "Shape"]
+        if (tensor, 8) not in draft.grids or tensor in self.graph.results:
+            return entry
+        layers = [draft.layers.adaptable(reader) for reader in readers if assignment.steps[reader].bits == 8]
+        adaptable = list(filter(None, layers)) if all(layers) and len(layers) == len(readers) else None
+        symmetric = settings_of(assignment.users[tensor, 8], assignment, ACTIVATION_SETTINGS)[0].symmetric
+        joined = join_directly(entry, draft.grids[tensor, 8], symmetric, adaptable)
+        # Nodes that move values share the tensor's grid, which therefore has to stay as it is for them.
+        if joined is None or (adaptable is None and joined[0] != draft.grids[tensor, 8]):
+            return entry
+        draft.grids[tensor, 8], affine = joined
+        draft.affines.pop(tensor, None)
+        draft.affines |= {tensor: affine} if affine else {}
+        assignment.stored[tensor] = 8
+        return entry._replace(is_direct=True)
+
+    def _exit(
+        self, name: str, draft: _Draft, weights: dict[str, tuple[QuantizedWeight, ...]], job: Job
+    ) -> Port:
+        dtype = draft.recipe.output_type
+        if dtype != "int32":
+            grid = self._own_grid(name, draft, "minmax", job)
+            zero_point = grid.zero_point - grid.limits[0] + np.iinfo(dtype).min
+            return Port(dtype=dtype, scale=(grid.scale,), zero_point=(zero_point,))
+        writer = self.graph.producers[name]
+        layer = self.graph.by_name[draft.assignment.steps[writer.name].host or writer.name]
+        weight = weights.get(layer.name, (None,))[0]
+        is_sum = draft.assignment.structure.product_of(layer) == name and not self.graph.readers(name)
+        if (
+            not (weight and weight.plan.integer_bias and is_sum)
+            or draft.assignment.steps[layer.name].precision != "w8a8"
+        ):
+            raise QbenchError(
+                f"Output {name!r} cannot be int32: node {writer.name!r} ({writer.op}) writes it, and not a w8a8 "
+                "Conv, Gemm or MatMul that nothing else reads. Use output_type='uint8'."
+            )
+        scale = weight.bias_scale.reshape(-1).tolist()
+        axis = (1 if weight.layer.is_conv else -1) if len(scale) > 1 else None
+        return Port(dtype=dtype, scale=scale, zero_point=[0] * len(scale), axis=axis)

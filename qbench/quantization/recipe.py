@@ -1,0 +1,211 @@
+"""The recipe: every choice that turns a float model into the exported one, as immutable JSON."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, NoReturn, Self, TypeVar
+
+from pydantic import AfterValidator, Field, PositiveInt, ValidationError, field_validator, model_validator
+
+from qbench.data.preprocessing import Preprocessing
+from qbench.model.load import read_proto
+from qbench.quantization.settings import Frozen, Settings, explain
+from qbench.support.errors import QbenchError
+from qbench.support.files import PathLike, replacing
+
+FORMAT_VERSION = 1
+METADATA_KEY = "qbench.recipe"
+MAX_FILE_BYTES = 64 * 2**20
+
+Format = Literal["qdq", "qoperator"]
+TargetName = Literal["cpu", "cpu-avx2", "openvino", "tensorrt", "qnn"]
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class _ReadOnly(dict[K, V]):
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("A recipe cannot be changed in place.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+
+# Sorted, so that the same choices give the same bytes in whatever order they were made.
+Table = Annotated[Mapping[str, V], AfterValidator(lambda table: _ReadOnly(sorted(table.items())))]
+
+
+class Rule(Frozen):
+    """Settings for the nodes that match all of the selectors given. For each setting, the last rule wins."""
+
+    nodes: tuple[str, ...] | None = None  # exact names
+    pattern: str | None = None  # with * and ?
+    op: str | None = None
+    settings: Table[Any]
+
+    @field_validator("settings")
+    @classmethod
+    def _known_settings(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        try:
+            checked = Settings.model_validate(dict(settings))
+        except ValidationError as error:
+            raise ValueError(str(explain(error, Settings.model_fields))) from error
+        return _ReadOnly((name, getattr(checked, name)) for name in settings)
+
+    @property
+    def insists(self) -> bool:
+        """Naming nodes or an operator overrides the plain recipe's judgement; a pattern leaves it in force."""
+        return self.nodes is not None or self.op is not None
+
+    def after(self, later: "Rule") -> list["Rule"]:
+        """What is left of this rule once a later one has replaced some of its settings."""
+        kept = {name: value for name, value in self.settings.items() if name not in later.settings}
+        if len(kept) == len(self.settings):
+            return [self]
+        if later.nodes is not None and self.nodes is not None and later.op in (None, self.op):
+            replaced = set(later.nodes)
+            parts = [
+                (tuple(name for name in self.nodes if name not in replaced), self.settings),
+                (tuple(name for name in self.nodes if name in replaced), kept),
+            ]
+            return [Rule(nodes=nodes, op=self.op, settings=part) for nodes, part in parts if nodes and part]
+        if later.nodes is None and later.pattern in (None, "*", self.pattern) and later.op in (None, self.op):
+            return [Rule(nodes=self.nodes, pattern=self.pattern, op=self.op, settings=kept)] if kept else []
+        return [self]
+
+
+class Timing(Frozen):
+    """How latency is measured. What is left out is taken from the samples and from ONNX Runtime."""
+
+    threads: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    shapes: Table[tuple[PositiveInt, ...]] = _ReadOnly()
+
+
+class Budget(Frozen):
+    """What a quantized model may cost. Every limit that is given must hold."""
+
+    max_drop: float | None = Field(None, ge=0)  # of the task's metric, absolute
+    max_kl: float | None = Field(None, ge=0)
+    min_sqnr_db: float | None = None
+    max_size_mb: float | None = Field(None, gt=0)
+
+
+class Provenance(Frozen):
+    """What the recipe was made on."""
+
+    model: str  # content hashes
+    data: str | None = None
+    versions: Table[str] = _ReadOnly()
+
+
+class Recipe(Frozen):
+    format_version: int = FORMAT_VERSION
+    defaults: Settings = Settings()
+    rules: tuple[Rule, ...] = ()
+    ranges: Table[tuple[float, float]] = _ReadOnly()  # set by hand, by tensor
+    format: Format = "qdq"
+    target: TargetName = "cpu"
+    integer_io: bool = False
+    input_type: Literal["uint8", "int8"] = "uint8"
+    input_per_channel: bool = False
+    fold_preprocessing: bool = True
+    output_type: Literal["uint8", "int8", "int32"] = "uint8"
+    max_opset: PositiveInt | None = None
+    contrib_ops: bool = True  # whether com.microsoft operators may be written
+    shapes: Table[PositiveInt | tuple[PositiveInt, ...]] = _ReadOnly()  # by dimension name, or by input
+    timing: Timing = Timing()
+    budget: Budget | None = None
+    preprocessing: Preprocessing | None = None
+    made_on: Provenance | None = None
+
+    def __init__(self, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            known = [*Recipe.model_fields, *Settings.model_fields, *Timing.model_fields, *Budget.model_fields]
+            raise explain(error, known) from error
+
+    @model_validator(mode="before")
+    @classmethod
+    def _readable_version(cls, fields: Any) -> Any:
+        version = fields.get("format_version", FORMAT_VERSION) if isinstance(fields, dict) else FORMAT_VERSION
+        if version != FORMAT_VERSION:
+            raise ValueError(
+                f"The recipe has format version {version!r}, but this qbench reads version {FORMAT_VERSION}. "
+                "If a newer qbench wrote it, upgrade."
+            )
+        return fields
+
+    @field_validator("ranges")
+    @classmethod
+    def _ordered_ranges(cls, ranges: Mapping[str, tuple[float, float]]) -> Mapping[str, tuple[float, float]]:
+        for name, (low, high) in ranges.items():
+            if not -3e38 < low < high < 3e38:
+                raise ValueError(
+                    f"The range of {name!r} must go from low to high in float32, not {low} to {high}."
+                )
+        return ranges
+
+    def replace(self, **changes: Any) -> "Recipe":
+        """Return a checked copy with some fields changed."""
+        return Recipe(**dict(self) | changes)
+
+    def with_rule(self, rule: Rule) -> "Recipe":
+        """Return a copy in which `rule` has the last word, without the rules that it makes pointless."""
+        rules = [left for earlier in self.rules for left in earlier.after(rule)]
+        if rule.pattern in (None, "*") and not rule.insists:
+            return self.replace(defaults=dict(self.defaults) | dict(rule.settings), rules=rules)
+        return self.replace(rules=[*rules, rule])
+
+    def to_json(self, indent: int | None = 2) -> str:
+        return self.model_dump_json(indent=indent, exclude_none=True)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        try:
+            fields = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise QbenchError(f"The recipe is not valid JSON: {error}.") from error
+        if not isinstance(fields, dict) or "format_version" not in fields:
+            raise QbenchError("This JSON is not a qbench recipe: it has no format_version.")
+        return cls(**fields)
+
+    def save(self, path: PathLike) -> Path:
+        path = Path(path)
+        if path.suffix == ".onnx":
+            raise QbenchError(f"A recipe is JSON, and would replace the model {path}. Name it *.json.")
+        with replacing(path) as draft:
+            draft.write_text(self.to_json() + "\n", encoding="utf-8")
+        return path
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a recipe file, or the recipe inside a model that qbench exported."""
+        path = Path(path)
+        if not path.is_file():
+            raise QbenchError(f"The recipe {path} does not exist. Check the path.")
+        try:
+            if path.suffix == ".onnx":
+                metadata = {entry.key: entry.value for entry in read_proto(path).metadata_props}
+                if METADATA_KEY not in metadata:
+                    raise QbenchError("It holds no recipe; only models that qbench exported do.")
+                return cls.from_json(metadata[METADATA_KEY])
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise QbenchError(f"It is past the limit of {MAX_FILE_BYTES >> 20} MB for a recipe.")
+            return cls.from_json(path.read_bytes())
+        except (QbenchError, OSError) as error:
+            raise QbenchError(f"Cannot read a recipe from {path}. {error}") from error
+
+
+def make_rule(**fields: Any) -> Rule:
+    try:
+        return Rule(**fields)
+    except ValidationError as error:
+        raise explain(error, Rule.model_fields) from error

@@ -1,0 +1,81 @@
+"""What can be chosen for a node."""
+
+from typing import Any, Literal, NamedTuple, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from qbench.support.errors import QbenchError, suggestion
+
+Precision = Literal["float", "fp16", "w8a8", "dynamic", "w8", "w4", "w8a16", "w4a8"]
+RangeMethod = Literal["minmax", "percentile", "mse", "entropy"]
+
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+
+
+class Bits(NamedTuple):
+    weights: int | None
+    activations: int | None  # given only where their ranges are calibrated
+
+
+BITS: dict[str, Bits] = {
+    "float": Bits(None, None),
+    "fp16": Bits(None, None),
+    "w8a8": Bits(8, 8),
+    "dynamic": Bits(8, None),
+    "w8": Bits(8, None),
+    "w4": Bits(4, None),
+    "w8a16": Bits(8, 16),
+    "w4a8": Bits(4, 8),
+}
+STATIC = frozenset(name for name, bits in BITS.items() if bits.activations)
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Settings(Frozen):
+    """One node's settings. The defaults are the plain recipe."""
+
+    precision: Precision | Literal["auto"] = Field("auto", description="How the node stores and computes.")
+    per_channel: bool = Field(True, description="One weight scale for each output channel, or one for all.")
+    symmetric: bool = Field(False, description="Centre the range of activations, and of w4 blocks, on zero.")
+    signed: bool = Field(False, description="Store activations as int8, not uint8.")
+    range_method: RangeMethod = Field("mse", description="How an activation's range is chosen.")
+    percentile: float = Field(99.99, gt=50, le=100, description="Share kept at each end by that method.")
+    reduce_range: bool | Literal["auto"] = Field(
+        "auto",
+        description="Against overflow on CPUs without VNNI: 7-bit weights, or (auto) only the needed headroom.",
+    )
+    block_size: Literal[16, 32, 64, 128, 256] = Field(32, description="Weights that share a scale, in w4.")
+    bias_correction: bool = Field(True, description="Cancel the mean error that rounded weights leave.")
+
+
+# These describe a tensor that several nodes may touch. The latest rule on any of them decides.
+ACTIVATION_SETTINGS = ("symmetric", "signed", "range_method", "percentile")
+
+
+def explain(error: ValidationError, known: Any) -> QbenchError:
+    """Reword pydantic's first complaint. `known` lists the names that an unknown one is compared with."""
+    errors = error.errors()
+    first = errors[0]
+    if first["type"] == "extra_forbidden":
+        name = str(first["loc"][-1])
+        hint = suggestion(name, known) or f" The options are {', '.join(known)}."
+        return QbenchError(f"There is no option {name!r}.{hint}")
+    if first["type"] == "json_invalid":
+        return QbenchError(f"{first['msg']}.")
+    if first["type"] == "value_error":
+        return QbenchError(first["msg"].removeprefix("Value error, "))
+    # A union fails once for each of its members, whose names pydantic appends to the place.
+    place = ".".join(str(part) for part in first["loc"] if "[" not in str(part) and part not in _TYPE_NAMES)
+    alike = [e for e in errors if e["input"] is first["input"] and e["loc"][:1] == first["loc"][:1]]
+    wanted = " or ".join(dict.fromkeys(e["msg"].removeprefix("Input should be ") for e in alike))
+    choices = [word.strip("',") for word in wanted.split() if word.startswith("'")]
+    hint = suggestion(first["input"], choices) if isinstance(first["input"], str) else ""
+    if not first["msg"].startswith("Input should be "):
+        return QbenchError(f"{place}: {wanted}.")
+    return QbenchError(f"{place} must be {wanted}, not {first['input']!r:.80}.{hint}")
+
+
+_TYPE_NAMES = ("bool", "int", "float", "str")

@@ -1,0 +1,219 @@
+"""What a graph's shape alone says about each node: what it could become, and whether that would pay."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from qbench.model.graph import Graph, Node
+from qbench.quantization.operators import LOOKUP, OpSpec, Weight, spec_of
+from qbench.quantization.settings import BITS, STATIC, Precision
+from qbench.quantization.targets import Target
+
+MASK = "attention mask: its huge values would leave the scores no resolution"
+MASK_MAGNITUDE = 1e3
+
+_NORMALIZING = ("Normalization", "ReduceMean", "LogSoftmax", "ReduceL2", "LRN")
+_RESHAPING = frozenset({"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity", "Cast"})
+_BEFORE_SOFTMAX = _RESHAPING | {"Add", "Sub", "Mul", "Div", "Where", "Expand", "Slice", "Max", "Min", "Trilu"}
+_AFTER_LAST_LAYER = _RESHAPING | {"Concat", "Relu", "Clip", "Softmax", "LogSoftmax", "Sigmoid"}
+
+
+class Role(NamedTuple):
+    spec: OpSpec | None
+    weights: tuple[Weight, ...] = ()
+    operands: tuple[int, ...] = ()  # the inputs that go on a grid of their own under a static precision
+    refusal: str | None = None  # why it can only be float
+    obstacle: str | None = None  # why it cannot have integer activations
+
+    @property
+    def is_anchor(self) -> bool:
+        """Whether it is quantized for its own sake. Other nodes only follow their neighbours."""
+        return bool(self.weights)
+
+
+class Structure:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target = graph, target
+        self.before_softmax = self._upstream((n.inputs[0] for n in self._nodes("Softmax")), _BEFORE_SOFTMAX)
+        self.last = self._upstream(graph.outputs, _AFTER_LAST_LAYER)
+        self._masks = self._find_masks()
+        self._sizes = self._find_sizes()
+        self.roles = {name: self._role(node) for name, node in graph.by_name.items()}
+        self.bias_adds = {n.name: add for n in self._nodes("MatMul") if (add := self._bias_add(n))}
+        self.hosts = {add.name: name for name, add in self.bias_adds.items()}
+        self.clamps = {
+            name: clamp for name, node in graph.by_name.items() if (clamp := self._clamp_after(node))
+        }
+        self.followers = self._find_followers()
+
+    def _nodes(self, op: str) -> list[Node]:
+        return [node for node in self.graph.by_name.values() if node.op == op and not node.domain]
+
+    def _upstream(self, tensors: Iterable[str], through: frozenset[str]) -> set[str]:
+        found = set(tensors)
+        for node in reversed(self.graph.by_name.values()):
+            for body in node.bodies if node.op == "If" else ():
+                found.update(
+                    inner for inner, outer in zip(body.outputs, node.outputs, strict=True) if outer in found
+                )
+            if node.op in through and not found.isdisjoint(node.outputs):
+                found.update(node.inputs)
+        return found
+
+    def _find_masks(self) -> set[str]:
+        """The tensors on the way to a Softmax that hold, or were mixed with, a huge constant."""
+        masks = set()
+        for name in self.before_softmax:
+            array = self.graph.constant(name)
+            if array is not None and self.graph.is_float(name) and (np.abs(array) >= MASK_MAGNITUDE).any():
+                masks.add(name)
+        for node in self.graph.by_name.values():
+            if node.op in _BEFORE_SOFTMAX and not masks.isdisjoint(node.inputs):
+                masks.update(self.before_softmax.intersection(node.outputs))
+        return masks
+
+    def _find_sizes(self) -> set[str]:
+        """The tensors computed from shapes and small constants alone."""
+        sizes: set[str] = set()
+        for node in self.graph.by_name.values():
+            varying = [name for name in node.reads() if name not in self.graph.constants]
+            is_small = all(self.graph.constants[n].array.size <= 16 for n in node.reads() if n not in varying)
+            if node.op in ("Shape", "Size") or (varying and is_small and sizes.issuperset(varying)):
+                sizes.update(node.outputs)
+        return sizes
+
+    def _role(self, node: Node) -> Role:
+        graph, spec = self.graph, spec_of(node, self.graph)
+        producers = (graph.producers.get(name) for name in node.inputs)
+        if "quantize" in node.op.lower() or any(p and p.op == "DequantizeLinear" for p in producers):
+            return Role(None, refusal="the model came with it quantized")
+        if node.outputs[0] in self._sizes:
+            return Role(None, refusal="shape arithmetic, which must stay exact")
+        if node.op != "Softmax" and not self._masks.isdisjoint(node.inputs):
+            return Role(None, refusal=MASK)
+        if node.bodies:
+            return Role(None, refusal="control flow; the nodes inside it are listed by themselves")
+        if not graph.is_float(node.outputs[0]) and node.op not in ("LSTM", "GRU"):
+            return Role(None, refusal="its result is not float32")
+        if self.target.placement == "everywhere":
+            spec = self._wrapping(node, spec)
+        if spec is None or (spec.kind == "stored" and not spec.weights(node, graph)):
+            is_norm = any(word in node.op for word in _NORMALIZING)
+            return Role(
+                None, refusal="normalization, which is left exact" if is_norm else "it has no integer kernel"
+            )
+
+        weights = spec.weights(node, graph)
+        indices = range(len(node.inputs)) if spec.inputs is None else spec.inputs
+        # Integer kernels want an unsigned grid on the left, so a weight there is treated as an operand.
+        apart = [weight.index for weight in weights if weight.index or spec.kind == "stored"]
+        operands = tuple(i for i in indices if graph.is_float(node.input(i)) and i not in apart)
+        constants = (graph.constants.get(name) for name in node.inputs if graph.is_float(name))
+        if not spec.clamps and not all(c is None or np.isfinite(c.peak) for c in constants):
+            return Role(None, refusal="one of its constants holds NaN or infinity")
+        obstacle = spec.obstacle(node, graph)
+        if not self._masks.isdisjoint(node.inputs):
+            obstacle = MASK
+        elif not operands and not weights:
+            obstacle = "its inputs are not float32"
+        return Role(spec, weights, operands, obstacle=obstacle)
+
+    def _wrapping(self, node: Node, spec: OpSpec | None) -> OpSpec | None:
+        """The row for a target that wants Q/DQ around every operator, whatever ONNX Runtime has kernels for."""
+        if node.op == "Cast" or not any(map(self.graph.is_float, node.inputs)):
+            return None
+        if spec is LOOKUP or (spec and spec.kind == "move" and spec.obstacle(node, self.graph)):
+            return OpSpec("requantize")
+        if spec and spec.kind == "stored" and spec.bias is not None:
+            return replace(spec, kind="product", precisions=STATIC)
+        if spec is None or spec.kind in ("stored", "half"):
+            return OpSpec("requantize", inputs=None, output_range=spec.output_range if spec else None)
+        return spec
+
+    def _bias_add(self, node: Node) -> Node | None:
+        """The Add that gives a MatMul its bias."""
+        add = self.graph.only_reader(node.outputs[0])
+        if (
+            not add
+            or add.op != "Add"
+            or self.roles[add.name].refusal
+            or Weight(1, 1) not in self.roles[node.name].weights
+        ):
+            return None
+        columns = self.graph.constants[node.inputs[1]].array.shape[1]
+        biases = [array for name in add.inputs if (array := self.graph.constant(name)) is not None]
+        is_bias = biases and biases[0].shape == (columns,) and self.target.placement != "everywhere"
+        return add if is_bias else None
+
+    def product_of(self, node: Node) -> str:
+        """A node's first output, after its bias."""
+        return self.bias_adds.get(node.name, node).outputs[0]
+
+    def _clamp_after(self, node: Node) -> Node | None:
+        """The Relu or Clip that could fold into the quantizer on a node's output."""
+        spec, reader = self.roles[node.name].spec, self.graph.only_reader(self.product_of(node))
+        if not spec or spec.kind not in ("product", "requantize") or spec.output_range or not reader:
+            return None
+        role = self.roles[reader.name]
+        return (
+            reader
+            if role.spec and role.spec.clamps and not role.obstacle and node.name not in self.hosts
+            else None
+        )
+
+    def objection(self, name: str, precision: Precision, contrib_ops: bool) -> str | None:
+        """Why a node cannot have a precision, if it cannot."""
+        role, node = self.roles[name], self.graph.by_name[name]
+        if precision == "float":
+            return None
+        if role.spec is None:
+            return role.refusal
+        if precision not in role.spec.precisions:
+            if precision in STATIC:
+                return "it has no integer kernel"
+            return f"{node.op} has no {precision} form" if role.weights else "it has no weights"
+        if precision in STATIC:
+            return role.obstacle
+        if BITS[precision].weights and not role.weights:
+            return "it has no weights"
+        if precision == "dynamic" and role.spec.kind == "product" and role.weights[0].axis is None:
+            return "its weight is not a plain matrix on the right"
+        if precision == "dynamic" and node.op == "LSTM" and node.attribute("layout"):
+            return "DynamicQuantizeLSTM cannot have the batch first"
+        if precision == "dynamic" and node.op == "LSTM" and not contrib_ops:
+            return "DynamicQuantizeLSTM is a com.microsoft operator, which the recipe forbids"
+        return None
+
+    def _find_followers(self) -> set[str]:
+        """The weightless nodes whose inputs are all integers anyway, if every layer is quantized.
+
+        Deciding this once, for the plain recipe, keeps an edit's effect in its own neighbourhood.
+        """
+        graph = self.graph
+        able = {
+            name: role
+            for name, role in self.roles.items()
+            if role.spec and role.spec.kind != "stored" and not self.objection(name, "w8a8", True)
+        }
+        integers = {
+            graph.by_name[n].inputs[i] for n, role in able.items() if role.is_anchor for i in role.operands
+        }
+        foldable: set[str] = set()
+        followers = set()
+        for name, role in able.items():
+            node, spec = graph.by_name[name], role.spec
+            assert spec
+            varying = [node.inputs[i] for i in role.operands if node.inputs[i] not in graph.constants]
+            if name in foldable or (not role.is_anchor and varying and integers.issuperset(varying)):
+                if spec.caution or name in self.hosts or (node.op == "Clip" and name not in foldable):
+                    continue
+                followers.add(name)
+            elif not role.is_anchor:
+                continue
+            if not spec.float_output:
+                integers.update(node.outputs)
+            if name in self.clamps:
+                foldable.add(self.clamps[name].name)
+        return followers

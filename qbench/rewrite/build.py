@@ -1,0 +1,133 @@
+"""Plan → graph."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from qbench.model.graph import Graph, Node
+from qbench.model.opset import raise_opset
+from qbench.quantization import interface, recipe
+from qbench.quantization.operators import LOOKUP
+from qbench.quantization.plan import Plan, may_write_contrib
+from qbench.rewrite.context import Context
+from qbench.rewrite.integer_io import write_accumulators, write_entry
+from qbench.rewrite.lowering import lower
+from qbench.rewrite.products import write_dynamic, write_dynamic_lstm, write_four_bit
+from qbench.rewrite.static import write_static
+from qbench.rewrite.stored import FLOAT, write_lookup, write_weight_only
+
+
+@dataclass(frozen=True, eq=False)
+class Built:
+    """The graph that is previewed and exported, with the plan that it came from."""
+
+    plan: Plan
+    graph: Graph
+    integers: Mapping[tuple[str, int], str]  # the name of each quantized tensor's integers
+    renamed: Mapping[str, str]  # the name of a float tensor, where it is not the model's own
+
+
+def build(plan: Plan) -> Built:
+    context = Context(plan)
+    editor = context.editor
+    editor.origin = plan.graph.nodes[0].name if plan.graph.nodes else ""
+    for name, entry in plan.entries.items():
+        write_entry(context, name, entry)
+    nodes = (*editor.take(), *_write_scope(context, plan.graph.nodes))
+
+    metadata = {key: value for key, value in plan.graph.metadata.items() if not key.startswith("qbench.")}
+    metadata[recipe.METADATA_KEY] = plan.recipe.to_json(indent=None)
+    if plan.entries or plan.exits:
+        metadata[interface.METADATA_KEY] = plan.integer_io.model_dump_json(exclude_none=True)
+    graph = raise_opset(editor.finish(nodes, metadata=metadata), plan.opset)
+    if plan.recipe.format == "qoperator":
+        graph = lower(graph, may_write_contrib(plan.recipe))
+    return Built(plan, _store_transposes_once(graph), context.forms.integers_of, context.forms.renamed)
+
+
+def _write_scope(context: Context, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+    plan, editor = context.plan, context.editor
+    folded = {name for entry in plan.entries.values() for name in entry.folded}
+    written: list[Node] = []
+    for node in nodes:
+        if plan.steps[node.name].host or node.name in folded:
+            continue
+        bodies = []
+        for body in node.bodies:
+            with context.forms.scope():
+                bodies.append(body._replace(nodes=_write_scope(context, body.nodes)))
+        editor.origin = node.name
+        writer = _writer(plan, node)
+        writer(context, node._replace(bodies=tuple(bodies)) if bodies else node)
+        if writer is not write_accumulators:
+            for tensor in (plan.assignment.result_of(node), *node.outputs[1:]):
+                context.settle(tensor)
+        written += editor.take()
+    return tuple(written)
+
+
+def _writer(plan: Plan, node: Node) -> Callable[[Context, Node], None]:
+    step = plan.steps[node.name]
+    if step.precision == "float":
+        return _write_float
+    if step.precision == "fp16":
+        return _write_half
+    if step.bits:
+        port = plan.exits.get(plan.assignment.result_of(node))
+        return write_accumulators if port and port.dtype == "int32" else write_static
+    structure = plan.assignment.structure
+    if structure.roles[node.name].spec is LOOKUP:
+        return write_lookup
+    if step.precision == "dynamic":
+        return write_dynamic_lstm if node.op == "LSTM" else write_dynamic
+    is_matrix = not structure.objection(node.name, "dynamic", True)
+    return (
+        write_four_bit
+        if step.precision == "w4" and is_matrix and may_write_contrib(plan.recipe)
+        else write_weight_only
+    )
+
+
+def _write_float(context: Context, node: Node) -> None:
+    read = context.forms.for_shape if node.op in ("Shape", "Size") else context.forms.as_float
+    inputs, outputs = tuple(map(read, node.inputs)), tuple(map(context.output, node.outputs))
+    context.editor.append(node._replace(inputs=inputs, outputs=outputs))
+
+
+def _write_half(context: Context, node: Node) -> None:
+    plan, editor, forms = context.plan, context.editor, context.forms
+    role, result = plan.assignment.structure.roles[node.name], plan.assignment.result_of(node)
+    is_move = role.spec is not None and role.spec.kind == "move" and not role.spec.clamps
+    for part in (node,) if result == node.outputs[0] else (node, plan.graph.producers[result]):
+        # The scales of a Resize stay float32.
+        inputs = tuple(
+            forms.as_half(name) if plan.graph.is_float(name) and not (is_move and index) else name
+            for index, name in enumerate(part.inputs)
+        )
+        halves = {name: editor.fresh(f"{name}_half") for name in part.outputs if plan.graph.is_float(name)}
+        editor.append(
+            part._replace(inputs=inputs, outputs=tuple(halves.get(name, name) for name in part.outputs))
+        )
+        for name, half in halves.items():
+            forms.hold_half(name, half)
+            editor.add("Cast", [half], context.output(name), to=FLOAT)  # pruned if nothing needs it
+
+
+def _store_transposes_once(graph: Graph) -> Graph:
+    """Compute a constant from its transpose, where the graph holds both."""
+    names = {constant: name for name, constant in graph.constants.items()}
+    sources = {n: names[c.transpose_of] for n, c in graph.constants.items() if c.transpose_of in names}
+    sources |= {
+        name: names[c] for name, c in graph.constants.items() if names[c] != name and c.array.nbytes > 4096
+    }
+    sources = {name: source for name, source in sources.items() if name not in graph.results}
+    if not sources:
+        return graph
+    nodes: list[Node] = []
+    constants = dict(graph.constants)
+    for node in graph.nodes:
+        for name in node.reads():
+            if name in sources and name in constants:
+                op = "Identity" if constants.pop(name) is graph.constants[sources[name]] else "Transpose"
+                nodes.append(Node(f"{name}/{op}", op, (sources[name],), (name,), origin=node.origin))
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), constants=constants)

@@ -1,0 +1,53 @@
+"""What the writers of the several precisions share while a graph is rewritten."""
+
+import numpy as np
+
+from qbench.model.editor import Editor
+from qbench.model.graph import Node
+from qbench.quantization.plan import Plan
+from qbench.quantization.qtensor import Grid
+from qbench.rewrite.forms import Forms
+
+
+class Context:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.editor = Editor(plan.graph)
+        self.forms = Forms(plan, self.editor)
+
+    def output(self, tensor: str) -> str:
+        """The name under which a node writes a tensor's float values. An output's own name comes last."""
+        plan, renamed = self.plan, self.forms.renamed
+        is_taken = tensor in plan.exits or (tensor in plan.assignment.stored and tensor in plan.graph.results)
+        if (is_taken or tensor in plan.entries) and tensor not in renamed:
+            renamed[tensor] = self.forms.typed(self.editor.fresh(f"{tensor}_float"), tensor, np.float32)
+        return renamed.get(tensor, tensor)
+
+    def settle(self, tensor: str) -> None:
+        """Quantize a tensor right after its node, so that a cut after that node passes integers on."""
+        plan, forms = self.plan, self.forms
+        port, bits = plan.exits.get(tensor), plan.assignment.stored.get(tensor)
+        exit_grid = Grid(port.scale[0], int(port.zero_point[0]), port.dtype) if port else None
+        if bits:
+            grid = plan.grids[tensor, bits]
+            integers = forms.quantize(tensor, self.output(tensor), grid, tensor if grid == exit_grid else "")
+            forms.hold(tensor, bits, integers)
+            if grid == exit_grid:
+                return
+            if tensor in plan.graph.results and not port:
+                forms.dequantize(tensor, integers, grid, tensor)
+        elif (tensor, 8) in plan.grids:
+            forms.integers(tensor, 8)
+        if exit_grid:
+            forms.quantize(tensor, forms.as_float(tensor), exit_grid, tensor)
+
+    def owns_bias(self, node: Node) -> bool:
+        """False for a MatMul whose bias Add was given a precision of its own."""
+        add = self.plan.assignment.structure.bias_adds.get(node.name)
+        return add is None or self.plan.steps[add.name].host == node.name
+
+    def add_bias(self, node: Node, product: str, bias: str, output: str) -> None:
+        """Add a bias to a product, under the name of the model's own Add if it has one."""
+        add = self.plan.assignment.structure.bias_adds.get(node.name)
+        name = add.name if add else self.editor.fresh(f"{node.name}/Add")
+        self.editor.append(Node(name, "Add", (product, bias), (output,)))

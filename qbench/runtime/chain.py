@@ -1,0 +1,127 @@
+"""Running a graph as a chain of pieces, skipping each piece whose results are already known."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from qbench.data.store import Feed, SampleStore
+from qbench.model.graph import Graph
+from qbench.runtime.cuts import Cutter, Cutting
+from qbench.runtime.runner import Runner, Runtime
+from qbench.support.cache import Cache, digest
+from qbench.support.parallel import lanes_for, ordered_map
+from qbench.support.progress import Job
+
+T = TypeVar("T")
+Values = dict[str, Any]
+
+_MAX_CHUNK = 8
+_SESSION_OVERHEAD_BYTES = 2**20
+
+
+class _Link(NamedTuple):
+    piece: Graph
+    key: str  # of the piece and all its ancestors, and so of its results
+    parents: frozenset[int]
+
+
+def _links(pieces: Sequence[Graph], feed_key: str) -> list[_Link]:
+    links: list[_Link] = []
+    writer: dict[str, int] = {}
+    for index, piece in enumerate(pieces):
+        parents = sorted({writer[name] for name in piece.inputs if name in writer})
+        links.append(
+            _Link(piece, digest(piece.key, feed_key, *(links[p].key for p in parents)), frozenset(parents))
+        )
+        writer |= dict.fromkeys(piece.outputs, index)
+    return links
+
+
+def _chunks(count: int) -> Iterator[range]:
+    """Runs of samples that go through each piece together, while its weights are in the CPU's cache.
+
+    They are short at first, for an early first figure, and at the end, so that the lanes finish together.
+    """
+    start = 0
+    while start < count:
+        size = max(1, min(min(start, count - start) // (2 * lanes_for(count)), _MAX_CHUNK))
+        yield range(start, start + size)
+        start += size
+
+
+def _weight_bytes(graph: Graph) -> int:
+    return sum(constant.array.nbytes for constant in graph.constants.values())
+
+
+class Chain:
+    """Keeps sessions for pieces, and each sample's values at the cuts, across the graphs of one model."""
+
+    def __init__(self, cutter: Cutter, runtime: Runtime, float_graph: Graph, budget_bytes: float) -> None:
+        self._cutter, self._runtime = cutter, runtime
+        self._values = Cache[Values](budget_bytes, lambda v: sum(getattr(a, "nbytes", 0) for a in v.values()))
+        session_budget = _weight_bytes(float_graph) + 256 * _SESSION_OVERHEAD_BYTES
+        self._sessions = Cache[tuple[Runner, int]](session_budget, lambda entry: entry[1])
+        self.pieces_run = 0  # counted per sample
+
+    def _runner(self, piece: Graph) -> Runner:
+        weight = _weight_bytes(piece) + _SESSION_OVERHEAD_BYTES
+        return self._sessions.fetch(piece.key, lambda: (Runner(piece, self._runtime), weight))[0]
+
+    def run(
+        self,
+        graph: Graph,
+        samples: SampleStore,
+        finish: Callable[[int, Values], T],
+        job: Job,
+        cutting: Cutting = Cutting.BETWEEN_FUSIONS,
+        prepare: Callable[[Feed], Feed] = dict,
+        prepare_key: str = "",
+    ) -> Iterator[T]:
+        """Yield `finish(index, outputs)` for each sample in order, as soon as it is known.
+
+        `prepare` turns a sample's feed into the graph's, and `prepare_key` differs whenever its results do.
+        """
+        links = _links(self._cutter.split(graph, cutting), prepare_key)
+        last = {i for i, link in enumerate(links) if not set(link.piece.outputs).isdisjoint(graph.outputs)}
+        constants = {name: graph.constants[name].array for name in graph.outputs if name in graph.constants}
+
+        def run_chunk(chunk: range) -> list[T]:
+            values: dict[int, Values] = {
+                index: {**constants, **prepare(samples[index].feed)} for index in chunk
+            }
+            to_run = {i: self._recall(links, last, samples.sample_keys[i], values[i]) for i in chunk}
+            results = []
+            for position, link in enumerate(links):
+                for index in chunk:
+                    job.check()
+                    is_last = position == len(links) - 1
+                    if position in to_run[index]:
+                        feed = {name: values[index][name] for name in link.piece.inputs}
+                        outputs = self._runner(link.piece).run(feed)
+                        values[index] |= outputs
+                        self.pieces_run += 1
+                        if not is_last:  # final outputs can be huge, and nothing builds on them
+                            self._values.put((link.key, samples.sample_keys[index]), outputs)
+                    if is_last:
+                        known = values.pop(index)
+                        results.append(finish(index, {name: known[name] for name in graph.outputs}))
+            return results
+
+        if len(samples):
+            needed = self._recall(links, last, samples.sample_keys[0], {})
+            for _ in ordered_map(self._runner, [links[position].piece for position in sorted(needed)]):
+                job.check()
+        for results in ordered_map(run_chunk, _chunks(len(samples))):
+            yield from results
+
+    def _recall(self, links: list[_Link], last: set[int], sample_key: str, values: Values) -> set[int]:
+        """Add what is known of one sample to `values`, and return the pieces that still have to run."""
+        wanted, to_run = set(last), set()
+        for position in reversed(range(len(links))):
+            # Looking up every piece keeps the current chain's values ahead of abandoned ones in the cache.
+            known = self._values.get((links[position].key, sample_key))
+            if known is not None:
+                values |= known
+            elif position in wanted:
+                to_run.add(position)
+                wanted |= links[position].parents
+        return to_run

@@ -1,0 +1,135 @@
+"""Where a graph can be cut into pieces without changing its results.
+
+Positions count the float model's top-level nodes: a cut at `p` lies just before node `p`. A rewritten node
+sits at the position of its origin, so positions mean the same under every recipe.
+"""
+
+import enum
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from qbench.model.graph import Graph, Node
+
+MAX_PIECES = 32
+MIN_PIECE_COST = 2e7  # multiply-adds; below this, calling a piece costs more than skipping it saves
+
+_QUANTIZERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "MatMulNBits", "DynamicQuantizeLSTM"})
+# Float tensors after these are kept in a blocked layout, in which later operators round differently.
+_BLOCKED_LAYOUT = frozenset({"Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"})
+# No fusion reaches back through one of these to a tensor that has other readers too.
+_FUSION_STARTS = _QUANTIZERS | {"MatMul", "Gemm", "Conv", "LayerNormalization"}
+
+
+class Cutting(enum.IntEnum):
+    """Which tensors may cross a cut, from the most to the fewest."""
+
+    ANYWHERE = 0  # results may differ by float rounding, magnified by later quantizers
+    BETWEEN_FUSIONS = 1
+    AT_INTEGERS = 2
+    NOWHERE = 3
+
+
+class Cutter:
+    """Cuts graphs rewritten from one float model: once in each window of about equal cost."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        costs: Mapping[str, float],
+        tensor_bytes: Mapping[str, float],
+        budget_bytes: float,
+        min_piece_cost: float = MIN_PIECE_COST,
+    ) -> None:
+        """`costs` (by node), `tensor_bytes` and `budget_bytes` (for all cuts together) are for one sample."""
+        self._positions = {node.name: position for position, node in enumerate(graph.nodes)}
+        self._live = np.zeros(len(graph.nodes) + 1)
+        for name, (start, readers) in self._spans(graph).items():
+            self._live[start + 1] += tensor_bytes.get(name, 0)
+            self._live[readers[-1][0] + 1] -= tensor_bytes.get(name, 0)
+        self._live = self._live.cumsum()[:-1]
+
+        spent = np.cumsum([0, *(costs.get(node.name, 0) + 1 for node in graph.nodes)])
+        count = int(np.clip(spent[-1] // min_piece_cost, 1, MAX_PIECES))
+        while True:
+            self._window_of = (spent[:-1] * count // spent[-1]).astype(int)
+            self._windows = [np.flatnonzero(self._window_of == w) for w in np.unique(self._window_of)[1:]]
+            if sum(self._live[window].min() for window in self._windows) <= budget_bytes:
+                break
+            count = count * 3 // 4
+
+    def _spans(self, graph: Graph) -> dict[str, tuple[int, list[tuple[int, Node]]]]:
+        """For each tensor read at a later position: where it is written, and where and by what it is read."""
+        written: dict[str, int] = {}
+        readers = defaultdict(list)
+        for node in graph.nodes:
+            position = self._positions[node.origin]
+            for name in node.reads():
+                readers[name].append((position, node))
+            written |= dict.fromkeys(node.outputs, position)
+        return {n: (at, readers[n]) for n, at in written.items() if readers[n] and readers[n][-1][0] > at}
+
+    def _allowed(self, graph: Graph, cutting: Cutting) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+        allowed = np.full(len(self._live), cutting < Cutting.NOWHERE)
+        blocked: set[str] = set()
+        last_quantizer = -1
+        for node in graph.nodes:
+            if node.op in _QUANTIZERS or node.bodies:
+                last_quantizer = self._positions[node.origin]
+            elif node.op in _BLOCKED_LAYOUT or not blocked.isdisjoint(node.inputs):
+                blocked.update(n for n in node.outputs if graph.rank(n) in (4, None) and node.op != "Shape")
+
+        for name, (start, readers) in self._spans(graph).items():
+            dtype = graph.type_of(name).dtype
+            unsafe_until = readers[-1][0]
+            if dtype is None or dtype in (np.int8, np.float16):
+                pass  # ONNX Runtime turns int8 into uint8, and float16 into float32, only within a graph
+            elif dtype.kind != "f" or cutting == Cutting.ANYWHERE:
+                continue
+            elif cutting == Cutting.BETWEEN_FUSIONS and (name not in blocked or start > last_quantizer):
+                if graph.producers[name].op == "LayerNormalization" or start > last_quantizer:
+                    continue
+                uses = [(position, node) for position, node in readers if node.op != "Shape"]
+                if len(uses) > 1:
+                    far_apart = self._window_of[uses[-1][0]] - self._window_of[uses[0][0]] > 1
+                    if far_apart or any(node.op in _FUSION_STARTS for _, node in uses):
+                        continue
+                    unsafe_until = uses[0][0]  # once one reader shares its piece, it looks as in the whole
+            allowed[start + 1 : unsafe_until + 1] = False
+        return allowed
+
+    def split(self, graph: Graph, cutting: Cutting) -> list[Graph]:
+        """Return the pieces in order. Each takes what it needs from the feed and from earlier pieces."""
+        allowed = self._allowed(graph, cutting)
+        cuts = []
+        for window in self._windows:
+            choices = window[allowed[window]]
+            if choices.size:
+                cuts.append(choices[self._live[choices].argmin()])
+        piece_at = np.searchsorted(cuts, np.arange(len(self._live)), side="right").tolist()
+        groups = [
+            tuple(g) for _, g in itertools.groupby(graph.nodes, lambda n: piece_at[self._positions[n.origin]])
+        ]
+        if len(groups) < 2:
+            return [graph]
+
+        pieces = []
+        needed = set(graph.outputs)
+        for nodes in reversed(groups):
+            written = dict.fromkeys(name for node in nodes for name in node.outputs)
+            read = dict.fromkeys(name for node in nodes for name in node.reads() if name not in written)
+            pieces.append(
+                replace(
+                    graph,
+                    nodes=nodes,
+                    inputs=tuple(name for name in read if name not in graph.constants),
+                    outputs=tuple(name for name in written if name in needed),
+                    constants={name: graph.constants[name] for name in read if name in graph.constants},
+                    metadata={},
+                )
+            )
+            needed.update(read)
+        return pieces[::-1]

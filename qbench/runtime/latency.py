@@ -1,0 +1,72 @@
+"""Timing models against each other."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qbench.data.store import Feed
+from qbench.runtime.runner import Runner
+from qbench.support.errors import QbenchError, suggestion
+from qbench.support.progress import Job
+
+MIN_ROUNDS = 5
+_TURN_SECONDS = 0.01  # a fast model runs several times a turn, so that it is timed with warm caches
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Median times of one run. `speedup` is the median ratio of turns taken side by side."""
+
+    float_ms: float
+    quantized_ms: float
+    speedup: float
+
+
+def time_interleaved(
+    contenders: Sequence[tuple[Runner, Sequence[Feed]]], seconds: float, job: Job
+) -> list[Latency]:
+    """Time each runner against the first, in turns, so that a busy machine slows them alike."""
+
+    def turn(runner: Runner, feeds: Sequence[Feed], number: int, runs: int) -> float:
+        feed = feeds[number % len(feeds)]
+        start = time.perf_counter()
+        for _ in range(runs):
+            runner.run(feed)
+        return (time.perf_counter() - start) / runs
+
+    for contender in contenders:
+        turn(*contender, 0, 1)  # the first run allocates
+    runs = max(1, round(_TURN_SECONDS / min(turn(*contender, 0, 1) for contender in contenders)))
+    rounds: list[list[float]] = []
+    start = time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds or len(rounds) < MIN_ROUNDS:
+        job.report("Timing", min(int(100 * elapsed / seconds), 99), 100)
+        step = -1 if len(rounds) % 2 else 1  # going first or last is a small advantage
+        rounds.append([turn(*contender, len(rounds), runs) for contender in contenders[::step]][::step])
+    times = 1000 * np.array(rounds)
+    speedups = np.median(times[:, :1] / times, axis=0)
+    medians = np.median(times, axis=0)
+    return [Latency(float(medians[0]), float(ms), float(s)) for ms, s in zip(medians, speedups, strict=True)][
+        1:
+    ]
+
+
+def resized(feed: Feed, batch_size: int | None, shapes: Mapping[str, Sequence[int]]) -> Feed:
+    """Repeat or crop a sample along each axis, to the size at which the model is to be timed."""
+    for name in shapes:
+        if name not in feed:
+            raise QbenchError(f"The model has no input {name!r} to time at a shape.{suggestion(name, feed)}")
+    result = {}
+    for name, array in feed.items():
+        shape = list(shapes.get(name, array.shape))
+        if len(shape) != array.ndim:
+            raise QbenchError(f"Input {name!r} has {array.ndim} axes, so it cannot be timed at {shape}.")
+        if batch_size and shape:
+            shape[0] = batch_size
+        for axis, size in enumerate(shape):
+            if size != array.shape[axis]:
+                array = array.take(np.arange(size), axis=axis, mode="wrap")
+        result[name] = array
+    return result

@@ -1,0 +1,106 @@
+"""ONNX Runtime sessions, with their errors turned into ours."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from qbench.model.graph import Graph
+from qbench.model.serialize import skeleton
+from qbench.support.cache import Array
+from qbench.support.errors import QbenchError, suggestion
+
+CPU = "CPUExecutionProvider"
+Provider = str | tuple[str, dict[str, Any]]
+Model = Graph | Path | bytes
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where models run. Graph optimization is never changed from the default, as users load files that way."""
+
+    providers: tuple[Provider, ...] = (CPU,)
+    threads: int = 0  # inside one run; 0 leaves it to ONNX Runtime
+
+    def __post_init__(self) -> None:
+        available = ort.get_available_providers()
+        for name in self.provider_names:
+            if name not in available:
+                raise QbenchError(
+                    f"This build of ONNX Runtime has no {name!r}; it has {', '.join(available)}."
+                    f"{suggestion(name, available)} Install the onnxruntime package made for that provider."
+                )
+
+    @property
+    def provider_names(self) -> list[str]:
+        return [provider if isinstance(provider, str) else provider[0] for provider in self.providers]
+
+    def with_threads(self, threads: int) -> "Runtime":
+        return replace(self, threads=threads)
+
+
+class Runner:
+    """One session. `run` may be called from several threads at once."""
+
+    def __init__(self, model: Model, runtime: Runtime, optimized_path: Path | None = None) -> None:
+        options = ort.SessionOptions()
+        options.log_severity_level = 4  # failures arrive as exceptions
+        options.intra_op_num_threads = runtime.threads
+        # An idle session would spin, and starve the next one in a chain or a timing.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Results outlive their runs, and each would pin a whole arena.
+        options.enable_cpu_mem_arena = runtime.threads != 1
+        if optimized_path:
+            options.optimized_model_filepath = str(optimized_path)
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "data"
+            )
+        if isinstance(model, Graph):
+            model, large = skeleton(model)
+            # The session may point into these arrays for as long as it lives.
+            self._weights = [
+                ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(a)) for a in large.values()
+            ]
+            if large:
+                options.add_external_initializers(list(large), self._weights)
+        try:
+            self._session = ort.InferenceSession(model, options, list(runtime.providers), enable_fallback=0)
+        except Exception as error:  # its exception types share no base
+            raise QbenchError(f"ONNX Runtime cannot load the model: {_message(error)}") from error
+        for name in runtime.provider_names:
+            if name not in self._session.get_providers():
+                raise QbenchError(f"ONNX Runtime could not start {name}. Check its drivers and libraries.")
+        self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
+
+    def run(self, feed: Mapping[str, Array], outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        names = list(outputs or self.outputs)
+        try:
+            return dict(zip(names, self._session.run(names, feed), strict=True))
+        except Exception as error:
+            shapes = ", ".join(f"{name} {list(np.shape(array))}" for name, array in feed.items())
+            raise QbenchError(
+                f"ONNX Runtime failed on a sample with {shapes}: {_message(error)} "
+                "Check that the samples are what the model expects."
+            ) from error
+
+    def output_types(self) -> dict[str, tuple[str, list[int | str | None]]]:
+        return {output.name: (output.type, output.shape) for output in self._session.get_outputs()}
+
+
+def _message(error: Exception) -> str:
+    return str(error).split(" : ", 3)[-1].strip().rstrip(".") + "."
+
+
+def versions() -> dict[str, str]:
+    """What decides a model's exact results, apart from its recipe."""
+    features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    best = [name for name in ("AVX512VNNI", "AVX512F", "AVX2", "ASIMDDP") if features.get(name)][:1]
+    return {
+        "onnxruntime": ort.__version__,
+        "numpy": np.__version__,
+        "cpu": " ".join([platform.machine(), *best]),
+    }

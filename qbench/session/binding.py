@@ -1,0 +1,66 @@
+"""Fitting a recipe to the model and data that are open."""
+
+import warnings
+from importlib.metadata import version
+
+from qbench.analysis.evaluator import Evaluator
+from qbench.model.graph import Graph
+from qbench.quantization.checks import check_rules
+from qbench.quantization.recipe import Provenance, Recipe
+from qbench.quantization.selection import selected, unmatched
+from qbench.runtime.runner import versions
+from qbench.support.errors import QbenchError, QbenchWarning
+
+_MAX_LISTED = 5
+
+
+def provenance(evaluator: Evaluator) -> Provenance:
+    data = evaluator.splits.calibration.key if evaluator.has_data else None
+    return Provenance(
+        model=evaluator.source.sha256, data=data, versions={"qbench": version("qbench"), **versions()}
+    )
+
+
+def bind(recipe: Recipe, evaluator: Evaluator) -> Recipe:
+    """Fit a recipe to this model and data, and say how they differ from those it was made on."""
+    here, there = provenance(evaluator), recipe.made_on
+    graph = evaluator.graph
+    problems = [problem for rule in recipe.rules for problem in unmatched(rule, graph)]
+    problems += [
+        f"No float tensor is named {name!r}." for name in recipe.ranges if name not in graph.activations
+    ]
+    differences = []
+    if there and there.model != here.model:
+        differences.append("It was made for another model, and is applied by name.")
+        differences += problems[:_MAX_LISTED] + [
+            f"{len(problems) - _MAX_LISTED} more names match nothing."
+        ] * (len(problems) > _MAX_LISTED)
+        recipe = _matching_part(recipe, graph)
+    elif problems:
+        raise QbenchError(f"The recipe does not fit this model. {problems[0]}")
+    if there and there.data not in (None, here.data):
+        differences.append("It was calibrated on other samples.")
+    for name, was in there.versions.items() if there else ():
+        if here.versions.get(name, was) != was:
+            differences.append(f"It was made with {name} {was}, not {here.versions[name]}.")
+    if differences:
+        warnings.warn(
+            f"The recipe may give another result here. {' '.join(differences)}", QbenchWarning, stacklevel=2
+        )
+
+    preprocessing = evaluator.splits.calibration.preprocessing if evaluator.has_data else None
+    recipe = recipe.replace(made_on=here, preprocessing=preprocessing or recipe.preprocessing)
+    if not there:  # written by hand, so it has never been checked
+        check_rules(recipe.rules, evaluator.planner.structure(recipe), recipe)
+    evaluator.planner.outline(recipe)
+    return recipe
+
+
+def _matching_part(recipe: Recipe, graph: Graph) -> Recipe:
+    rules = [
+        rule.model_copy(update={"nodes": rule.nodes and tuple(names)})
+        for rule in recipe.rules
+        if (names := selected(rule, graph))
+    ]
+    ranges = {name: limits for name, limits in recipe.ranges.items() if name in graph.activations}
+    return recipe.replace(rules=rules, ranges=ranges)

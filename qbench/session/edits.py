@@ -1,0 +1,53 @@
+"""Edits, as functions from recipe to recipe. One that cannot work is refused here, at once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from qbench.quantization.checks import check_rules
+from qbench.quantization.grids import shared_grids
+from qbench.quantization.planner import Planner
+from qbench.quantization.recipe import Recipe
+from qbench.quantization.selection import Nodes, rules_for
+from qbench.support.errors import QbenchError, suggestion
+
+_INTERNAL = ("format_version", "defaults", "rules", "ranges", "made_on")
+OPTIONS = tuple(name for name in Recipe.model_fields if name not in _INTERNAL)
+
+
+def with_settings(
+    recipe: Recipe, planner: Planner, nodes: Nodes, op: str | None, settings: Mapping[str, Any]
+) -> Recipe:
+    rules = rules_for(nodes, op, settings, planner.graph)
+    check_rules(rules, planner.structure(recipe), recipe)
+    for rule in rules:
+        recipe = recipe.with_rule(rule)
+    return recipe
+
+
+def with_range(recipe: Recipe, planner: Planner, tensor: str, limits: tuple[float, float] | None) -> Recipe:
+    """Set a tensor's range by hand or, with None, give it back to its range method."""
+    graph = planner.graph
+    if tensor not in graph.activations:
+        hint = suggestion(tensor, graph.activations) or " tensors() lists the names."
+        if tensor in graph.by_name:
+            hint = f" That is a node, whose output is {graph.by_name[tensor].outputs[0]!r}."
+        raise QbenchError(f"The model has no float activation named {tensor!r}.{hint}")
+    wanted = recipe.replace(ranges={**recipe.ranges, tensor: limits or (0, 1)})
+    groups = [{name for name, _ in group} for group in shared_grids(planner.outline(wanted))]
+    sharers = {name for group in groups if tensor in group for name in group}
+    if limits and not sharers:
+        raise QbenchError(
+            f"Tensor {tensor!r} has no quantizer, so a range would do nothing. "
+            "First set a node that reads or writes it to w8a8."
+        )
+    # Tensors on one grid have one range, so an older one set on any of them gives way.
+    ranges = {name: old for name, old in recipe.ranges.items() if name not in sharers and name != tensor}
+    return recipe.replace(ranges=ranges | ({tensor: limits} if limits else {}))
+
+
+def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
+    for name in options:
+        if name not in OPTIONS:
+            hint = suggestion(name, OPTIONS) or f" The options are {', '.join(OPTIONS)}."
+            raise QbenchError(f"There is no option {name!r}.{hint}")
+    return recipe.replace(**options)

@@ -1,0 +1,29 @@
+"""Undo and redo, over immutable recipes."""
+
+from qbench.quantization.recipe import Recipe
+
+
+class History:
+    def __init__(self, first: Recipe) -> None:
+        self._recipes = [first]
+        self._position = 0
+
+    @property
+    def current(self) -> Recipe:
+        return self._recipes[self._position]
+
+    def can_move(self, steps: int) -> bool:
+        return 0 <= self._position + steps < len(self._recipes)
+
+    def move(self, steps: int) -> bool:
+        """Go back (-1) or forward (+1). Return whether there was anywhere to go."""
+        if moved := self.can_move(steps):
+            self._position += steps
+        return moved
+
+    def push(self, recipe: Recipe) -> bool:
+        """Return whether the recipe is a change. If it is not, it takes no undo step."""
+        if changed := recipe != self.current:
+            self._recipes[self._position + 1 :] = [recipe]
+            self._position += 1
+        return changed

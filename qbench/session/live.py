@@ -1,0 +1,182 @@
+"""Keeping subscribers up to date with the current recipe, quickest figures first."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from qbench.analysis.candidate import Candidate
+from qbench.analysis.comparison import Comparison
+from qbench.analysis.tables import NodeRow, TensorRow, node_rows, tensor_rows
+from qbench.analysis.tensor_errors import TensorError
+from qbench.quantization.recipe import Recipe
+from qbench.runtime.latency import Latency
+from qbench.session.worker import Worker
+from qbench.support.errors import QbenchError
+from qbench.support.progress import Cancelled, Job, Progress
+
+if TYPE_CHECKING:
+    from qbench.session.session import Session
+
+_IDLE_S = 0.25  # the slow details wait this long, in case another edit follows
+_PROGRESS_S = 0.1
+
+logger = logging.getLogger("qbench")
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A result stays until its successor arrives, and is named in `stale` while it is an older recipe's."""
+
+    recipe: Recipe
+    revision: int = 0  # counts edits, undo and redo
+    candidate: Candidate | None = None
+    nodes: Sequence[NodeRow] = ()
+    comparison: Comparison | None = None  # grows as samples finish, until `is_final`
+    previous: Comparison | None = None  # the last final one before this recipe
+    tensors: Sequence[TensorRow] = ()
+    errors: Mapping[str, TensorError] = field(default_factory=dict)
+    latency: Latency | None = None
+    stale: frozenset[str] = frozenset({"candidate", "comparison", "kernels", "errors", "latency"})
+    progress: Progress | None = None
+    failure: str = ""
+
+
+_ALL_STALE = State.stale
+
+
+class Live:
+    """Computes nothing while nobody subscribes. Subscribers are called on any thread, one call at a time."""
+
+    def __init__(self, session: Session, worker: Worker) -> None:
+        self._session, self._worker = session, worker
+        self.state = State(session.recipe)
+        self._subscribers: list[Callable[[State], None]] = []
+        self._lock = threading.RLock()
+        self._job: Job | None = None
+        self._progress_shown = 0.0
+
+    def subscribe(self, subscriber: Callable[[State], None]) -> Callable[[], None]:
+        """Return the function that ends the subscription."""
+        with self._lock:
+            self._subscribers.append(subscriber)
+            subscriber(self.state)
+            self.resume()
+        return lambda: self._subscribers.remove(subscriber)
+
+    def recipe_changed(self) -> None:
+        with self._lock:
+            self.pause()
+            state = self.state
+            is_final = state.comparison and state.comparison.is_final and "comparison" not in state.stale
+            previous = state.comparison if is_final else state.previous
+            revision, recipe = state.revision + 1, self._session.recipe
+            self._publish(
+                recipe=recipe,
+                revision=revision,
+                previous=previous,
+                stale=_ALL_STALE,
+                progress=None,
+                failure="",
+            )
+            self.resume()
+
+    def pause(self) -> None:
+        with self._lock:
+            if self._job:
+                self._job.cancel()
+
+    def resume(self) -> None:
+        with self._lock:
+            self.pause()
+            if self._subscribers:
+                self._job = self._worker.submit(self._refresh, self.show_progress).job
+
+    def show_progress(self, progress: Progress) -> None:
+        now = time.monotonic()
+        if self._subscribers and (
+            now > self._progress_shown + _PROGRESS_S or progress.done == progress.total
+        ):
+            self._progress_shown = now
+            self._publish(progress=progress)
+
+    def _publish(self, **changes: Any) -> None:
+        with self._lock:
+            self.state = replace(self.state, **changes)
+            for subscriber in list(self._subscribers):
+                subscriber(self.state)
+
+    def _deliver(self, job: Job, *fresh: str, **changes: Any) -> None:
+        with self._lock:  # an edit cancels under this lock too, so no result is taken for a newer recipe's
+            job.check()
+            self._publish(stale=self.state.stale.difference(fresh), **changes)
+
+    def _refresh(self, job: Job) -> None:
+        try:
+            self._deliver(job, progress=None)
+            if self.state.stale:
+                self._compute(self.state.recipe, job)
+            self._deliver(job, progress=None, failure="")
+        except Cancelled:
+            pass
+        except Exception as error:  # Jupyter would hide it
+            if not isinstance(error, QbenchError):
+                logger.exception("The live view failed")
+            with self._lock:
+                if not job.cancelled:
+                    self._publish(progress=None, failure=explain_failure(error))
+
+    def _compute(self, recipe: Recipe, job: Job) -> None:
+        evaluator, samples = self._session.evaluator, self._session.live_samples
+        candidate = self._session.candidate(recipe, job)
+        work = evaluator.work(job)
+
+        def rows(has_kernels: bool, errors: Mapping[str, TensorError]) -> list[NodeRow]:
+            fresh = node_rows(
+                evaluator.graph,
+                candidate,
+                work,
+                evaluator.kernels(candidate) if has_kernels else None,
+                errors,
+            )
+            if has_kernels or not self.state.nodes:
+                return fresh
+            # Until they are read again, unchanged nodes keep their kernels, so that the table does not flicker.
+            pairs = zip(fresh, self.state.nodes, strict=True)
+            return [
+                new._replace(kernel=old.kernel) if new.precision == old.precision else new
+                for new, old in pairs
+            ]
+
+        def compare() -> None:
+            def show(comparison: Comparison) -> None:
+                self._deliver(job, "comparison", comparison=comparison)
+
+            show(evaluator.compare(candidate, samples, job, show))
+
+        if "candidate" in self.state.stale:
+            self._deliver(job, "candidate", candidate=candidate, nodes=rows(False, self.state.errors))
+        compare()
+        self._deliver(job, progress=None)
+        job.check(_IDLE_S if self.state.revision else 0)
+        self._deliver(job, "kernels", nodes=rows(True, self.state.errors))
+        if samples is None:
+            self._deliver(job, "errors", "latency")
+            return
+        if not evaluator.check(candidate, job):
+            compare()
+        if "errors" in self.state.stale:
+            errors = evaluator.errors(candidate, job)
+            tensors = tensor_rows(evaluator.statistics, candidate, errors, job)
+            self._deliver(job, "errors", errors=errors, tensors=tensors, nodes=rows(True, errors))
+        self._deliver(job, "latency", latency=evaluator.latency(candidate, recipe.timing, job))
+
+
+def explain_failure(error: BaseException) -> str:
+    return (
+        str(error) if isinstance(error, QbenchError) else f"Internal error: {type(error).__name__}: {error}"
+    )

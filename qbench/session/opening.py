@@ -1,0 +1,108 @@
+"""From what a user passes in to a session."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.foreign import read_candidate
+from qbench.analysis.metrics import MetricChoice
+from qbench.data.read import read_samples
+from qbench.data.splits import MAX_CALIBRATION_EXAMPLES, Splits, split
+from qbench.model.graph import TensorType
+from qbench.model.load import Source, load
+from qbench.model.pytorch import export_torch, is_torch_module
+from qbench.quantization.recipe import Recipe
+from qbench.runtime.runner import Provider, Runtime
+from qbench.session.session import Session
+from qbench.support.errors import QbenchError
+from qbench.support.files import PathLike
+from qbench.support.progress import Job
+
+
+def as_recipe(recipe: Recipe | PathLike | None) -> Recipe | None:
+    if recipe is None or isinstance(recipe, Recipe):
+        return recipe
+    if not isinstance(recipe, str | os.PathLike):
+        raise QbenchError(f"A recipe is a qbench.Recipe or the path of one, not a {type(recipe).__name__}.")
+    return Recipe.load(recipe)
+
+
+def open_session(
+    model: object,
+    data: Any,
+    validation: Any,
+    metric: MetricChoice,
+    recipe: Recipe | None,
+    quantized: object,
+    providers: Sequence[Provider] | None,
+    memory_mb: float,
+    job: Job,
+) -> Session:
+    """Everything that can be wrong with the arguments shows here. Calibration waits until it is needed."""
+    runtime = (
+        Runtime((providers,) if isinstance(providers, str) else tuple(providers)) if providers else Runtime()
+    )
+    source, splits = _open_inputs(model, data, validation, recipe, quantized is not None, job)
+    if quantized is not None:
+        if splits is None:
+            raise QbenchError("Comparing two files needs samples to run them on. Give data.")
+        evaluator = Evaluator(source, splits, runtime, metric, memory_mb)
+        return Session(evaluator, recipe or Recipe(), read_candidate(load(quantized), evaluator.graph))
+    if recipe is None:
+        recipe = Recipe() if splits else Recipe(defaults={"precision": "dynamic"})
+    return Session(Evaluator(source, splits, runtime, metric, memory_mb), recipe)
+
+
+def _open_inputs(
+    model: object, data: Any, validation: Any, recipe: Recipe | None, only_scores: bool, job: Job
+) -> tuple[Source, Splits | None]:
+    if data is None and validation is not None:
+        raise QbenchError("validation was given without data. Pass samples to calibrate on as data.")
+    if is_torch_module(model):
+        names, arrays, data = _first_sample(data)
+        model = export_torch(model, names, arrays)
+    source = load(model)
+    if data is None:
+        return source, None
+    inputs = {name: source.graph.type_of(name) for name in source.graph.inputs}
+    samples = read_samples(data, inputs, recipe and recipe.preprocessing, job)
+    if only_scores and validation is None:  # nothing is calibrated, so nothing needs holding out
+        return source, Splits(samples[:MAX_CALIBRATION_EXAMPLES], samples, samples, samples, True, ())
+    return source, split(
+        samples, None if validation is None else read_samples(validation, inputs, samples.preprocessing, job)
+    )
+
+
+def _first_sample(data: Any) -> tuple[list[str] | None, list[Any], Any]:
+    """Return one sample's input names, if it has any, its arrays, and the data with nothing used up."""
+    if data is None:
+        raise QbenchError("A torch.nn.Module is exported by running it on a sample. Give data too.")
+
+    def is_array(value: object) -> bool:
+        return hasattr(value, "__array__") and hasattr(value, "dtype")
+
+    whole = data[0] if isinstance(data, tuple) and len(data) == 2 else data
+    if is_array(whole):
+        return None, [np.asarray(whole[:1])], data
+    if isinstance(whole, Mapping) and (whole is data or not isinstance(data[1], Mapping)):
+        first: Any = {name: values[:1] for name, values in whole.items()}
+    elif isinstance(data, str | os.PathLike) or not (
+        isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    ):
+        data = read_samples(data, {"input": TensorType(np.dtype(np.float32))})
+        first = data[0].feed
+    else:
+        rest = iter(data)
+        first = next(rest, None)
+        data = itertools.chain([first], rest) if isinstance(data, Iterator) else data
+        first = first[0] if isinstance(first, tuple | list) else first
+    if isinstance(first, Mapping):
+        feed = {name: values for name, values in first.items() if name not in ("label", "labels")}
+        return list(feed), [np.asarray(values) for values in feed.values()], data
+    if not is_array(first):
+        raise QbenchError("The data has no first sample to export the module with. Give arrays or feeds.")
+    return None, [np.asarray(first)], data

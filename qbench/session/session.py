@@ -1,0 +1,158 @@
+"""An open model. Edits return at once; everything slow goes through the worker."""
+
+import functools
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from qbench.analysis.candidate import Candidate
+from qbench.analysis.comparison import Comparison
+from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.tables import NodeRow, TensorRow, node_rows, tensor_rows
+from qbench.data.store import SampleStore
+from qbench.quantization.recipe import Recipe
+from qbench.quantization.selection import Nodes
+from qbench.session import edits
+from qbench.session.binding import bind
+from qbench.session.export import Export, write
+from qbench.session.history import History
+from qbench.session.live import Live
+from qbench.session.worker import Pending, Worker, wait_for
+from qbench.support.errors import QbenchError
+from qbench.support.files import PathLike, check_writable
+from qbench.support.progress import Job, Progress
+
+T = TypeVar("T")
+
+
+class Session:
+    """Methods that take a `Job` compute. Run them through `submit`, or through `call`, which waits.
+
+    With `fixed`, the session shows that one quantized file, and refuses edits.
+    """
+
+    def __init__(self, evaluator: Evaluator, recipe: Recipe, fixed: Candidate | None = None) -> None:
+        self.evaluator, self.fixed = evaluator, fixed
+        self.history = History(recipe if fixed else bind(recipe, evaluator))
+        self._worker = Worker()
+        self._editing = threading.RLock()
+        self._searched: set[str] = set()  # the keys of the sets of samples that a search has seen
+        self.live = Live(self, self._worker)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.history.current
+
+    @property
+    def live_samples(self) -> SampleStore | None:
+        return self.evaluator.splits.live if self.evaluator.has_data else None
+
+    @property
+    def verdict_samples(self) -> SampleStore | None:
+        """The confirming samples. A validation set counts whole, until a search has used a part of it."""
+        if not self.evaluator.has_data:
+            return None
+        splits = self.evaluator.splits
+        return (
+            splits.confirm
+            if splits.live is splits.search or splits.search.key in self._searched
+            else splits.live
+        )
+
+    # Edits
+
+    def edit(self, change: Callable[[Recipe], Recipe]) -> None:
+        """Make a change one undo step, unless it is refused."""
+        if self.fixed:
+            raise QbenchError(
+                "This file is already quantized, so it is read-only. Open the float model to edit."
+            )
+        with self._editing:
+            recipe = change(self.recipe)
+            self.evaluator.planner.outline(recipe)
+            if self.history.push(recipe):
+                self.live.recipe_changed()
+
+    def set(self, nodes: Nodes, op: str | None, settings: Mapping[str, Any]) -> None:
+        self.edit(lambda recipe: edits.with_settings(recipe, self.evaluator.planner, nodes, op, settings))
+
+    def set_range(self, tensor: str, limits: tuple[float, float] | None) -> None:
+        self.edit(lambda recipe: edits.with_range(recipe, self.evaluator.planner, tensor, limits))
+
+    def configure(self, options: Mapping[str, Any]) -> None:
+        self.edit(lambda recipe: edits.with_options(recipe, options))
+
+    def restore(self, recipe: Recipe) -> None:
+        self.edit(lambda _: bind(recipe, self.evaluator))
+
+    def move(self, steps: int) -> bool:
+        """Undo (-1) or redo (+1)."""
+        with self._editing:
+            if moved := self.history.move(steps):
+                self.live.recipe_changed()
+            return moved
+
+    # The queue
+
+    def submit(
+        self, work: Callable[[Job], T], on_progress: Callable[[Progress], None] = lambda _: None
+    ) -> Pending[T]:
+        """Queue work ahead of the live view's, which goes on afterwards from where it stopped."""
+
+        def report(progress: Progress) -> None:
+            on_progress(progress)
+            self.live.show_progress(progress)
+
+        self.live.pause()
+        pending = self._worker.submit(work, report)
+        self.live.resume()
+        return pending
+
+    def call(self, work: Callable[[Job], T]) -> T:
+        if self._worker.is_current:
+            return work(Job())
+        return wait_for(functools.partial(self.submit, work))
+
+    # Work
+
+    def candidate(self, recipe: Recipe, job: Job) -> Candidate:
+        return self.fixed or self.evaluator.candidate(recipe, job)
+
+    def timed_on_demand(self, comparison: Comparison, recipe: Recipe) -> Comparison:
+        if not self.evaluator.has_data:
+            return comparison
+        timer = functools.partial(
+            self.call, lambda job: self.evaluator.latency(self.candidate(recipe, job), recipe.timing, job)
+        )
+        return replace(comparison, timer=timer)
+
+    def compare(self, recipe: Recipe, job: Job) -> Comparison:
+        return self.timed_on_demand(
+            self.evaluator.compare(self.candidate(recipe, job), self.live_samples, job), recipe
+        )
+
+    def nodes(self, recipe: Recipe, job: Job) -> list[NodeRow]:
+        evaluator, candidate = self.evaluator, self.candidate(recipe, job)
+        errors = evaluator.errors(candidate, job)
+        return node_rows(
+            evaluator.graph, candidate, evaluator.work(job), evaluator.kernels(candidate), errors
+        )
+
+    def tensors(self, recipe: Recipe, job: Job) -> list[TensorRow]:
+        statistics, candidate = self.evaluator.statistics, self.candidate(recipe, job)
+        return tensor_rows(statistics, candidate, self.evaluator.errors(candidate, job), job)
+
+    def check_output(self, path: PathLike) -> Path:
+        target = Path(path).expanduser()
+        check_writable(target)
+        self.evaluator.source.protect(target)
+        return target
+
+    def export(self, recipe: Recipe, path: PathLike, job: Job) -> Export:
+        if self.fixed:
+            raise QbenchError("This file is already quantized, so there is nothing to export.")
+        target = self.check_output(path)
+        comparison = write(self.evaluator, self.candidate(recipe, job), target, self.verdict_samples, job)
+        return Export(target, self.timed_on_demand(comparison, recipe))

@@ -1,0 +1,70 @@
+"""The one thread on which a session computes, so that the notebook's kernel stays free."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Generic, NamedTuple, TypeVar
+
+from qbench.session.progress_bar import ProgressBar
+from qbench.support.progress import Job, Progress
+
+T = TypeVar("T")
+
+_POLL_S = 0.1
+_unfinished: "weakref.WeakSet[Job]" = weakref.WeakSet()
+
+
+def _cancel_all() -> None:
+    for job in list(_unfinished):
+        job.cancel()
+
+
+# Ordinary exit handlers run only after Python has waited for every thread.
+threading._register_atexit(_cancel_all)  # type: ignore[attr-defined]
+
+
+class Pending(NamedTuple, Generic[T]):
+    future: Future[T]
+    job: Job
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(1, "qbench-worker")
+        self._thread_id: int | None = None
+
+    @property
+    def is_current(self) -> bool:
+        return threading.get_ident() == self._thread_id
+
+    def submit(self, work: Callable[[Job], T], on_progress: Callable[[Progress], None]) -> Pending[T]:
+        job = Job(on_progress)
+        _unfinished.add(job)
+
+        def run() -> T:
+            self._thread_id = threading.get_ident()
+            job.check()
+            return work(job)
+
+        return Pending(self._pool.submit(run), job)
+
+
+def wait_for(submit: Callable[[Callable[[Progress], None]], Pending[T]]) -> T:
+    """Start work and wait for it, with a progress bar. It is drawn from here, where Jupyter knows the cell.
+
+    An interrupt cancels the job. If the job then still returns, as a search does, that is the result.
+    """
+    latest: deque[Progress] = deque(maxlen=1)
+    pending = submit(latest.append)
+    with ProgressBar() as bar:
+        try:
+            while not wait([pending.future], _POLL_S).done:
+                if latest:
+                    bar.show(latest[0])
+        except KeyboardInterrupt:
+            pending.job.cancel()
+            if pending.future.exception():
+                raise
+    return pending.future.result()

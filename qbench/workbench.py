@@ -1,0 +1,147 @@
+"""The public façade."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from qbench.analysis.comparison import Comparison
+from qbench.analysis.evaluator import DEFAULT_MEMORY_MB
+from qbench.analysis.metrics import MetricChoice
+from qbench.analysis.tables import NodeRow, TensorRow
+from qbench.quantization.recipe import Recipe
+from qbench.quantization.selection import Nodes
+from qbench.runtime.runner import Provider
+from qbench.session.export import Export
+from qbench.session.opening import as_recipe, open_session
+from qbench.session.progress_bar import ProgressBar
+from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.files import PathLike
+from qbench.support.progress import Job
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Workbench:
+    """A float model, its samples, and the recipe that quantizes it. As a cell's last line, it shows itself.
+
+        bench = qbench.Workbench("model.onnx", "samples.npz")
+        bench.set("/conv1/Conv", precision="float")
+        bench.compare()
+        bench.export("model-int8.onnx")
+
+    Args:
+        model: A path, an `onnx.ModelProto`, "hf://org/repo/file.onnx", or a `torch.nn.Module`.
+        data: Samples to calibrate on. Without `validation`, seeded parts of them are held out for scoring.
+        validation: Samples to score on.
+        metric: "top1", "top5", "perplexity", or a function of (outputs by name, labels).
+        recipe: A `Recipe` to start from, or the path of one, or of a model that qbench exported.
+        quantized: Any tool's quantized file of the model, to inspect read-only.
+        providers: ONNX Runtime's execution providers. By default, the CPU.
+        memory_mb: The budget for the activations that are kept to make edits fast.
+    """
+
+    def __init__(
+        self,
+        model: object,
+        data: Any = None,
+        validation: Any = None,
+        metric: MetricChoice = None,
+        recipe: Recipe | PathLike | None = None,
+        *,
+        quantized: object = None,
+        providers: Sequence[Provider] | None = None,
+        memory_mb: float = DEFAULT_MEMORY_MB,
+    ) -> None:
+        with ProgressBar() as bar:
+            self.session = open_session(
+                model,
+                data,
+                validation,
+                metric,
+                as_recipe(recipe),
+                quantized,
+                providers,
+                memory_mb,
+                Job(bar.show),
+            )
+
+    @property
+    def recipe(self) -> Recipe:
+        """Every choice made so far. Assigning a recipe, or the path of one, is one undo step."""
+        return self.session.recipe
+
+    @recipe.setter
+    def recipe(self, recipe: Recipe | PathLike) -> None:
+        self.session.restore(as_recipe(recipe) or Recipe())
+
+    def set(self, nodes: Nodes = None, *, op: str | None = None, **settings: Any) -> None:
+        """Change nodes' settings, such as `precision="float"`.
+
+        `nodes` is a name, a pattern with * and ?, or a list of these; `op` selects, or narrows, by operator.
+        A pattern quantizes the nodes that the plain recipe would. A name or `op` overrides its judgement.
+        """
+        self.session.set(nodes, op, settings)
+
+    def set_range(self, tensor: str, low: float | None = None, high: float | None = None) -> None:
+        """Set an activation's range by hand. It is widened to hold zero. With no bounds, it is calibrated again."""
+        if (low is None) != (high is None):
+            raise QbenchError("Give both ends of the range, or neither to go back to the calibrated one.")
+        self.session.set_range(tensor, None if low is None or high is None else (low, high))
+
+    def configure(self, **options: Any) -> None:
+        """Change options of the whole recipe: `format`, `target`, `integer_io`, `shapes`, `timing`, ..."""
+        self.session.configure(options)
+
+    def undo(self) -> bool:
+        """Return whether there was anything to undo."""
+        return self.session.move(-1)
+
+    def redo(self) -> bool:
+        """Return whether there was anything to redo."""
+        return self.session.move(+1)
+
+    def compare(self) -> Comparison:
+        """The current recipe against the float model."""
+        return self.session.call(functools.partial(self.session.compare, self.recipe))
+
+    def nodes(self) -> pd.DataFrame:
+        """Each node's precision, the kernel that ONNX Runtime runs for it, its error, and why it is float."""
+        return _table(self.session.call(functools.partial(self.session.nodes, self.recipe)), NodeRow)
+
+    def tensors(self) -> pd.DataFrame:
+        """Each float activation's range, grid, clipping, and local and accumulated error."""
+        return _table(self.session.call(functools.partial(self.session.tensors, self.recipe)), TensorRow)
+
+    def export(self, path: PathLike, **options: Any) -> Export:
+        """Write the model, score the written file, and warn if it misses the budget.
+
+        `options` are those of `configure`. They change the recipe, so that what is shown is what was written.
+        """
+        self.session.check_output(path)
+        before = self.recipe
+        if options:
+            self.configure(**options)
+        try:
+            export = self.session.call(functools.partial(self.session.export, self.recipe, path))
+        except QbenchError:
+            if self.recipe != before:
+                self.undo()
+            raise
+        if export.comparison.verdict.missed:
+            budget = "its budget" if self.recipe.budget else "the default budget"
+            message = f"{export.path} was written, but against {budget} it {export.comparison.verdict.text}."
+            warnings.warn(message, QbenchWarning, stacklevel=2)
+        return export
+
+    def __repr__(self) -> str:
+        return f"<Workbench on {self.session.evaluator.source.name}>"
+
+
+def _table(rows: Sequence[NamedTuple], kind: Any) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(list(rows), columns=kind._fields).set_index("name")
