@@ -1,1 +1,1 @@
-"""Charts, as matplotlib figures."""
+"""Charts, each written once as plain data: the workbench draws it as SVG, and `figure` with matplotlib."""

@@ -1,0 +1,113 @@
+"""What a chart is made of. It is plain data, so that matplotlib and the browser draw the same thing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qbench.support.cache import Array
+
+Ink = Literal["blue", "orange", "red", "green", "grey"]
+Scale = Literal["linear", "log", "asinh"]
+
+_TICKS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """One series. A point that is not finite is left out.
+
+    steps: a filled histogram, whose `x` holds the edges. outline: the same, unfilled.
+    spans: a bar from `y` to `top` at each `x`. limits: a vertical rule at each `x`. rings: marked points.
+    """
+
+    kind: Literal["steps", "outline", "line", "dots", "cloud", "rings", "spans", "limits"]
+    label: str
+    ink: Ink
+    x: Array
+    y: Array | None = None
+    top: Array | None = None
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    low: float
+    high: float
+    scale: Scale
+    ticks: Sequence[tuple[float, str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Spots:
+    """The places that can be pointed at. Without `y`, each is a whole column."""
+
+    keys: Sequence[str | int]
+    tips: Sequence[str]
+    x: Array
+    y: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    title: str
+    meaning: str
+    x: Axis
+    y: Axis
+    layers: Sequence[Layer]
+    spots: Spots | None = None
+
+
+def axis(label: str, *series: ArrayLike, scale: Scale = "linear", margin: float = 0.04) -> Axis:
+    """An axis that holds every finite value of the series."""
+    values = np.concatenate([np.ravel(np.asarray(part, float)) for part in series])
+    values = values[np.isfinite(values) & ((values > 0) | (scale != "log"))]
+    forward, back = {"linear": (float, float), "log": (math.log, math.exp), "asinh": (math.asinh, math.sinh)}[
+        scale
+    ]
+    low, high = (forward(values.min()), forward(values.max())) if values.size else (0.0, 1.0)
+    pad = (high - low) * margin if high - low > 1e-9 * abs(high) else abs(high) / 10 or 0.5
+    low, high = back(low - pad), back(high + pad)
+    return Axis(label, low, high, scale, _labelled(_ticks(low, high, scale)))
+
+
+def index_axis(label: str, count: int) -> Axis:
+    ticks = [tick for tick in _round_steps(0, max(count - 1, 1)) if tick.is_integer() and tick < count]
+    return Axis(label, -0.5, max(count, 1) - 0.5, "linear", [(tick, f"{tick:,.0f}") for tick in ticks])
+
+
+def _round_steps(low: float, high: float) -> list[float]:
+    least = (high - low) / (_TICKS + 1)
+    unit = 10.0 ** math.floor(math.log10(least))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
+    return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+def _decades(low: float, high: float) -> list[float]:
+    if high < low:
+        return []
+    powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
+    return [10.0**power for power in powers[:: len(powers) // (_TICKS + 1) + 1]]
+
+
+def _ticks(low: float, high: float, scale: Scale) -> list[float]:
+    if scale == "log" and high > 100 * low:
+        return _decades(low, high)
+    if scale == "log" and high > 5 * low:
+        marks = (decade * factor for decade in _decades(low / 10, high) for factor in (1, 2, 5))
+        return [mark for mark in marks if low <= mark <= high]
+    if scale == "asinh" and max(-low, high) > 10:
+        return [*(-tick for tick in _decades(1, -low)[::-1]), 0, *_decades(1, high)]
+    return _round_steps(low, high)
+
+
+def _labelled(ticks: Sequence[float]) -> list[tuple[float, str]]:
+    def text(value: float) -> str:
+        digits, _, power = f"{value:.4e}".partition("e")
+        is_plain = not value or -3 <= int(power) <= 3
+        return (f"{value:.5g}" if is_plain else f"{float(digits):g}e{int(power)}").replace("-", "−")
+
+    return [(tick, text(tick)) for tick in ticks]

@@ -1,0 +1,73 @@
+"""Charts of a whole model."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from qbench.analysis.tables import TensorRow
+from qbench.analysis.wording import decibel_text
+from qbench.plots.chart import Chart, Layer, Spots, axis, index_axis
+from qbench.plots.tensors import ACCUMULATED, LOCAL
+
+_WIDEST = 1e6  # attention masks reach 1e38, and would flatten every other range
+_EXACT_DB = 100  # past this, the error is float rounding
+
+
+def _tip(row: TensorRow) -> str:
+    lines = [row.name, f"{row.min:.3g} to {row.max:.3g}, {row.dtype}"]
+    errors = {ACCUMULATED: row.sqnr_db, LOCAL: row.local_sqnr_db}
+    return "\n".join([*lines, *(f"{k}: {decibel_text(v)}" for k, v in errors.items() if not np.isnan(v))])
+
+
+def ranges(rows: Sequence[TensorRow]) -> tuple[Chart, Chart]:
+    """Every activation's error, and under it its range, in the order in which they are computed."""
+
+    def column(name: str) -> np.ndarray:
+        return np.array([getattr(row, name) for row in rows], float)
+
+    at, x = np.arange(len(rows)), index_axis("tensor, in the order of computing", len(rows))
+    spots = Spots([row.name for row in rows], [_tip(row) for row in rows], at)
+    accumulated, local = (
+        np.where(v < _EXACT_DB, v, np.nan) for v in map(column, ("sqnr_db", "local_sqnr_db"))
+    )
+    known = np.isfinite(accumulated)
+    errors = Chart(
+        "Error along the graph",
+        "Error enters where the line drops. A low dot there blames the tensor's own quantizer; with no low "
+        "dot, look at the weights of the node that writes it. Exact tensors are left out.",
+        x,
+        axis("SQNR (dB), low is bad", accumulated, local),
+        [
+            Layer("line", ACCUMULATED, "blue", at[known], accumulated[known]),
+            Layer("dots", LOCAL, "orange", at, local),
+        ],
+        spots,
+    )
+    ends = [column(name).clip(-_WIDEST, _WIDEST) for name in ("min", "max", "range_min", "range_max")]
+    widths = Chart(
+        "Range along the graph",
+        "Each tensor's extremes in calibration, and the range that its quantizer keeps.",
+        x,
+        axis("value (log scale beyond ±1)", *ends, scale="asinh"),
+        [
+            Layer("spans", "min to max", "grey", at, *ends[:2]),
+            Layer("spans", "clip range", "blue", at, *ends[2:]),
+        ],
+        spots,
+    )
+    return errors, widths
+
+
+def sensitivity(harms: Mapping[str, float], order: Sequence[str]) -> Chart:
+    """Each measured node's harm, along the graph. `order` names every node."""
+    at = np.array([index for index, name in enumerate(order) if name in harms], int)
+    names = [order[index] for index in at]
+    values = np.array([harms[name] for name in names], float)
+    return Chart(
+        "Sensitivity",
+        "The damage to the output when one node alone is quantized.",
+        index_axis("node, in the order of computing", len(order)),
+        axis("harm", values, scale="log"),
+        [Layer("dots", "", "red", at, values)],
+        Spots(names, [f"{name}\nharm {harms[name]:.3g}" for name in names], at, values),
+    )

@@ -1,0 +1,163 @@
+"""Charts of one tensor: an activation, or a node's weights."""
+
+import math
+
+import numpy as np
+
+from qbench.analysis.candidate import TensorView
+from qbench.analysis.scoring import decibels
+from qbench.analysis.tensor_errors import TensorError
+from qbench.calibration.summary import Channels, Summary
+from qbench.plots.chart import Axis, Chart, Ink, Layer, Spots, axis, index_axis
+from qbench.support.cache import Array
+
+LOCAL, ACCUMULATED = "this quantizer", "accumulated"
+
+_BINS = 96
+_CLOUD_POINTS = 600
+_MAX_BARS = 512
+_MAX_BINNED = 1 << 18
+
+
+def grid_ends(view: TensorView | None) -> Array | None:
+    """The lowest and the highest real value of a tensor's grid: one column, or one per equalized channel."""
+    if view is None or view.grid is None:
+        return None
+    ends = np.array(view.grid.range).reshape(2, 1)
+    if view.affine:
+        ends = view.affine.undo(ends.reshape(2, 1, *[1] * view.affine.trailing)).reshape(2, -1)
+    return np.sort(ends, axis=0)
+
+
+def _count_axis(*counts: Array, log: bool) -> Axis:
+    if log:
+        return axis("count", 0.5, 1.5 * np.max(counts, initial=1), scale="log", margin=0)
+    return axis("count", 0, 1.05 * np.max(counts, initial=1), margin=0)
+
+
+def value_histogram(summary: Summary, view: TensorView | None, log: bool = True) -> Chart:
+    """An activation's calibration values, with the range that its quantizer keeps."""
+    ends = grid_ends(view)
+    limits = np.array([] if ends is None else [ends.min(), ends.max()])
+    x = axis("value", summary.minimum, summary.maximum, limits, margin=0.06)
+    is_spread = summary.minimum < summary.maximum
+    edges = np.linspace(*((summary.minimum, summary.maximum) if is_spread else (x.low, x.high)), _BINS + 1)
+    counts = np.zeros(_BINS) if summary.is_empty else summary.histogram.rebinned(edges)
+    layers = [Layer("steps", "float values", "blue", edges, counts)]
+    if limits.size:
+        layers.append(Layer("limits", "clip range", "red", limits))
+    meaning = "The float model's values on the calibration samples. Those outside the clip range saturate."
+    return Chart("Values", meaning, x, _count_axis(counts, log=log), layers)
+
+
+def _finite(rows: Array) -> Array:
+    return rows[:, np.isfinite(rows).all(0)].astype(float)
+
+
+def _histograms(title: str, meaning: str, label: str, log: bool, *parts: tuple[str, Ink, Array]) -> Chart:
+    """The first part is filled, and the others are outlined over it."""
+    x = axis(label, *(values for _, _, values in parts))
+    edges = np.linspace(x.low, x.high, _BINS + 1)
+    counts = [np.histogram(values, _BINS, (x.low, x.high))[0] for _, _, values in parts]
+    layers = [
+        Layer("outline" if index else "steps", name, ink, edges, counts[index])
+        for index, (name, ink, _) in enumerate(parts)
+    ]
+    return Chart(title, meaning, x, _count_axis(*counts, log=log), layers)
+
+
+def error_histogram(error: TensorError, log: bool = True) -> Chart:
+    exact, accumulated, local = _finite(error.kept)
+    parts: list[tuple[str, Ink, Array]] = [(ACCUMULATED, "blue", accumulated - exact)]
+    if error.has_grid:
+        parts.append((LOCAL, "orange", local - exact))
+    meaning = (
+        "Errors of real values, drawn from a few samples. Accumulated: the quantized model against the "
+        "float model. This quantizer: the float value, rounded and clipped by this quantizer alone."
+    )
+    return _histograms("Error", meaning, "quantized − float", log, *parts)
+
+
+def _against_float(meaning: str, exact: Array, *parts: tuple[str, Ink, Array]) -> Chart:
+    # The extremes are always shown, since clipping happens there.
+    order = np.argsort(exact)
+    shown = np.concatenate([order[:: len(order) // _CLOUD_POINTS + 1], order[:20], order[-20:]])
+    x = axis("float value", exact[shown])
+    y = axis("quantized value", exact[shown], *(values[shown] for _, _, values in parts))
+    diagonal = np.array([x.low, x.high])
+    layers = [Layer("cloud", name, ink, exact[shown], values[shown]) for name, ink, values in parts]
+    return Chart(
+        "Float against quantized", meaning, x, y, [Layer("line", "", "grey", diagonal, diagonal), *layers]
+    )
+
+
+def value_scatter(error: TensorError) -> Chart:
+    exact, accumulated, local = _finite(error.kept)
+    parts: list[tuple[str, Ink, Array]] = [(ACCUMULATED, "blue", accumulated)]
+    if error.has_grid:
+        parts.append((LOCAL, "orange", local))
+    return _against_float("Exact values lie on the diagonal. Flat ends are clipping.", exact, *parts)
+
+
+def _pooled(reduce: np.ufunc, values: Array) -> tuple[Array, Array]:
+    """Channel numbers and values, with neighbours merged where there are too many to tell apart."""
+    starts = np.arange(0, len(values), math.ceil(len(values) / _MAX_BARS))
+    return starts, reduce.reduceat(values, starts)
+
+
+def _channel_ranges(meaning: str, lows: Array, highs: Array, ends: Array | None) -> Chart:
+    count = len(lows)
+    (x, lows), (_, highs) = _pooled(np.minimum, lows), _pooled(np.maximum, highs)
+    layers = [Layer("spans", "min to max", "blue", x, lows, highs)]
+    if ends is not None:
+        at = np.array([-0.5, count - 0.5]) if ends.shape[1] == 1 else x
+        for label, end in zip(("clip range", ""), np.broadcast_to(ends, (2, count)), strict=True):
+            layers.append(Layer("line", label, "red", at, end[at.clip(0, count - 1).astype(int)]))
+    y = axis("value", lows, highs, [] if ends is None else ends)
+    tips = [f"channel {at}: {low:.3g} to {high:.3g}" for at, low, high in zip(x, lows, highs, strict=True)]
+    return Chart("Range by channel", meaning, index_axis("channel", count), y, layers, Spots((), tips, x))
+
+
+def channel_ranges(channels: Channels, view: TensorView | None) -> Chart:
+    meaning = "Channels share one scale, so a few wide ones leave the narrow ones only a few steps."
+    return _channel_ranges(meaning, channels.minimum, channels.maximum, grid_ends(view))
+
+
+def _channel_errors(*parts: tuple[str, Ink, Array]) -> Chart:
+    layers = [Layer("dots", name, ink, *_pooled(np.fmin, sqnr)) for name, ink, sqnr in parts]
+    x, worst = _pooled(np.fmin, parts[0][2])
+    spots = Spots((), [f"channel {at}: {sqnr:.1f} dB" for at, sqnr in zip(x, worst, strict=True)], x)
+    y = axis("SQNR (dB)", *(sqnr for _, _, sqnr in parts), margin=0.08)
+    meaning = "Signal to quantization noise in each channel. Low is bad: at 0 dB the error equals the signal."
+    return Chart("Error by channel", meaning, index_axis("channel", len(parts[0][2])), y, layers, spots)
+
+
+def channel_errors(error: TensorError) -> Chart | None:
+    if error.channel_power is None:
+        return None
+    signal, accumulated, local = error.channel_power
+    parts: list[tuple[str, Ink, Array]] = [(ACCUMULATED, "blue", decibels(signal, accumulated))]
+    if error.has_grid:
+        parts.append((LOCAL, "orange", decibels(signal, local)))
+    return _channel_errors(*parts)
+
+
+def weight_charts(exact: Array, rounded: Array, log: bool = True) -> list[Chart]:
+    """Values, errors, float against quantized, and ranges and errors by channel, from a row per channel."""
+    noise = rounded - exact
+    step = exact.size // _MAX_BINNED + 1
+    some, some_noise = exact.flat[::step], noise.flat[::step]
+    drawn = f" One weight in {step} is counted." * (step > 1)
+    few = slice(None, None, len(some) // 4096 + 1)
+    sqnr = decibels(np.einsum("ij,ij->i", exact, exact), np.einsum("ij,ij->i", noise, noise))
+    return [
+        _histograms("Weights", f"The float weights.{drawn}", "weight", log, ("", "blue", some)),
+        _histograms(
+            "Error", f"What rounding changed.{drawn}", "quantized − float", log, ("", "orange", some_noise)
+        ),
+        _against_float(
+            "Exact weights lie on the diagonal.", some[few], ("", "orange", (some + some_noise)[few])
+        ),
+        _channel_ranges("The weights of each output channel.", exact.min(1), exact.max(1), None),
+        _channel_errors(("", "orange", sqnr)),
+    ]
