@@ -1,19 +1,26 @@
 """The float model's statistics on the calibration samples, each gathered when it is first asked for."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property
+from typing import TypeVar
 
 from qbench.calibration.affine import Affine
 from qbench.calibration.histogram import Histogram
+from qbench.calibration.moments import Moments, Patches
 from qbench.calibration.spread import Spread
 from qbench.calibration.summary import Summary, Tally
 from qbench.data.store import SampleStore
 from qbench.model.graph import Graph
 from qbench.runtime.runner import Runtime
 from qbench.runtime.taps import Taps
+from qbench.support.cache import Array
 from qbench.support.parallel import ordered_map, threads_for
 from qbench.support.progress import Job
 
+T = TypeVar("T")
+
+_MOMENT_BYTES = 2**30
 _IMAGE_OPS = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize"})
 _AXIS_MOVERS = frozenset(
     {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "MatMul", "Gemm", "Einsum"}
@@ -38,6 +45,7 @@ class Statistics:
         self._first_axis = channels_first(graph)
         self._summaries: dict[str, Summary] = {}
         self._spreads: dict[str, Spread] = {}
+        self._moments: dict[Patches, Moments] = {}
         self.observable = frozenset(graph.activations)
         # A tensor that only feeds a Relu is rarely quantized, and leaving it out lets the two stay fused.
         # Fusion changes float rounding, so each tensor is always gathered along with the same others.
@@ -95,12 +103,45 @@ class Statistics:
             return self.spread(tensor, job).histogram(affine, low, high)
         return summary.histogram.clamped(low, high)
 
-    def _feed(self, stage: str, sinks: Mapping[str, Tally | Spread], job: Job) -> None:
-        taps = Taps(self.graph, sinks, self._runtime)
+    def moments(self, patches: Patches, job: Job) -> Moments | None:
+        """Of a layer's input. None inside control flow, and where no finite values arrived."""
+        batch = next((batch for batch in self._moment_batches if patches in batch), None)
+        if batch and patches not in self._moments:
+            self._moments.clear()  # before the next batch takes as much memory again
+            moments = {wanted: Moments(wanted) for wanted in batch}
 
-        def add(index: int) -> None:
-            for name, array in taps.run(self.samples[index].feed).items():
+            def sample(index: int, values: dict[str, Array]) -> list[Array]:
+                return [wanted.sample(values[wanted.tensor], len(self.samples), index) for wanted in batch]
+
+            for rows in self._each("Measuring layer inputs", {wanted.tensor for wanted in batch}, sample, job):
+                for own, part in zip(moments.values(), rows, strict=True):
+                    own.add(part)
+            for own in moments.values():
+                own.flush()
+            self._moments = moments
+        return self._moments[patches] if batch and self._moments[patches].rows > 1 else None
+
+    @cached_property
+    def _moment_batches(self) -> list[list[Patches]]:
+        """The layers whose moments are gathered in one pass."""
+        batches: list[list[Patches]] = [[]]
+        for patches in dict.fromkeys(filter(None, (Patches.of(node, self.graph) for node in self.graph.nodes))):
+            if sum(other.nbytes for other in batches[-1]) > _MOMENT_BYTES:
+                batches.append([])
+            batches[-1].append(patches)
+        return batches
+
+    def _feed(self, stage: str, sinks: Mapping[str, Tally | Spread], job: Job) -> None:
+        def add(_: int, values: dict[str, Array]) -> None:
+            for name, array in values.items():
                 sinks[name].add(array)
 
-        for _ in job.track(stage, ordered_map(add, range(len(self.samples))), len(self.samples)):
+        for _ in self._each(stage, sinks, add, job):
             pass
+
+    def _each(
+        self, stage: str, tensors: Collection[str], use: Callable[[int, dict[str, Array]], T], job: Job
+    ) -> Iterator[T]:
+        """Run the float model on each sample, and yield in order what `use` makes of the tensors."""
+        taps, count = Taps(self.graph, tensors, self._runtime), len(self.samples)
+        return job.track(stage, ordered_map(lambda i: use(i, taps.run(self.samples[i].feed)), range(count)), count)

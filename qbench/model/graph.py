@@ -182,7 +182,9 @@ class Graph:
         """The float tensors that depend on the input, in the order in which they are computed."""
         names = list(self.inputs)
         for node in self.by_name.values():
-            names += [*(name for body in node.bodies for name in body.inputs), *node.outputs]
+            # What a file came with dequantized is no activation of ours, and reading it would undo a fusion.
+            if node.op != "DequantizeLinear" or node.outputs[0] in self.results:
+                names += [*(name for body in node.bodies for name in body.inputs), *node.outputs]
         return tuple(name for name in names if self.is_float(name))
 
     def pruned(self) -> Graph:

@@ -73,6 +73,11 @@ class Assignment:
             tensor = reader.outputs[0]
         return tensor
 
+    def owns_bias(self, name: str) -> bool:
+        """False for a MatMul whose bias Add was given a precision of its own."""
+        add = self.structure.bias_adds.get(name)
+        return add is None or self.steps[add.name].host == name
+
     def _first_choice(self, node: Node) -> Step:
         structure, role = self.structure, self.structure.roles[node.name]
         precision, insisted = self.wanted(node.name), self.choices[node.name].insisted
@@ -138,6 +143,8 @@ class Assignment:
             if role.spec.kind == "product":
                 return "it multiplies two activations, where integers cost more accuracy than they save time"
             return "its inputs are float, so integers would only add conversions"
+        if node.op in ("Sigmoid", "Mul") and self.choices[node.name].settings.equalize:
+            return "its integer kernel would keep the tensors around it from being equalized"
         return None
 
     def _join_biases(self) -> None:

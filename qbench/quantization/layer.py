@@ -25,12 +25,15 @@ class Layer:
         return self.node.op == "Conv"
 
     @property
+    def is_matrix(self) -> bool:
+        return self.constant.array.ndim == 2 and self.weight.axis is not None and self.node.op != "Einsum"
+
+    @property
     def input_axis(self) -> int | None:
         """The axis of its first input that the weight's input channels meet, if there is a single one."""
         if self.is_conv:
             return 1
-        is_matrix = self.node.op in ("MatMul", "Gemm") and self.weight.axis is not None
-        return -1 if is_matrix and not self.node.attribute("transA") else None
+        return -1 if self.is_matrix and self.node.op in ("MatMul", "Gemm") and not self.node.attribute("transA") else None
 
     @property
     def is_padded(self) -> bool:

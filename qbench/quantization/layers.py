@@ -1,10 +1,11 @@
 """Planning and quantizing the weights of a model's layers, each only once for each way it is asked for."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Literal
 
 from qbench.calibration.affine import Affine
+from qbench.calibration.moments import Patches
 from qbench.calibration.statistics import Statistics
 from qbench.calibration.summary import Channels
 from qbench.model.graph import Constant
@@ -13,12 +14,16 @@ from qbench.quantization.grids import Key
 from qbench.quantization.layer import Layer
 from qbench.quantization.operators import LOOKUP
 from qbench.quantization.qtensor import Grid
+from qbench.quantization.rounding import Feedback, feedback_from
+from qbench.quantization.scales import WeightPlan
 from qbench.quantization.settings import BITS
 from qbench.quantization.structure import Structure
-from qbench.quantization.weights import QuantizedWeight, WeightPlan, quantize_weight
+from qbench.quantization.weights import QuantizedWeight, quantize_weight
 from qbench.support.cache import Cache
 from qbench.support.parallel import ordered_map
 from qbench.support.progress import Job
+
+_FEEDBACK_BYTES = 2**30
 
 
 def _matrix_of(layer: Layer) -> tuple[Constant, int | None]:
@@ -47,18 +52,23 @@ class Layers:
                 users[_matrix_of(layer)].append(layer)
         self.tied = {layer: group for group in users.values() if len(group) > 1 for layer in group}
 
-    def adaptable(self, name: str) -> Layer | None:
-        """A node's layer, if its weights and bias can be adapted to the channels on either side."""
+    def adaptable(self, name: str, assignment: Assignment) -> Layer | None:
+        """A node's layer, if its weights and bias can make up for affines on the tensors on either side."""
         layer = self.by_node[name][0] if name in self.by_node else None
-        if not layer or layer.input_axis is None or layer in self.tied:
+        if not layer or layer.input_axis is None or not assignment.owns_bias(name):
             return None
-        return layer if layer.takes_bias or layer.node.op == "MatMul" else None
+        return layer if _products(self.tied.get(layer, [layer])) == [layer] else None
+
+
+def _products(layers: Iterable[Layer]) -> list[Layer]:
+    return [layer for layer in layers if layer.node.op != "Gather"]
 
 
 class WeightMaker:
     def __init__(self, statistics: Statistics | None, budget_bytes: float) -> None:
         self._statistics = statistics
         self._made = Cache[QuantizedWeight](budget_bytes, lambda weight: 2 * weight.rows.nbytes + 1024)
+        self._feedback = Cache[Feedback](_FEEDBACK_BYTES, lambda feedback: feedback.shares.nbytes)
 
     def make(
         self,
@@ -75,35 +85,42 @@ class WeightMaker:
             if (plan := _plan_weight(layer, assignment, grids, affines))
         }
         leaders = _tie(plans, layers.tied)
-        made = {layer: found for layer, plan in plans.items() if (found := self._made.get((layer, plan)))}
+        made: dict[Layer, QuantizedWeight] = {}
 
-        def quantize(layer: Layer) -> tuple[Layer, QuantizedWeight]:
-            twin = made[leaders[layer]] if layer in leaders else None
-            weight = quantize_weight(layer, plans[layer], self._channels(layer, job), twin)
-            _ = (
-                weight.packed[0].key if plans[layer].block_size else weight.values.key
-            )  # hashed on this thread
-            return layer, self._made.put((layer, plans[layer]), weight)
+        def key(layer: Layer) -> Hashable:
+            return layer, plans[layer], made[leaders[layer]] if layer in leaders else None
 
-        for is_twin in (False, True):
-            missing = [
-                layer
-                for layer in plans
-                if (layer in leaders) == is_twin
-                and (layer not in made or made[layer].twin is not made.get(leaders.get(layer, None)))  # type: ignore[arg-type]
-            ]
-            if missing:
-                made.update(job.track("Quantizing weights", ordered_map(quantize, missing), len(missing)))
-        found_by_node = {
-            name: tuple(made[x] for x in own if x in made) for name, own in layers.by_node.items()
-        }
-        return {name: weights for name, weights in found_by_node.items() if weights}
+        def quantize(task: tuple[Layer, Channels | None, Feedback | None]) -> tuple[Layer, QuantizedWeight]:
+            layer, channels, feedback = task
+            job.check()
+            weight = quantize_weight(layer, plans[layer], channels, feedback, made[leaders[layer]] if layer in leaders else None)
+            weight.prepare()
+            return layer, self._made.put(key(layer), weight)
+
+        for turn in ([layer for layer in plans if layer not in leaders], list(leaders)):
+            made |= {layer: found for layer in turn if (found := self._made.get(key(layer)))}
+            if missing := [layer for layer in turn if layer not in made]:
+                tasks = ((layer, self._channels(layer, job), self._feedback_for(layer, plans[layer], job)) for layer in missing)
+                made.update(job.track("Quantizing weights", ordered_map(quantize, tasks), len(missing)))
+        by_node = {name: tuple(made[x] for x in own if x in made) for name, own in layers.by_node.items()}
+        return {name: weights for name, weights in by_node.items() if weights}
 
     def _channels(self, layer: Layer, job: Job) -> Channels | None:
         tensor = layer.node.inputs[0]
-        if self._statistics is None or layer.input_axis is None or tensor in self._statistics.graph.constants:
+        if self._statistics is None or layer.input_axis is None or tensor not in self._statistics.observable:
             return None
         return layer.channels_in(self._statistics.summary(tensor, job))
+
+    def _feedback_for(self, layer: Layer, plan: WeightPlan, job: Job) -> Feedback | None:
+        statistics = self._statistics
+        patches = Patches.of(layer.node, statistics.graph) if statistics and plan.is_compensated else None
+        if not statistics or not patches:
+            return None
+        is_centred = plan.corrects_bias and self._channels(layer, job) is not None
+        feedback = self._feedback.get((patches, is_centred))
+        if feedback is None and (moments := statistics.moments(patches, job)):
+            feedback = self._feedback.put((patches, is_centred), feedback_from(moments, is_centred))
+        return feedback
 
 
 def _plan_weight(
@@ -118,8 +135,7 @@ def _plan_weight(
     block_size = None
     if step.precision == "w4":
         summed = layer.shape[2] * layer.shape[3]
-        is_matrix = layer.constant.array.ndim == 2 and layer.weight.axis is not None
-        block_size = settings.block_size if is_matrix or summed % settings.block_size == 0 else summed
+        block_size = settings.block_size if layer.is_matrix or summed % settings.block_size == 0 else summed
     headroom: Literal["none", "pairs", "half"] = "none"
     if step.precision in ("w8a8", "dynamic") and settings.reduce_range and not layer.is_depthwise:
         are_pairs_known = layer.weight.axis is not None and (
@@ -127,28 +143,23 @@ def _plan_weight(
         )
         headroom = "pairs" if settings.reduce_range == "auto" and are_pairs_known else "half"
 
-    has_own_bias = node.name not in structure.bias_adds or bool(
-        assignment.steps[structure.bias_adds[node.name].name].host
-    )
-    adapts = bool(step.bits) or step.precision == "dynamic"
-    per_channel = (
-        settings.per_channel
-        and layer.weight.axis is not None
-        and node.op not in structure.target.per_tensor_ops
-    )
+    owns_bias, result = assignment.owns_bias(node.name), assignment.result_of(node)
+    affine = affines.get(node.inputs[0]) if step.bits or step.precision == "dynamic" else None
+    has_bias = layer.takes_bias or (affine is not None and affine.offsets is not None)
+    has_channels = layer.weight.axis is not None and node.op not in structure.target.per_tensor_ops
     return WeightPlan(
         bits,
-        per_channel=per_channel,
+        per_channel=settings.per_channel and has_channels,
         block_size=block_size,
         symmetric=settings.symmetric or not block_size,
         headroom=headroom,
         input_grid=grids[node.inputs[0], step.bits] if step.bits else None,
-        integer_bias=bool(step.bits) and structure.target.integer_bias and has_own_bias,
-        input_affine=affines.get(node.inputs[0]) if adapts else None,
-        output_affine=affines.get(result)
-        if (result := assignment.result_of(node)) in assignment.stored
-        else None,
-        corrects_bias=settings.bias_correction and layer.takes_bias and has_own_bias,
+        integer_bias=bool(step.bits) and structure.target.integer_bias and owns_bias,
+        input_affine=affine,
+        output_affine=affines.get(result) if result in assignment.stored else None,
+        corrects_bias=settings.bias_correction and has_bias and owns_bias,
+        is_compensated=settings.rounding == "compensated" and layer.input_axis is not None,
+        minimizes_error=settings.weight_range == "mse",
         is_table=structure.roles[node.name].spec is LOOKUP,
     )
 
@@ -157,14 +168,20 @@ def _tie(plans: dict[Layer, WeightPlan], tied: Mapping[Layer, list[Layer]]) -> d
     """Make layers that share a weight share its integers too. Return the layer that each takes them from."""
     alike = defaultdict(list)
     for layer, group in tied.items():
-        if plan := plans.get(layer):
+        if (plan := plans.get(layer)) and not plan.output_affine:
             alike[group[0], plan.bits, plan.per_channel, plan.block_size, plan.symmetric].append(layer)
     leaders = {}
-    for first, *others in (group for group in alike.values() if len(group) > 1):
-        # The strictest headroom, for any input, suits them all.
-        headroom = max(
-            (plans[layer].headroom for layer in (first, *others)), key=("none", "pairs", "half").index
-        )
-        plans[first] = plans[first]._replace(headroom=headroom, any_input=True)
-        leaders |= dict.fromkeys(others, first)
+    for group in (group for group in alike.values() if len(group) > 1):
+        products = _products(group)
+        leader = (products or group)[0]
+        plan = plans[leader] = plans[leader]._replace(is_shared=True)
+        if len(products) > 1:  # nothing may be fitted to one of their inputs
+            headroom = max((plans[layer].headroom for layer in group), key=("none", "pairs", "half").index)
+            plans |= {layer: plans[layer]._replace(is_compensated=False) for layer in group}
+            plans[leader] = plans[leader]._replace(headroom=headroom, any_input=True)
+        for layer in group:
+            if layer is not leader:
+                leaders[layer] = leader
+                if plan.input_affine:  # a table, whose lookup undoes the factors
+                    plans[layer] = plans[layer]._replace(input_affine=Affine(0, plan.input_affine.factors))
     return leaders

@@ -12,7 +12,8 @@ from qbench.model.graph import Constant, Graph
 from qbench.model.shapes import fix_shapes
 from qbench.quantization.assignment import Assignment, Observe, Step
 from qbench.quantization.checks import check_assignment, needed_opset
-from qbench.quantization.entries import find_leading, join_directly, plan_entry
+from qbench.quantization.entries import Leading, find_leading, join_directly, plan_entry
+from qbench.quantization.equalization import Equalizer
 from qbench.quantization.grids import GridChooser, Key, settings_of
 from qbench.quantization.interface import Entry, Port
 from qbench.quantization.layers import Layers, WeightMaker
@@ -51,6 +52,7 @@ class Planner:
         self._weights = WeightMaker(statistics, budget)
         self._constants = Cache[Constant](budget, lambda constant: constant.array.nbytes + 1024)
         self._grids = GridChooser(statistics) if statistics else None
+        self._equalizer = Equalizer(statistics) if statistics else None
 
     def _structure(self, recipe: Recipe) -> tuple[Structure, Layers]:
         def build() -> tuple[Structure, Layers]:
@@ -79,10 +81,12 @@ class Planner:
     def plan(self, recipe: Recipe, job: Job) -> Plan:
         assignment = self.outline(recipe, lambda tensor: self._observe(tensor, job))
         draft = _Draft(recipe, assignment, self.layers(recipe), {}, {})
-        if self._grids:
+        leadings = self._leadings(recipe)
+        if self._grids and self._equalizer:
+            fixed = {*recipe.ranges, *leadings, *(leading.tensor for leading in leadings.values())}
+            draft.affines = self._equalizer.choose(assignment, draft.layers, fixed, job)
             draft.grids = self._grids.choose(assignment, recipe.ranges, draft.affines, job)
-        floats = [name for name in self.graph.inputs if self.graph.is_float(name) and recipe.integer_io]
-        entries = {name: self._entry(name, draft, job) for name in floats if self.graph.readers(name)}
+        entries = {name: self._entry(name, leading, draft, job) for name, leading in leadings.items()}
         weights = self._weights.make(draft.layers, assignment, draft.grids, draft.affines, job)
         floats = [name for name in self.graph.outputs if self.graph.is_float(name) and recipe.integer_io]
         exits = {
@@ -126,11 +130,18 @@ class Planner:
             structure, tensor, 8, settings, by_hand, None, job
         )
 
-    def _entry(self, name: str, draft: _Draft, job: Job) -> Entry:
+    def _leadings(self, recipe: Recipe) -> dict[str, Leading]:
+        """The preprocessing after each input that is to be integer."""
+        graph, statistics = self.graph, self.statistics
+        if not recipe.integer_io or not statistics:
+            return {}
+        feed = statistics.samples[0].feed
+        names = [name for name in graph.inputs if graph.is_float(name) and graph.readers(name) and name not in graph.outputs]
+        return {name: find_leading(graph, name, recipe, feed[name].ndim, statistics) for name in names}
+
+    def _entry(self, name: str, leading: Leading, draft: _Draft, job: Job) -> Entry:
         assert self.statistics
         recipe, assignment = draft.recipe, draft.assignment
-        rank = self.statistics.samples[0].feed[name].ndim
-        leading = find_leading(self.graph, name, recipe, rank, self.statistics)
         entry = plan_entry(name, leading, recipe, self.statistics, self._own_grid(name, draft, "minmax", job))
         tensor = entry.tensor
         for folded in entry.folded:
@@ -140,7 +151,7 @@ class Planner:
         readers = [node.name for node in self.graph.readers(tensor) if node.op != "Shape"]
         if (tensor, 8) not in draft.grids or tensor in self.graph.results:
             return entry
-        layers = [draft.layers.adaptable(reader) for reader in readers if assignment.steps[reader].bits == 8]
+        layers = [draft.layers.adaptable(reader, assignment) for reader in readers if assignment.steps[reader].bits == 8]
         adaptable = list(filter(None, layers)) if all(layers) and len(layers) == len(readers) else None
         symmetric = settings_of(assignment.users[tensor, 8], assignment, ACTIVATION_SETTINGS)[0].symmetric
         joined = join_directly(entry, draft.grids[tensor, 8], symmetric, adaptable)
@@ -148,7 +159,6 @@ class Planner:
         if joined is None or (adaptable is None and joined[0] != draft.grids[tensor, 8]):
             return entry
         draft.grids[tensor, 8], affine = joined
-        draft.affines.pop(tensor, None)
         draft.affines |= {tensor: affine} if affine else {}
         assignment.stored[tensor] = 8
         return entry._replace(is_direct=True)

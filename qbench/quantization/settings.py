@@ -1,8 +1,8 @@
 """What can be chosen for a node."""
 
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 
 from qbench.support.errors import QbenchError, suggestion
 
@@ -41,7 +41,7 @@ class Settings(Frozen):
     per_channel: bool = Field(True, description="One weight scale for each output channel, or one for all.")
     symmetric: bool = Field(False, description="Centre the range of activations, and of w4 blocks, on zero.")
     signed: bool = Field(False, description="Store activations as int8, not uint8.")
-    range_method: RangeMethod = Field("mse", description="How an activation's range is chosen.")
+    range_method: RangeMethod = Field("minmax", description="How an activation's range is chosen.")
     percentile: float = Field(99.99, gt=50, le=100, description="Share kept at each end by that method.")
     reduce_range: bool | Literal["auto"] = Field(
         "auto",
@@ -49,6 +49,13 @@ class Settings(Frozen):
     )
     block_size: Literal[16, 32, 64, 128, 256] = Field(32, description="Weights that share a scale, in w4.")
     bias_correction: bool = Field(True, description="Cancel the mean error that rounded weights leave.")
+    weight_range: Literal["minmax", "mse"] = Field("minmax", description="How a weight's scales are chosen.")
+    rounding: Literal["nearest", "compensated"] = Field(
+        "nearest", description="Compensated rounding cancels errors across correlated inputs. It needs data."
+    )
+    equalize: StrictBool | Annotated[float, Field(gt=0, le=1)] = Field(
+        False, description="Bring the channels of its activations to like ranges. A number fixes the strength."
+    )
 
 
 # These describe a tensor that several nodes may touch. The latest rule on any of them decides.
@@ -78,4 +85,4 @@ def explain(error: ValidationError, known: Any) -> QbenchError:
     return QbenchError(f"{place} must be {wanted}, not {first['input']!r:.80}.{hint}")
 
 
-_TYPE_NAMES = ("bool", "int", "float", "str")
+_TYPE_NAMES = ("bool", "int", "float", "str", "constrained-float", "constrained-int")

@@ -31,7 +31,7 @@ TARGETS = {
         Target(
             "tensorrt",
             precisions=("float", "fp16", "w8a8", "w8", "w4"),
-            forced={"signed": True, "symmetric": True, "reduce_range": False, "block_size": 128},
+            forced={"signed": True, "symmetric": True, "block_size": 128},
             placement="inputs",
             integer_bias=False,
         ),
@@ -39,7 +39,7 @@ TARGETS = {
             "qnn",
             precisions=("float", "w8a16", "w8a8"),
             default_precision="w8a16",
-            forced={"signed": False, "reduce_range": False},
+            forced={"signed": False},
             placement="everywhere",
             per_tensor_ops=frozenset({"MatMul", "Gemm"}),
             static_graph=True,

@@ -41,11 +41,6 @@ class Context:
         if exit_grid:
             forms.quantize(tensor, forms.as_float(tensor), exit_grid, tensor)
 
-    def owns_bias(self, node: Node) -> bool:
-        """False for a MatMul whose bias Add was given a precision of its own."""
-        add = self.plan.assignment.structure.bias_adds.get(node.name)
-        return add is None or self.plan.steps[add.name].host == node.name
-
     def add_bias(self, node: Node, product: str, bias: str, output: str) -> None:
         """Add a bias to a product, under the name of the model's own Add if it has one."""
         add = self.plan.assignment.structure.bias_adds.get(node.name)

@@ -38,6 +38,10 @@ class Forms:
         yield
         self._made = self._made.parents
 
+    @property
+    def is_nested(self) -> bool:
+        return len(self._made.maps) > 1
+
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._made:
             self._made[key] = make()

@@ -17,7 +17,7 @@ def integer_product(
         integers = editor.make("Transpose", [integers], f"{integers}_transposed")
     if not node.attribute("transB"):
         matrix = stored_values(context, weight)
-    elif weight.twin or weight.plan.any_input:
+    elif weight.twin or weight.plan.is_shared:
         matrix = editor.make("Transpose", [stored_values(context, weight)], f"{name_of(weight)}_transposed")
     else:
         matrix = editor.constant(f"{name_of(weight)}_quantized", weight.values.transposed)
@@ -27,7 +27,7 @@ def integer_product(
 def _finish(context: Context, node: Node, weight: QuantizedWeight) -> tuple[str, str]:
     """Return the name for the product, and the bias to add to it, if there is one."""
     output = context.output(context.plan.assignment.result_of(node))
-    if weight.bias is None or not context.owns_bias(node):
+    if weight.bias is None or not context.plan.assignment.owns_bias(node.name):
         return output, ""
     return context.editor.fresh(f"{node.name}/p"), context.editor.constant(f"{node.name}/bias", weight.bias)
 

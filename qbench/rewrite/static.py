@@ -74,7 +74,7 @@ def _would_become_gemm(context: Context, node: Node) -> bool:
 
 def _bias(context: Context, node: Node, weight: QuantizedWeight) -> str:
     editor = context.editor
-    if weight.bias is None or not context.owns_bias(node):
+    if weight.bias is None or not context.plan.assignment.owns_bias(node.name):
         return ""
     if not weight.plan.integer_bias:
         return editor.constant(f"{node.name}/bias", weight.bias)

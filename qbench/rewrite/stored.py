@@ -26,9 +26,16 @@ def stored_values(context: Context, weight: QuantizedWeight) -> str:
 
 def dequantized_weight(context: Context, weight: QuantizedWeight) -> str:
     """A DequantizeLinear, which runtimes fuse into the kernel that reads it."""
+    result = (_dequantized_blocks if weight.plan.block_size else _dequantized_channels)(context, weight)
+    has_integer_kernel = context.plan.steps[weight.layer.node.name].precision == "w8a8"
+    if context.forms.is_nested and not has_integer_kernel:
+        # ONNX Runtime 1.32 fails to load when it tries to make a MatMulNBits of an outer scope's weight.
+        return context.forms.barrier(result, f"{name_of(weight)}_float")
+    return result
+
+
+def _dequantized_channels(context: Context, weight: QuantizedWeight) -> str:
     editor, name, axis = context.editor, name_of(weight), weight.layer.weight.axis
-    if weight.plan.block_size:
-        return _dequantized_blocks(context, weight)
     scale = weight.vector_scale
     inputs = [
         stored_values(context, weight),
@@ -40,7 +47,7 @@ def dequantized_weight(context: Context, weight: QuantizedWeight) -> str:
 
 def _dequantized_blocks(context: Context, weight: QuantizedWeight) -> str:
     editor, name, layer = context.editor, name_of(weight), weight.layer
-    is_matrix = layer.constant.array.ndim == 2 and layer.weight.axis is not None
+    is_matrix = layer.is_matrix
     axis = 0 if is_matrix and layer.weight.axis == 1 else 1
     values = (
         stored_values(context, weight) if is_matrix else editor.constant(f"{name}_quantized", weight.matrix)
@@ -110,7 +117,7 @@ def write_weight_only(context: Context, node: Node) -> None:
 
     result, spec = plan.assignment.result_of(node), plan.assignment.structure.roles[node.name].spec
     bias = ""
-    if weight.bias is not None and context.owns_bias(node):
+    if weight.bias is not None and context.plan.assignment.owns_bias(node.name):
         bias = editor.constant(f"{node.name}/bias", weight.bias)
     if bias and spec and spec.bias is not None:
         inputs[spec.bias :], bias = [bias], ""
@@ -136,7 +143,10 @@ def write_lookup(context: Context, node: Node) -> None:
             scale = editor.make("Gather", [scales, indices], f"{output}_scale")
         else:
             scale = editor.constant(f"{name}_scale", weight.vector_scale)
-        editor.add("Mul", [editor.make("Cast", [rows], f"{output}_f", to=FLOAT), scale], output)
+        values = editor.make("Cast", [rows], f"{output}_f", to=FLOAT)
+        if affine := weight.plan.input_affine:  # of the output layer that it shares its integers with
+            values = editor.make("Mul", [values, editor.constant(f"{name}_gain", 1 / affine.factors)], f"{output}_g")
+        editor.add("Mul", [values, scale], output)
     elif may_write_contrib(context.plan.recipe):
         _write_block_lookup(context, node, weight, output)
     else:

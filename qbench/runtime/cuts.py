@@ -77,7 +77,9 @@ class Cutter:
         blocked: set[str] = set()
         last_quantizer = -1
         for node in graph.nodes:
-            if node.op in _QUANTIZERS or node.bodies:
+            # A product with a dequantized weight may become MatMulNBits, which quantizes its input.
+            is_half = graph.type_of(node.outputs[0]).dtype == np.float16
+            if node.op in _QUANTIZERS or node.op == "DequantizeLinear" or node.bodies or is_half:
                 last_quantizer = self._positions[node.origin]
             elif node.op in _BLOCKED_LAYOUT or not blocked.isdisjoint(node.inputs):
                 blocked.update(n for n in node.outputs if graph.rank(n) in (4, None) and node.op != "Shape")

@@ -1,0 +1,153 @@
+"""Equalization: bringing a tensor's channels to like ranges, and making up for it in its neighbours.
+
+Between layers this is cross-layer or per-channel activation equalization, and costs nothing at run time.
+Next to a float node it takes one Mul; before a transformer's MatMul, that is SmoothQuant (Xiao et al.,
+2022). The float function stays the same in every case.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection
+
+from qbench.calibration.affine import Affine
+from qbench.calibration.statistics import Statistics
+from qbench.calibration.summary import Summary
+from qbench.model.graph import Node
+from qbench.quantization.assignment import Assignment
+from qbench.quantization.balance import Member, Problem, Reader, solve
+from qbench.quantization.grids import settings_of, useful_range
+from qbench.quantization.layer import Layer
+from qbench.quantization.layers import Layers
+from qbench.support.cache import Cache
+from qbench.support.progress import Job
+
+# f(c·x) = c·f(x) for these, channel by channel.
+_SCALE_THROUGH = frozenset({"Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Add"})
+_RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
+
+
+class Equalizer:
+    def __init__(self, statistics: Statistics) -> None:
+        self._statistics = statistics
+        self._solved = Cache[dict[str, Affine]](1 << 14)
+
+    def choose(self, assignment: Assignment, layers: Layers, fixed: Collection[str], job: Job) -> dict[str, Affine]:
+        """`fixed` are tensors whose integers must stand for their own values."""
+        if not any(choice.settings.equalize for choice in assignment.choices.values()):
+            return {}
+        affines: dict[str, Affine] = {}
+        problems = list(_Groups(assignment, layers, fixed, self._statistics, job).problems())
+        missing = [problem for problem in problems if self._solved.get(problem) is None]
+        for problem in job.track("Equalizing", missing, len(missing)) if missing else ():
+            self._solved.put(problem, solve(problem, self._statistics, job))
+        for problem in problems:
+            affines |= self._solved.get(problem) or {}
+        return affines
+
+
+class _Groups:
+    """Finds the sets of tensors that have to be scaled alike, and can be."""
+
+    def __init__(self, assignment: Assignment, layers: Layers, fixed: Collection[str], statistics: Statistics, job: Job):
+        self._assignment, self._layers, self._statistics, self._job = assignment, layers, statistics, job
+        self._graph = graph = assignment.structure.graph
+        self._users: dict[str, list[str]] = defaultdict(list)
+        self._readers: dict[str, list[Layer]] = defaultdict(list)
+        self._writers: dict[str, Layer] = {}
+        self._capped: set[str] = set()  # written through a Clip with a finite top
+        self._pinned = {*fixed, *graph.results, *graph.constants, *(name for name, bits in assignment.users if bits != 8)}
+        self._parents: dict[str, str] = {}
+        for (tensor, _), nodes in assignment.users.items():
+            self._users[tensor] += nodes
+        for name, step in assignment.steps.items():
+            if step.operands or (step.precision == "dynamic" and not step.host):
+                self._visit(graph.by_name[name])
+
+    def _summary(self, tensor: str) -> Summary | None:
+        is_known = tensor in self._statistics.observable
+        return self._statistics.summary(tensor, self._job) if is_known else None
+
+    def _root(self, tensor: str) -> str:
+        while tensor in self._parents:
+            tensor = self._parents[tensor]
+        return tensor
+
+    def _visit(self, node: Node) -> None:
+        assignment = self._assignment
+        step, result = assignment.steps[node.name], assignment.result_of(node)
+        inputs = [node.inputs[index] for index in step.operands or (0,)]
+        outputs = [tensor for tensor in (result, *node.outputs[1:]) if tensor in assignment.stored]
+        last = self._graph.producers[result] if result else node
+        if last.op == "Clip":
+            spec = assignment.structure.roles[last.name].spec
+            (self._capped if spec and spec.input_range(last, self._graph)[0] == 0 else self._pinned).add(result)
+
+        if layer := self._layers.adaptable(node.name, assignment):
+            self._users[node.inputs[0]].append(node.name)
+            self._readers[node.inputs[0]].append(layer)
+            self._writers |= dict.fromkeys(outputs, layer)
+        elif outputs and self._keeps_channels(node, [*inputs, *outputs]):
+            for tensor in inputs:
+                if self._root(tensor) != self._root(result):
+                    self._parents[self._root(tensor)] = self._root(result)
+        else:
+            self._pinned.update(inputs, outputs)
+
+    def _keeps_channels(self, node: Node, tensors: list[str]) -> bool:
+        summaries = [summary for tensor in tensors if (summary := self._summary(tensor)) and summary.channels]
+        counts = {len(summary.channels.mean) for summary in summaries if summary.channels}
+        if len(summaries) < len(tensors) or len(counts) > 1:
+            return False
+        if node.op in _RESHAPES:  # around a pooled vector
+            return all(math.prod(summary.shape[1:]) in counts for summary in summaries)
+        layouts = {(len(summary.shape), summary.channels.axis) for summary in summaries if summary.channels}
+        return node.op in _SCALE_THROUGH and len(layouts) == 1
+
+    def _fits(self, tensor: str) -> bool:
+        summary = self._summary(tensor)
+        if tensor in self._pinned or not summary or not summary.channels:
+            return False
+        writer = self._writers.get(tensor)
+        if writer and summary.channels.axis != writer.input_axis and len(summary.shape) != 2:
+            return False
+        return all(layer.channels_in(summary) for layer in self._readers[tensor])
+
+    def problems(self) -> list[Problem]:
+        groups = defaultdict(list)
+        for tensor in self._users:
+            groups[self._root(tensor)].append(tensor)
+        return [problem for tensors in groups.values() if (problem := self._problem(tensors))]
+
+    def _problem(self, tensors: list[str]) -> Problem | None:
+        assignment = self._assignment
+        users = [name for tensor in tensors for name in self._users[tensor]]
+        settings = settings_of(users, assignment, ("equalize", "symmetric"))[0]
+        is_capped = not self._capped.isdisjoint(tensors)
+        if not settings.equalize or (is_capped and settings.symmetric) or not all(map(self._fits, tensors)):
+            return None
+
+        def reader(layer: Layer) -> Reader:
+            step, own = assignment.steps[layer.node.name], assignment.choices[layer.node.name].settings
+            return Reader(layer, 4 if step.precision == "w4a8" else 8, own.per_channel, own.rounding == "compensated")
+
+        members = tuple(
+            Member(
+                tensor,
+                useful_range(assignment.structure, tensor),
+                tuple(map(reader, self._readers[tensor])),
+                reader(self._writers[tensor]) if tensor in self._writers else None,
+            )
+            for tensor in tensors
+        )
+        is_free = all(
+            tensor in assignment.stored and all(assignment.steps[n.name].bits for n in self._graph.readers(tensor))
+            for tensor in tensors
+        )
+        if not is_free and assignment.structure.target.placement == "everywhere":
+            return None  # a float Mul would split the NPU's graph
+        # A shift passes through no Relu or pool, and would move the zero that a Conv pads with.
+        first = members[0]
+        is_unclamped = first.tensor not in assignment.stored or self._graph.producers[first.tensor].op not in ("Relu", "Clip")
+        may_shift = len(members) == 1 and is_unclamped and not any(r.layer.is_padded for r in first.readers)
+        strength = None if settings.equalize is True else float(settings.equalize)
+        return Problem(members, strength, settings.symmetric, is_free, may_shift, is_capped)
