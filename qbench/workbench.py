@@ -17,12 +17,17 @@ from qbench.runtime.runner import Provider
 from qbench.session.export import Export
 from qbench.session.opening import as_recipe, open_session
 from qbench.session.progress_bar import ProgressBar
+from qbench.session.script import Opening, opening_of
+from qbench.session.session import Session
 from qbench.support.errors import QbenchError, QbenchWarning
 from qbench.support.files import PathLike
 from qbench.support.progress import Job
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from qbench.plots.library import Plots
+    from qbench.ui.app import App
 
 
 class Workbench:
@@ -35,6 +40,7 @@ class Workbench:
 
     Args:
         model: A path, an `onnx.ModelProto`, "hf://org/repo/file.onnx", or a `torch.nn.Module`.
+            With none, the workbench opens on a loader.
         data: Samples to calibrate on. Without `validation`, seeded parts of them are held out for scoring.
         validation: Samples to score on.
         metric: "top1", "top5", "perplexity", or a function of (outputs by name, labels).
@@ -46,7 +52,7 @@ class Workbench:
 
     def __init__(
         self,
-        model: object,
+        model: object = None,
         data: Any = None,
         validation: Any = None,
         metric: MetricChoice = None,
@@ -56,18 +62,48 @@ class Workbench:
         providers: Sequence[Provider] | None = None,
         memory_mb: float = DEFAULT_MEMORY_MB,
     ) -> None:
-        with ProgressBar() as bar:
-            self.session = open_session(
-                model,
-                data,
-                validation,
-                metric,
-                as_recipe(recipe),
-                quantized,
-                providers,
-                memory_mb,
-                Job(bar.show),
+        self._opened: tuple[Session, Opening] | None = None
+        self._app: App | None = None
+
+        def open_inputs(read: Sequence[Any], given: Sequence[Any], job: Job) -> tuple[Session, Opening]:
+            """Both hold a model, data, validation data and a quantized file. The loader reads them ahead."""
+            model, data, validation, quantized = read
+            session = open_session(
+                model, data, validation, metric, as_recipe(recipe), quantized, providers, memory_mb, job
             )
+            opening = opening_of(*given[:2], validation=given[2], metric=metric, providers=providers)
+            self._opened = session, opening
+            return self._opened
+
+        self._opener = open_inputs if model is None else None
+        inputs = model, data, validation, quantized
+        if model is not None:
+            with ProgressBar() as bar:
+                open_inputs(inputs, inputs, Job(bar.show))
+        elif any(part is not None for part in inputs):
+            raise QbenchError("No model was given. Pass one first, or pass nothing to choose in the loader.")
+
+    @property
+    def session(self) -> Session:
+        if self._opened is None:
+            raise QbenchError("No model is open yet. Choose one in the loader, or pass one to Workbench().")
+        return self._opened[0]
+
+    @property
+    def plot(self) -> Plots:
+        """The charts as matplotlib figures: `bench.plot.ranges()`, `bench.plot.values(tensor)`, ..."""
+        from qbench.plots.library import Plots
+
+        return Plots(self.session)
+
+    @property
+    def selection(self) -> list[str]:
+        """The nodes that are selected in the workbench. Assign a name, or a list of names, to select them."""
+        return self._interface().selection
+
+    @selection.setter
+    def selection(self, nodes: str | Sequence[str]) -> None:
+        self._interface().select([nodes] if isinstance(nodes, str) else list(nodes))
 
     @property
     def recipe(self) -> Recipe:
@@ -87,7 +123,7 @@ class Workbench:
         self.session.set(nodes, op, settings)
 
     def set_range(self, tensor: str, low: float | None = None, high: float | None = None) -> None:
-        """Set an activation's range by hand. It is widened to hold zero. With no bounds, it is calibrated again."""
+        """Set an activation's range by hand. It is widened to hold zero. With no bounds, it is calibrated."""
         if (low is None) != (high is None):
             raise QbenchError("Give both ends of the range, or neither to go back to the calibrated one.")
         self.session.set_range(tensor, None if low is None or high is None else (low, high))
@@ -106,7 +142,10 @@ class Workbench:
 
     def compare(self) -> Comparison:
         """The current recipe against the float model."""
-        return self.session.call(functools.partial(self.session.compare, self.recipe))
+        recipe = self.recipe
+        comparison = self.session.call(functools.partial(self.session.compare, recipe))
+        self.session.live.record(recipe, comparison)
+        return comparison
 
     def nodes(self) -> pd.DataFrame:
         """Each node's precision, the kernel that ONNX Runtime runs for it, its error, and why it is float."""
@@ -137,8 +176,22 @@ class Workbench:
             warnings.warn(message, QbenchWarning, stacklevel=2)
         return export
 
+    def _interface(self) -> App:
+        from qbench.ui.app import App
+
+        if self._app is None:
+            self._app = App()
+            if self._opened:
+                self._app.open(*self._opened)
+            elif self._opener:
+                self._app.ask_for_model(self._opener)
+        return self._app
+
+    def _ipython_display_(self) -> None:
+        self._interface().display(repr(self))
+
     def __repr__(self) -> str:
-        return f"<Workbench on {self.session.evaluator.source.name}>"
+        return f"<Workbench on {self.session.evaluator.source.name if self._opened else 'no model yet'}>"
 
 
 def _table(rows: Sequence[NamedTuple], kind: Any) -> pd.DataFrame:

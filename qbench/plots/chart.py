@@ -1,7 +1,7 @@
 """What a chart is made of. It is plain data, so that matplotlib and the browser draw the same thing."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +14,11 @@ Ink = Literal["blue", "orange", "red", "green", "grey"]
 Scale = Literal["linear", "log", "asinh"]
 
 _TICKS = 5
+_WARPS: dict[Scale, tuple[Callable[[float], float], Callable[[float], float]]] = {
+    "linear": (float, float),
+    "log": (math.log, math.exp),
+    "asinh": (math.asinh, math.sinh),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +70,7 @@ def axis(label: str, *series: ArrayLike, scale: Scale = "linear", margin: float 
     """An axis that holds every finite value of the series."""
     values = np.concatenate([np.ravel(np.asarray(part, float)) for part in series])
     values = values[np.isfinite(values) & ((values > 0) | (scale != "log"))]
-    forward, back = {"linear": (float, float), "log": (math.log, math.exp), "asinh": (math.asinh, math.sinh)}[
-        scale
-    ]
+    forward, back = _WARPS[scale]
     low, high = (forward(values.min()), forward(values.max())) if values.size else (0.0, 1.0)
     pad = (high - low) * margin if high - low > 1e-9 * abs(high) else abs(high) / 10 or 0.5
     low, high = back(low - pad), back(high + pad)

@@ -86,9 +86,7 @@ def _against_float(meaning: str, exact: Array, *parts: tuple[str, Ink, Array]) -
     y = axis("quantized value", exact[shown], *(values[shown] for _, _, values in parts))
     diagonal = np.array([x.low, x.high])
     layers = [Layer("cloud", name, ink, exact[shown], values[shown]) for name, ink, values in parts]
-    return Chart(
-        "Float against quantized", meaning, x, y, [Layer("line", "", "grey", diagonal, diagonal), *layers]
-    )
+    return Chart("Against float", meaning, x, y, [Layer("line", "", "grey", diagonal, diagonal), *layers])
 
 
 def value_scatter(error: TensorError) -> Chart:

@@ -15,6 +15,7 @@ from qbench.analysis.tables import NodeRow, TensorRow, node_rows, tensor_rows
 from qbench.analysis.tensor_errors import TensorError
 from qbench.quantization.recipe import Recipe
 from qbench.runtime.latency import Latency
+from qbench.session.tried import Tried, change_label
 from qbench.session.worker import Worker
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Cancelled, Job, Progress
@@ -41,6 +42,7 @@ class State:
     tensors: Sequence[TensorRow] = ()
     errors: Mapping[str, TensorError] = field(default_factory=dict)
     latency: Latency | None = None
+    tried: Sequence[Tried] = ()  # every recipe that has been scored, oldest first
     stale: frozenset[str] = frozenset({"candidate", "comparison", "kernels", "errors", "latency"})
     progress: Progress | None = None
     failure: str = ""
@@ -59,6 +61,7 @@ class Live:
         self._lock = threading.RLock()
         self._job: Job | None = None
         self._progress_shown = 0.0
+        self._last_scored = self._first = session.recipe
 
     def subscribe(self, subscriber: Callable[[State], None]) -> Callable[[], None]:
         """Return the function that ends the subscription."""
@@ -104,6 +107,25 @@ class Live:
             self._progress_shown = now
             self._publish(progress=progress)
 
+    def record(self, recipe: Recipe, comparison: Comparison, latency: Latency | None = None) -> None:
+        """Note the figures of a recipe that was made by editing."""
+        with self._lock:
+            known = next((trial for trial in self.state.tried if trial.recipe == recipe), None)
+            if known:
+                label, latency = known.label, latency or known.latency
+            elif recipe == self._first:
+                label = "as opened"
+            else:
+                label = change_label(self._last_scored, recipe, self._session.evaluator.graph)
+            self._last_scored = recipe
+            self.add_tried(Tried(recipe, label, comparison, latency, bool(known and known.by_search)))
+
+    def add_tried(self, trial: Tried) -> None:
+        """A recipe that was tried before keeps its place."""
+        with self._lock:
+            tried = {old.recipe: old for old in self.state.tried} | {trial.recipe: trial}
+            self._publish(tried=tuple(tried.values()))
+
     def _publish(self, **changes: Any) -> None:
         with self._lock:
             self.state = replace(self.state, **changes)
@@ -145,22 +167,24 @@ class Live:
             )
             if has_kernels or not self.state.nodes:
                 return fresh
-            # Until they are read again, unchanged nodes keep their kernels, so that the table does not flicker.
+            # Unchanged nodes keep their kernels until those are read again, so the table does not flicker.
             pairs = zip(fresh, self.state.nodes, strict=True)
             return [
                 new._replace(kernel=old.kernel) if new.precision == old.precision else new
                 for new, old in pairs
             ]
 
-        def compare() -> None:
+        def compare() -> Comparison:
             def show(comparison: Comparison) -> None:
                 self._deliver(job, "comparison", comparison=comparison)
 
-            show(evaluator.compare(candidate, samples, job, show))
+            show(final := evaluator.compare(candidate, samples, job, show))
+            self.record(recipe, final)
+            return final
 
         if "candidate" in self.state.stale:
             self._deliver(job, "candidate", candidate=candidate, nodes=rows(False, self.state.errors))
-        compare()
+        comparison = compare()
         self._deliver(job, progress=None)
         job.check(_IDLE_S if self.state.revision else 0)
         self._deliver(job, "kernels", nodes=rows(True, self.state.errors))
@@ -168,12 +192,14 @@ class Live:
             self._deliver(job, "errors", "latency")
             return
         if not evaluator.check(candidate, job):
-            compare()
+            comparison = compare()
         if "errors" in self.state.stale:
             errors = evaluator.errors(candidate, job)
             tensors = tensor_rows(evaluator.statistics, candidate, errors, job)
             self._deliver(job, "errors", errors=errors, tensors=tensors, nodes=rows(True, errors))
-        self._deliver(job, "latency", latency=evaluator.latency(candidate, recipe.timing, job))
+        latency = evaluator.latency(candidate, recipe.timing, job)
+        self.record(recipe, comparison, latency)
+        self._deliver(job, "latency", latency=latency)
 
 
 def explain_failure(error: BaseException) -> str:

@@ -18,7 +18,7 @@ class Tried(NamedTuple):
     label: str
     comparison: Comparison
     latency: Latency | None = None
-    by_search: bool = False  # and so scored on the samples that guide the search
+    by_search: bool = False
 
 
 def _text(value: Any) -> str:

@@ -1,0 +1,86 @@
+"""The workbench's charts, for use from Python."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from matplotlib.figure import Figure
+
+from qbench.analysis.candidate import Candidate
+from qbench.analysis.tensor_errors import TensorError
+from qbench.calibration.summary import Summary
+from qbench.plots import overview, tensors
+from qbench.plots.drawing import figure
+from qbench.plots.tradeoff import Cost, tradeoff
+from qbench.session.session import Session
+from qbench.support.errors import QbenchError, suggestion
+from qbench.support.progress import Job
+
+T = TypeVar("T")
+
+
+class Plots:
+    """Each method returns a matplotlib figure of the current recipe. `log` is the scale of counts."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._evaluator = session, session.evaluator
+
+    def _measured(self, work: Callable[[Candidate, Job], T]) -> T:
+        recipe = self._session.recipe
+        return self._session.call(lambda job: work(self._session.candidate(recipe, job), job))
+
+    def _candidate(self) -> Candidate:
+        return self._measured(lambda candidate, _: candidate)
+
+    def _summary(self, tensor: str) -> Summary:
+        known = self._evaluator.graph.activations
+        if tensor not in known:
+            hint = suggestion(tensor, known) or " tensors() lists the names."
+            raise QbenchError(f"The model has no float activation named {tensor!r}.{hint}")
+        return self._session.call(lambda job: self._evaluator.statistics.summary(tensor, job))
+
+    def _error(self, tensor: str) -> TensorError:
+        self._summary(tensor)
+        if error := self._measured(self._evaluator.errors).get(tensor):
+            return error
+        raise QbenchError(f"{tensor!r} has no error to show: it is fused away, or no sample reached it.")
+
+    def values(self, tensor: str, log: bool = True) -> Figure:
+        """An activation's calibration histogram, with its clip range."""
+        summary = self._summary(tensor)
+        return figure(tensors.value_histogram(summary, self._candidate().tensors.get(tensor), log))
+
+    def errors(self, tensor: str, log: bool = True) -> Figure:
+        """The histogram of an activation's local and accumulated error."""
+        return figure(tensors.error_histogram(self._error(tensor), log))
+
+    def scatter(self, tensor: str) -> Figure:
+        """An activation's float values against its quantized ones."""
+        return figure(tensors.value_scatter(self._error(tensor)), height=4)
+
+    def channels(self, tensor: str) -> Figure:
+        """An activation's range and error in each channel."""
+        channels, errors = self._summary(tensor).channels, tensors.channel_errors(self._error(tensor))
+        if not channels:
+            raise QbenchError(f"{tensor!r} has no fixed number of channels. values() shows it whole.")
+        ranges = tensors.channel_ranges(channels, self._candidate().tensors.get(tensor))
+        return figure(ranges, *filter(None, [errors]))
+
+    def weights(self, node: str, log: bool = True) -> Figure:
+        """A node's weights and their rounding error, whole and by channel."""
+        nodes = self._candidate().nodes
+        if node not in nodes:
+            raise QbenchError(f"No node is named {node!r}.{suggestion(node, nodes)}")
+        if not (weights := nodes[node].weights):
+            raise QbenchError(f"Node {node!r} has no integer weights. nodes() gives each node's precision.")
+        return figure(*tensors.weight_charts(*weights(), log), height=2)
+
+    def ranges(self) -> Figure:
+        """Every activation's error and range, along the graph."""
+        rows = self._measured(lambda _, job: self._session.tensors(self._session.recipe, job))
+        return figure(*overview.ranges(rows), width=10)
+
+    def tradeoff(self, cost: Cost = "size", accuracy: str | None = None) -> Figure:
+        """The recipes scored so far. `accuracy` is "KL", "SQNR", "agreement" or the metric's name."""
+        tried = self._session.live.state.tried
+        current = next((i for i, trial in enumerate(tried) if trial.recipe == self._session.recipe), None)
+        return figure(tradeoff(tried, cost, accuracy, current), height=4)

@@ -1,0 +1,46 @@
+"""How much quantization changed each scored example."""
+
+import math
+from typing import NamedTuple
+
+from qbench.analysis.comparison import Comparison
+from qbench.analysis.scoring import decibels
+from qbench.data.store import SampleStore
+
+
+class Example(NamedTuple):
+    feed: int
+    row: int
+    kl: float  # NaN without predictions
+    sqnr_db: float  # of its feed's worst output
+    changed: int  # how many of its predictions
+    predicted: tuple[int, int] | None  # the float and the quantized model's class
+
+
+def worst_examples(comparison: Comparison) -> list[Example]:
+    """Worst first: by KL where there are predictions, and otherwise by SQNR."""
+    examples = []
+    for feed, score in enumerate(comparison.scores):
+        sqnr = min(decibels(*score.power.T).tolist(), default=math.nan)
+        rows = [(0, 0, 0)] if score.divergence is None else score.divergence.tolist()
+        for row, (divergence, equal, count) in enumerate(rows):
+            kl = divergence / count if count and comparison.kl_interval else math.nan
+            predicted = None if score.predicted is None else tuple(score.predicted[row].tolist())
+            examples.append(Example(feed, row, kl, sqnr, int(count - equal), predicted))
+    if comparison.judged_by_kl:
+        return sorted(examples, key=lambda example: -example.kl)
+    return sorted(examples, key=lambda example: example.sqnr_db)
+
+
+def class_name(samples: SampleStore, number: int) -> str:
+    names = samples.class_names or ()
+    return names[number] if 0 <= number < len(names) else f"class {number}"
+
+
+def label_text(samples: SampleStore, feed: int, row: int) -> str:
+    """An example's label, if it is a single value."""
+    labels = samples.label(feed)
+    if labels is None or labels.size != samples.batch_sizes[feed] or row >= labels.size:
+        return ""
+    label = labels.reshape(-1).tolist()[row]
+    return class_name(samples, label) if isinstance(label, int) else str(label)

@@ -1,0 +1,117 @@
+"""The Python code that reproduces a session."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from qbench import demo
+from qbench.data.image_source import ImageSource
+from qbench.data.store import SampleStore
+from qbench.data.text_source import TextSource
+from qbench.quantization.planner import Planner
+from qbench.quantization.recipe import Recipe
+from qbench.session import edits
+from qbench.support.errors import QbenchError
+
+_LINE = 72
+
+
+class Opening(NamedTuple):
+    """The arguments of `Workbench` as source code, and the names in it that the reader has to supply."""
+
+    arguments: tuple[str, ...]
+    unknown: tuple[str, ...]
+
+
+class _NotLiteral(Exception):
+    pass
+
+
+def _source(value: Any) -> str:
+    if isinstance(value, os.PathLike):
+        return repr(os.fspath(value))
+    if isinstance(value, ImageSource):
+        options = {"labels": value.labels, "classes": value.classes, **dataclasses.asdict(value.options)}
+        return _reader("images", value.folder, options | {"limit": value.limit})
+    if isinstance(value, TextSource):
+        options = {name: part for name, part in vars(value).items() if name not in ("source", "recipe")}
+        return _reader("texts", value.source, options | {"columns": value.columns or None})
+    if isinstance(value, tuple | list) and len(value) <= 16:
+        parts = ", ".join(map(_source, value))
+        return f"({parts}{',' * (len(value) == 1)})" if isinstance(value, tuple) else f"[{parts}]"
+    if type(value) in (str, int, float, bool):
+        return repr(value)
+    raise _NotLiteral
+
+
+def _reader(name: str, source: Any, options: Mapping[str, Any]) -> str:
+    given = [f"{key}={_source(value)}" for key, value in options.items() if value is not None]
+    return f"qbench.{name}({', '.join([_source(source), *given])})"
+
+
+def opening_of(model: object, data: Any, **options: Any) -> Opening:
+    """Files are named. What exists only in memory is left as a variable."""
+    is_demo = isinstance(model, os.PathLike) and model == demo.MODEL
+    arguments, unknown = [], []
+    for name, value in {"model": model, "data": data, **options}.items():
+        if value is None:
+            continue
+        if is_demo and name == "model":
+            text = "qbench.demo.MODEL"
+        elif is_demo and isinstance(value, SampleStore) and value.key == demo.samples().key:
+            text = "qbench.demo.samples()"
+        else:
+            try:
+                text = _source(value)
+            except _NotLiteral:
+                unknown.append(text := name)
+        arguments.append(f"{name}={text}" if name in options else text)
+    return Opening(tuple(arguments), tuple(unknown))
+
+
+def _call(function: str, *arguments: str, **keywords: Any) -> str:
+    parts = [*arguments, *(f"{name}={value!r}" for name, value in keywords.items())]
+    line = f"{function}({', '.join(parts)})"
+    return line if len(line) <= _LINE else "\n    ".join([f"{function}(", *(f"{p}," for p in parts)]) + "\n)"
+
+
+def _changed(now: BaseModel, before: BaseModel, names: Iterable[str]) -> dict[str, Any]:
+    return now.model_dump(include={name for name in names if getattr(now, name) != getattr(before, name)})
+
+
+def _edits(recipe: Recipe, plain: Recipe, planner: Planner) -> Iterator[tuple[str, Recipe]]:
+    """Each call that leads from the plain recipe to this one, with the recipe that it gives."""
+    made = plain
+    if options := _changed(recipe, plain, edits.OPTIONS):
+        yield _call("bench.configure", **options), (made := edits.with_options(made, options))
+    if defaults := _changed(recipe.defaults, plain.defaults, dict(plain.defaults)):
+        made = edits.with_settings(made, planner, "*", None, defaults)
+        yield _call("bench.set", "'*'", **defaults), made
+    for rule in recipe.rules:
+        nodes = rule.pattern if not rule.nodes else rule.nodes[0] if len(rule.nodes) == 1 else [*rule.nodes]
+        made = edits.with_settings(made, planner, nodes, rule.op, rule.settings)
+        keywords = {"op": rule.op, **rule.settings} if rule.op else rule.settings
+        yield _call("bench.set", *[repr(nodes)] * bool(nodes), **keywords), made
+    for tensor, limits in recipe.ranges.items():
+        made = made.replace(ranges=edits.with_range(made, planner, tensor, limits).ranges)
+        yield _call("bench.set_range", repr(tensor), *map(repr, limits)), made
+
+
+def script(opening: Opening, recipe: Recipe, plain: Recipe, planner: Planner, output: str) -> str:
+    """`plain` is the recipe that the opening alone gives.
+
+    The calls are replayed here. Where they would not give this very recipe, it is written out whole.
+    """
+    try:
+        steps = list(_edits(recipe, plain, planner))
+    except QbenchError:  # such as a range on a tensor that has since lost its quantizer
+        steps = []
+    lines, arguments = [line for line, _ in steps], opening.arguments
+    if (steps[-1][1] if steps else plain) != recipe:
+        lines, arguments = [], (*arguments, f"recipe=qbench.Recipe.from_json({recipe.to_json(None)!r})")
+    supply = [f"# Define {' and '.join(opening.unknown)} as before."] * bool(opening.unknown)
+    opened = _call("bench = qbench.Workbench", *arguments)
+    return "\n".join(["import qbench", "", *supply, opened, *lines, _call("bench.export", repr(output))])

@@ -1,0 +1,64 @@
+"""The workbench in a notebook: a loader until a model is open, and then its panels."""
+
+import functools
+from collections.abc import Sequence
+
+from IPython.display import display
+
+from qbench.session.live import State
+from qbench.session.script import Opening
+from qbench.session.session import Session
+from qbench.ui.desk import Desk, Panel
+from qbench.ui.panels.export import Exporter
+from qbench.ui.panels.graph import Colouring
+from qbench.ui.panels.header import Resume, Strip, Toolbar
+from qbench.ui.panels.inspector import Inspector
+from qbench.ui.panels.loader import Loader, Opener
+from qbench.ui.panels.ranges import Ranges
+from qbench.ui.panels.samples import Samples
+from qbench.ui.panels.table import Nodes, Outline
+from qbench.ui.panels.tradeoff import Tradeoff
+from qbench.ui.scene import Scene
+from qbench.ui.summary import Summary
+
+
+class App:
+    def __init__(self) -> None:
+        self._desk = Desk()
+        self._summary = Summary(self._desk.page.model_id)
+        self._desk.page.summary_id = self._desk.page.model_id
+        self._scene: Scene | None = None
+
+    def ask_for_model(self, opener: Opener) -> None:
+        self._desk.post(lambda: self._desk.add(Loader(self._desk, opener, self.open)))
+
+    def open(self, session: Session, opening: Opening) -> None:
+        desk = self._desk
+        scene = self._scene = Scene(desk, session)
+
+        def take(state: State) -> None:
+            # An edit from the interface takes its state at once, ahead of the older ones in the queue.
+            if state.revision >= scene.state.revision:
+                scene.take(state)
+                self._summary.follow(session.evaluator.source.name, state)
+
+        quickest_first = (Toolbar, Strip, Inspector, Outline, Nodes, Colouring, Ranges, Samples, Tradeoff)
+        panels: list[Panel] = [scene, *(kind(scene) for kind in quickest_first), Exporter(scene, opening)]
+        panels += [] if session.fixed else [Resume(scene)]
+        desk.post(functools.partial(desk.add, *panels))
+        session.live.subscribe(lambda state: desk.post(functools.partial(take, state)))
+
+    @property
+    def selection(self) -> list[str]:
+        return list(self._scene.nodes) if self._scene else []
+
+    def select(self, nodes: Sequence[str]) -> None:
+        if scene := self._scene:
+            scene.check_nodes(nodes)
+            scene.nodes = tuple(nodes)
+            self._desk.post(functools.partial(scene.on_nodes, nodes))
+
+    def display(self, text: str) -> None:
+        bundle, metadata = self._desk.page._repr_mimebundle_()
+        display(bundle | {"text/plain": text}, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
+        self._summary.display()

@@ -1,0 +1,129 @@
+"""The thread on which the interface acts and redraws, so that the kernel and the worker never wait."""
+
+import contextlib
+import functools
+import logging
+import queue
+import threading
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Literal, TypeVar
+
+from qbench.session.live import explain_failure
+from qbench.session.worker import Pending
+from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.progress import Cancelled, Job, Progress
+from qbench.ui.page import Page
+
+T = TypeVar("T")
+
+logger = logging.getLogger("qbench")
+
+
+class Panel(ABC):
+    """A part of the page. The browser's action "x" calls its method `on_x`."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def inputs(self) -> object:
+        """All that `draw` depends on. While this stays equal, or is None, the panel is not drawn again."""
+
+    @abstractmethod
+    def draw(self) -> object:
+        """What the panel's module shows, as plain data."""
+
+
+class Desk(Panel):
+    """Also the status panel: progress, the tasks that can be cancelled, and messages."""
+
+    name = "status"
+
+    def __init__(self) -> None:
+        self.page = Page()
+        self.progress: Progress | None = None
+        self.failure = ""  # of the current recipe, so it cannot be dismissed
+        self._notice: tuple[str, str] | None = None
+        self._tasks: dict[Job, str] = {}
+        self._panels: dict[str, Panel] = {self.name: self}
+        self._drawn: dict[str, object] = {}
+        self._queue = queue.SimpleQueue[Callable[[], object]]()
+        self.page.on_msg(
+            lambda _, message, buffers: self.post(functools.partial(self._act, message, buffers))
+        )
+        threading.Thread(target=self._serve, name="qbench-interface", daemon=True).start()
+
+    def add(self, *panels: Panel) -> None:
+        """Panels are drawn in this order."""
+        self._panels |= {panel.name: panel for panel in panels}
+
+    def post(self, action: Callable[[], object]) -> None:
+        """Run an action on the desk's thread. No other method may be called from another thread."""
+        self._queue.put(action)
+
+    def tell(self, kind: Literal["note", "warning", "failure"], text: str) -> None:
+        self._notice = kind, text
+
+    def watch(self, label: str, pending: Pending[T], then: Callable[[T], object]) -> None:
+        """Show work as a task, and hand its result to `then`."""
+
+        def finish() -> None:
+            del self._tasks[pending.job]
+            with contextlib.suppress(Cancelled):
+                then(pending.future.result())
+
+        self._tasks[pending.job] = label
+        pending.future.add_done_callback(lambda _: self.post(finish))
+
+    @contextlib.contextmanager
+    def showing_warnings(self) -> Iterator[None]:
+        """Left alone, they would appear under whichever cell ran last."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", QbenchWarning)
+            yield
+        if texts := [str(warning.message) for warning in caught if warning.category is QbenchWarning]:
+            self.post(lambda: self.tell("warning", " ".join(texts)))
+
+    def on_cancel(self) -> None:
+        for job in self._tasks:
+            job.cancel()
+
+    def on_dismiss(self) -> None:
+        self._notice = None
+
+    def inputs(self) -> object:
+        return self.draw()
+
+    def draw(self) -> object:
+        task = next(iter(self._tasks.values()), None)
+        return {"progress": self.progress, "task": task, "notice": self._notice, "failure": self.failure}
+
+    def _act(self, message: Mapping[str, Any], buffers: Sequence[memoryview]) -> None:
+        panel, action = self._panels[message["panel"]], message["action"]
+        if panel.name != "selection":  # looking around should not clear a message that is being read
+            self._notice = None
+        self._drawn.pop(panel.name, None)
+        getattr(panel, f"on_{action}")(*buffers, **message["arguments"])
+
+    def _redraw(self, panel: Panel) -> None:
+        inputs = panel.inputs()
+        if inputs is not None and inputs != self._drawn.get(panel.name):
+            self._drawn[panel.name] = inputs
+            self.page.publish(panel.name, panel.draw())
+
+    def _guarded(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except Exception as error:  # Jupyter would hide it, and the thread would end
+            if not isinstance(error, QbenchError):
+                logger.exception("The workbench failed")
+            self.tell("failure", explain_failure(error))
+
+    def _serve(self) -> None:
+        while True:
+            self._guarded(self._queue.get())
+            for _ in range(self._queue.qsize()):
+                self._guarded(self._queue.get())
+            for panel in [*self._panels.values(), self]:
+                self._guarded(functools.partial(self._redraw, panel))

@@ -1,0 +1,60 @@
+"""Choosing files on the kernel's machine, and receiving them from the browser's."""
+
+import contextlib
+import itertools
+import os
+from pathlib import Path
+from typing import Any
+
+from qbench.support.errors import QbenchError
+
+UPLOADS = Path("qbench-uploads")
+
+_MAX_LISTED = 500
+
+
+def shortened(path: Path) -> Path:
+    """Relative to the working folder if it is inside it, so that generated code can move with the project."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def listing(folder: Path, suffixes: tuple[str, ...]) -> dict[str, Any]:
+    folder = Path(os.path.normpath(folder.expanduser().absolute()))
+    folders, files, others = [], [], 0
+    try:
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise QbenchError(f"Cannot list {folder}: {error.strerror}.") from error
+    for path in paths:
+        with contextlib.suppress(OSError):  # a broken link, or a file that may not be read
+            if path.is_dir():
+                folders.append((path.name, str(shortened(path))))
+            elif path.suffix.lower() in suffixes:
+                files.append((path.name, str(shortened(path)), path.stat().st_size))
+            else:
+                others += 1
+    others += len(folders[_MAX_LISTED:]) + len(files[_MAX_LISTED:])
+    return {
+        "folder": str(folder),
+        "here": str(shortened(folder)),
+        "parent": str(folder.parent),
+        "folders": folders[:_MAX_LISTED],
+        "files": files[:_MAX_LISTED],
+        "others": others,
+    }
+
+
+def receive(name: str, offset: int, piece: memoryview, size: int) -> Path | None:
+    """Store a piece of an upload. After the last, return the file, which never replaces another."""
+    wanted = UPLOADS / (Path(name).name or "upload")
+    draft = wanted.with_name(f".{wanted.name}.part")
+    try:
+        UPLOADS.mkdir(exist_ok=True)
+        with draft.open("ab" if offset else "wb") as file:
+            file.write(piece)
+        if offset + len(piece) < size:
+            return None
+        numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
+        return draft.rename(next(path for path in itertools.chain([wanted], numbered) if not path.exists()))
+    except OSError as error:
+        raise QbenchError(f"Cannot store the upload in {UPLOADS.absolute()}: {error.strerror}.") from error

@@ -1,0 +1,57 @@
+"""Form fields, made from the pydantic models that will check their values."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypedDict, Union, get_args, get_origin
+
+from pydantic import BaseModel
+
+
+class FormField(TypedDict):
+    name: str
+    meaning: str
+    kind: Literal["check", "choice", "number", "text", "json"]
+    value: Any
+    choices: list[Any]
+    fixed: bool
+
+
+def _members(annotation: Any) -> Iterator[Any]:
+    """The types and the literal values that an annotation allows."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        yield from arguments
+    elif origin in (Union, UnionType, Annotated):
+        for argument in arguments[:1] if origin is Annotated else arguments:
+            yield from _members(argument)
+    elif annotation is not NoneType:
+        yield annotation
+
+
+def field(name: str, meaning: str, annotation: Any, value: Any, fixed: bool = False) -> FormField:
+    members = list(_members(annotation))
+    made = FormField(name=name, meaning=meaning, kind="json", value=value, choices=[], fixed=fixed)
+    if members == [bool]:
+        made["kind"] = "check"
+    elif members == [str]:
+        made["kind"] = "text"
+    elif all(member in (int, float) for member in members):
+        made["kind"] = "number"
+    elif all(member is bool or isinstance(member, str | int) for member in members):
+        made["kind"] = "choice"
+        made["choices"] = [
+            one for member in members for one in ((True, False) if member is bool else [member])
+        ]
+    return made
+
+
+def fields_of(
+    values: BaseModel, meanings: Mapping[str, str] | None = None, fixed: Iterable[str] = ()
+) -> list[FormField]:
+    """The fields that `meanings` names or, without it, all of them with their own descriptions."""
+    known, plain, fixed = type(values).model_fields, values.model_dump(), set(fixed)
+    meanings = meanings or {name: info.description or "" for name, info in known.items()}
+    return [
+        field(name, text, known[name].annotation, plain[name], name in fixed)
+        for name, text in meanings.items()
+    ]

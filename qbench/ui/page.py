@@ -1,0 +1,43 @@
+"""The one widget. Its modules draw what the panels publish, and send back what the user does."""
+
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+from pydantic_core import to_json
+
+_STATIC = Path(__file__).with_name("static")
+_PANELS = (
+    *("status", "loader", "toolbar", "strip", "selection", "outline", "nodes", "inspector", "diagnosis"),
+    *("colouring", "ranges", "samples", "tradeoff", "tuning", "export", "resume"),
+)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+class Page(anywidget.AnyWidget):  # type: ignore[misc]
+    """Each panel is a trait, so a reloaded browser tab gets them all back.
+
+    They hold JSON text, because ipywidgets walks nested values in Python, which is slow for long tables.
+    """
+
+    _esm = (_STATIC / "boot.js").read_text("utf-8")
+    _css = "\n".join(path.read_text("utf-8") for path in sorted(_STATIC.glob("*.css")))
+
+    graph = anywidget.WidgetTrait().tag(sync=True)
+    summary_id = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self) -> None:
+        modules = {path.name: path.read_text("utf-8") for path in _STATIC.glob("*.js")}
+        self.add_traits(
+            modules=traitlets.Dict(modules).tag(sync=True),
+            **{name: traitlets.Unicode("null").tag(sync=True) for name in _PANELS},
+        )
+        super().__init__()
+
+    def publish(self, panel: str, content: object) -> None:
+        """Numbers that are not finite go as "NaN" and "Infinity", which JavaScript's arithmetic accepts."""
+        setattr(self, panel, to_json(content, inf_nan_mode="strings", fallback=_plain).decode())

@@ -1,0 +1,142 @@
+"""The selected node: its activations, its weights and its settings."""
+
+import math
+from typing import Any
+
+from qbench.analysis.scoring import decibels, power
+from qbench.analysis.wording import decibel_text
+from qbench.calibration.summary import Summary
+from qbench.plots import tensors as charts
+from qbench.plots.chart import Chart
+from qbench.quantization.selection import resolve
+from qbench.quantization.targets import TARGETS
+from qbench.ui.forms import fields_of
+from qbench.ui.panels.table import precisions_of
+from qbench.ui.scene import ScenePanel
+
+_MEANINGS = {
+    "type": "How the tensor is stored in the quantized model.",
+    "shape": "In the largest calibration sample.",
+    "scale": "The size of one integer step: real = (q − zero point) × scale.",
+    "zero point": "The integer that stands for 0.",
+    "clipped": "The share of calibration values outside the clip range.",
+    "own SQNR": "Signal to noise of this tensor's quantizer alone. Higher is better.",
+    "SQNR": "Signal to noise against the float model, with all the error gathered so far. Higher is better.",
+    "channels": "Output channels, each a row of weights.",
+    "weights": "How many the node has.",
+    "weight SQNR": "Signal to noise of the rounded weights. Higher is better.",
+}
+
+
+def _facts(facts: dict[str, str]) -> list[tuple[str, str, str]]:
+    return [(label, value, _MEANINGS[label]) for label, value in facts.items()]
+
+
+class Inspector(ScenePanel):
+    name = "inspector"
+    _section = "activation"
+    _log = True
+
+    def on_show(self, section: str) -> None:
+        self._section = section
+
+    def on_scale(self, log: bool) -> None:
+        self._log = log
+
+    def on_range(self, tensor: str, limits: tuple[float, float] | None) -> None:
+        self.session.set_range(tensor, limits and (limits[0], limits[1]))
+
+    def _summary(self) -> Summary | None:
+        evaluator = self.session.evaluator
+        return evaluator.statistics.known(self.scene.tensor) if evaluator.has_data else None
+
+    def inputs(self) -> object:
+        state, scene = self.state, self.scene
+        if not state.candidate or not scene.node:
+            return None
+        shown = scene.node, scene.nodes, scene.tensor, state.candidate, state.nodes
+        if self._section == "activation":
+            return *shown, self._summary(), state.errors, "errors" in state.stale
+        return *shown, self._section == "settings" and state.recipe
+
+    def draw(self) -> object:
+        row = next(row for row in self.state.nodes if row.name == self.scene.node)
+        head = {name: getattr(row, name) for name in ("name", "op", "precision", "kernel", "reason")}
+        body = {"activation": self._activation, "weights": self._weights, "settings": self._settings}
+        return {"head": head, "section": self._section, "log": self._log} | body[self._section]()
+
+    def _activation(self) -> dict[str, Any]:
+        state, graph, tensor = self.state, self.scene.graph, self.scene.tensor
+        assert state.candidate
+        output = next(row.output for row in state.nodes if row.name == self.scene.node)
+        inputs = [name for name in graph.by_name[self.scene.node].inputs if name not in graph.constants]
+        roles = {tensor: "output", output: "output"} | dict.fromkeys(filter(graph.is_float, inputs), "input")
+        shown: dict[str, Any] = {
+            "tensor": tensor,
+            "tensors": sorted(roles.items(), key=lambda r: r[1] == "input"),
+        }
+        summary, view, error = self._summary(), state.candidate.tensors.get(tensor), state.errors.get(tensor)
+        if not summary:
+            why = (
+                "Calibrating…"
+                if graph.is_float(tensor)
+                else "This tensor is not float, so it is never quantized."
+            )
+            return shown | {"empty": why if self.session.evaluator.has_data else "Activations need data."}
+
+        facts = {"type": view.grid.dtype if view and view.grid else "float32"}
+        facts["shape"] = "×".join(map(str, summary.shape)) or "scalar"
+        ends = charts.grid_ends(view)
+        if view and view.grid and ends is not None:
+            low, high, half = float(ends.min()), float(ends.max()), view.grid.scale / 2
+            facts["type"] += ", equalized" * bool(view.affine)
+            facts |= {"scale": f"{view.grid.scale:.3g}", "zero point": str(view.grid.zero_point)}
+            if not view.affine:
+                facts["clipped"] = f"{100 * summary.histogram.share_outside(low - half, high + half):.2g}%"
+            is_by_hand = tensor in (state.candidate.recipe or state.recipe).ranges
+            shown["range"] = {"low": low, "high": high, "byHand": is_by_hand}
+        drawn: list[tuple[Chart | None, bool]] = [(charts.value_histogram(summary, view, self._log), False)]
+        is_stale = "errors" in state.stale
+        if error:
+            drawn += [
+                (charts.error_histogram(error, self._log), is_stale),
+                (charts.value_scatter(error), is_stale),
+            ]
+            sqnrs = {"own SQNR": error.local_sqnr_db, "SQNR": error.sqnr_db}
+            facts |= {k: "…" if is_stale else decibel_text(v) for k, v in sqnrs.items() if not math.isnan(v)}
+        if summary.channels:
+            drawn.append((charts.channel_ranges(summary.channels, view), False))
+        drawn.append((charts.channel_errors(error) if error else None, is_stale))
+        return shown | {"facts": _facts(facts), "charts": [pair for pair in drawn if pair[0]]}
+
+    def _weights(self) -> dict[str, Any]:
+        assert self.state.candidate
+        view = self.state.candidate.nodes[self.scene.node]
+        if not view.weights:
+            has_some = view.weight_bytes > 0
+            return {
+                "empty": "This node's weights are not on an integer grid."
+                if has_some
+                else "This node has no weights."
+            }
+        exact, rounded = view.weights()
+        sqnr = decibel_text(decibels(*power(exact, rounded)))
+        facts = {"channels": f"{len(exact):,}", "weights": f"{exact.size:,}", "weight SQNR": sqnr}
+        drawn = charts.weight_charts(exact, rounded, self._log)
+        return {"facts": _facts(facts), "charts": [(chart, False) for chart in drawn]}
+
+    def _settings(self) -> dict[str, Any]:
+        if self.session.fixed:
+            return {"empty": "This file is already quantized, so it has no settings to change."}
+        recipe, nodes = self.state.recipe, self.scene.nodes or (self.scene.node,)
+        forced = TARGETS[recipe.target].forced
+        choices = resolve(recipe, self.scene.graph, forced)
+        distinct = list({choices[name].settings: None for name in nodes})
+        fields = fields_of(distinct[0], fixed=forced)
+        able = {"auto", *(p for menu in precisions_of(self.session, recipe, nodes) for p in menu)}
+        for field in fields:
+            if len({getattr(settings, field["name"]) for settings in distinct}) > 1:
+                field["value"] = None
+            if field["name"] == "precision":
+                field["choices"] = [precision for precision in field["choices"] if precision in able]
+        return {"form": {"nodes": nodes, "fields": fields}}

@@ -1,0 +1,16 @@
+"""Every tensor's error and range, along the graph."""
+
+from qbench.plots.overview import ranges
+from qbench.ui.scene import ScenePanel
+
+
+class Ranges(ScenePanel):
+    name = "ranges"
+
+    def inputs(self) -> object:
+        state = self.state
+        return (state.tensors, "errors" in state.stale) if self.scene.shows(self.name) else None
+
+    def draw(self) -> object:
+        rows = self.state.tensors
+        return {"charts": ranges(rows), "stale": "errors" in self.state.stale} if rows else None

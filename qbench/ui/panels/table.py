@@ -1,0 +1,81 @@
+"""The node table. The browser filters, sorts and groups it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from qbench.quantization.plan import may_write_contrib
+from qbench.quantization.recipe import Recipe
+from qbench.quantization.selection import selected
+from qbench.quantization.settings import Precision
+from qbench.session.session import Session
+from qbench.ui.scene import ScenePanel
+
+
+def precisions_of(session: Session, recipe: Recipe, names: Sequence[str]) -> list[tuple[Precision, ...]]:
+    """The precisions that each node can take."""
+    structure, contrib = session.evaluator.planner.structure(recipe), may_write_contrib(recipe)
+    hosts = (structure.hosts.get(name, name) for name in names)
+    known = structure.target.precisions
+    return [tuple(p for p in known if not structure.objection(host, p, contrib)) for host in hosts]
+
+
+class Outline(ScenePanel):
+    """The columns that an edit does not change."""
+
+    name = "outline"
+
+    def inputs(self) -> object:
+        return self.state.recipe.target, self.state.recipe.contrib_ops
+
+    def draw(self) -> object:
+        nodes, is_fixed = self.scene.graph.by_name, self.session.fixed
+        able = [] if is_fixed else precisions_of(self.session, self.state.recipe, list(nodes))
+        menus = list(dict.fromkeys(able))
+        ops = [node.op for node in nodes.values()]
+        return {"name": list(nodes), "op": ops, "menus": menus, "menu": list(map(menus.index, able))}
+
+
+class Nodes(ScenePanel):
+    name = "nodes"
+    _edits = 0  # so that even a refused edit is answered, and its switch goes back
+
+    def on_set(self, nodes: Sequence[str], settings: Mapping[str, Any]) -> None:
+        """Of several nodes, those that cannot take a precision are left as they are."""
+        self._edits += 1
+        precision, able = settings.get("precision", "auto"), nodes
+        if len(nodes) > 1 and precision != "auto":
+            menus = precisions_of(self.session, self.session.recipe, nodes)
+            able = [name for name, menu in zip(nodes, menus, strict=True) if precision in menu] or nodes
+        self.session.set(able, None, settings)
+        self.scene.take(self.session.live.state)
+        if left := len(nodes) - len(able):
+            self.desk.tell("note", f"{left} of the {len(nodes)} nodes cannot be {precision}, and were left.")
+
+    def inputs(self) -> object:
+        state = self.state
+        if not state.nodes:
+            return None
+        return state.nodes, state.revision, state.stale - {"comparison", "latency"}
+
+    def draw(self) -> object:
+        state, graph = self.state, self.scene.graph
+        by_name = {row.name: row for row in state.nodes}
+        rows = [by_name[name] for name in graph.by_name]
+        edited = {
+            name
+            for rule in state.recipe.rules
+            if rule.settings != {"precision": "auto"}
+            for name in selected(rule, graph)
+        }
+        columns = {name: [getattr(row, name) for row in rows] for name in ("precision", "kernel", "reason")}
+        return {
+            "edits": self._edits,
+            "stale": sorted(state.stale - {"comparison", "latency"}),
+            "columns": {
+                **columns,
+                "sqnr": [round(row.sqnr_db, 1) for row in rows],
+                "bytes": [row.weight_bytes for row in rows],
+                "isLayer": [int(row.multiply_adds > 0 or row.weight_bytes > 256) for row in rows],
+                "isEdited": [int(name in edited) for name in graph.by_name],
+            },
+        }

@@ -1,0 +1,89 @@
+"""Every recipe tried, to restore or to compare with another."""
+
+import functools
+from collections.abc import Sequence
+
+from qbench.analysis.wording import decibel_text, figures, size_text
+from qbench.plots.tradeoff import Cost, accuracies, tradeoff
+from qbench.session.tried import Tried, differences
+from qbench.support.progress import Job
+from qbench.ui.scene import ScenePanel
+
+_MAX_DIFFERENCES = 40
+
+
+def _cells(trial: Tried) -> tuple[str, ...]:
+    c = trial.comparison
+    error = f"{c.kl:.3g}" if c.kl is not None else "" if c.sqnr_db is None else decibel_text(c.sqnr_db)
+    return (
+        trial.label,
+        error,
+        size_text(c.size_bytes),
+        f"{trial.latency.speedup:.2f}×" if trial.latency else "",
+    )
+
+
+class Tradeoff(ScenePanel):
+    name = "tradeoff"
+    _cost: Cost = "size"
+    _figure: str | None = None
+    _compared: Sequence[int] = ()
+
+    def on_axes(self, cost: Cost, figure: str) -> None:
+        self._cost, self._figure = cost, figure
+
+    def on_restore(self, index: int) -> None:
+        self.scene.restore(self.state.tried[index].recipe)
+
+    def on_compare(self, index: int, wanted: bool) -> None:
+        others = [other for other in self._compared if other != index]
+        self._compared = [*others[-1:], index] if wanted else others
+
+    def on_time(self) -> None:
+        """A recipe that was soon edited again has had no time to be timed."""
+        untimed = [trial for trial in self.state.tried if not trial.latency]
+        self.scene.run("Timing recipes", functools.partial(self._time, untimed), lambda _: None)
+
+    def _time(self, trials: Sequence[Tried], job: Job) -> None:
+        for trial in trials:
+            candidate = self.session.candidate(trial.recipe, job)
+            latency = self.session.evaluator.latency(candidate, trial.recipe.timing, job)
+            self.session.live.add_tried(trial._replace(latency=latency))
+
+    def inputs(self) -> object:
+        return (self.state.tried, self.state.revision) if self.scene.shows(self.name) else None
+
+    def _side_by_side(self) -> object:
+        indices = sorted(self._compared)
+        first, second = (self.state.tried[index] for index in indices)
+        columns = [
+            # Both are against one float model, so only what follows the arrow differs.
+            {
+                figure.label: figure.value.split("→ ")[-1]
+                for figure in figures(trial.comparison, trial.latency)
+            }
+            for trial in (first, second)
+        ]
+        changes = differences(first.recipe, second.recipe, self.scene.graph)
+        if (more := len(changes) - _MAX_DIFFERENCES) > 0:
+            changes[-more:] = [f"and {more} more"]
+        rows = [(label, *(column.get(label, "") for column in columns)) for label in columns[0] | columns[1]]
+        return {"numbers": [index + 1 for index in indices], "rows": rows, "differences": changes}
+
+    def draw(self) -> object:
+        tried = self.state.tried
+        if not tried or not (known := list(accuracies(tried[0].comparison))):
+            return None
+        current = next((i for i, trial in enumerate(tried) if trial.recipe == self.state.recipe), None)
+        return {
+            "chart": tradeoff(tried, self._cost, self._figure, current),
+            "cost": self._cost,
+            "figure": self._figure or known[0],
+            "figures": known,
+            "errorName": known[0],
+            "rows": list(map(_cells, tried)),
+            "untimed": sum(not trial.latency for trial in tried),
+            "current": current,
+            "compared": self._compared,
+            "comparison": self._side_by_side() if len(self._compared) == 2 else None,
+        }

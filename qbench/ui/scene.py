@@ -1,0 +1,87 @@
+"""What the panels of an open model share: its latest results, and what the user is looking at."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from qbench.analysis.tables import shown_output
+from qbench.quantization.recipe import Recipe
+from qbench.session.live import State
+from qbench.session.session import Session
+from qbench.support.errors import QbenchError, suggestion
+from qbench.support.progress import Job
+from qbench.ui.desk import Desk, Panel
+
+T = TypeVar("T")
+
+
+class Scene(Panel):
+    """Also the selection panel. `node` is the selected node that the inspector shows."""
+
+    name = "selection"
+
+    def __init__(self, desk: Desk, session: Session) -> None:
+        self.desk, self.session, self.graph = desk, session, session.evaluator.graph
+        self.state = session.live.state
+        self.nodes: tuple[str, ...] = ()
+        self.node = ""
+        self._tensor = ""  # if it is not the node's output
+        self._origin = ""
+        self._tabs: dict[str, str] = {}  # by view, since a workbench can be shown more than once
+
+    def take(self, state: State) -> None:
+        self.state, self.desk.progress, self.desk.failure = state, state.progress, state.failure
+        if not self.node and state.nodes:
+            first = next((row for row in state.nodes if row.multiply_adds), state.nodes[0])
+            self.on_nodes([first.name])
+
+    @property
+    def tensor(self) -> str:
+        if self._tensor or not self.node or not self.state.candidate:
+            return self._tensor
+        return shown_output(self.graph, self.state.candidate, self.graph.by_name[self.node])
+
+    def shows(self, tab: str) -> bool:
+        return tab in self._tabs.values()
+
+    def run(self, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> None:
+        self.desk.watch(label, self.session.submit(work), then)
+
+    def restore(self, recipe: Recipe) -> None:
+        with self.desk.showing_warnings():
+            self.session.restore(recipe)
+
+    def check_nodes(self, nodes: Sequence[str]) -> None:
+        for name in nodes:
+            if name not in self.graph.by_name:
+                raise QbenchError(f"No node is named {name!r}.{suggestion(name, self.graph.by_name)}")
+
+    def on_tab(self, view: str, tab: str) -> None:
+        self._tabs[view] = tab
+
+    def on_nodes(self, nodes: Sequence[str], node: str = "", view: str = "") -> None:
+        self.nodes, self._origin, self._tensor = tuple(nodes), view, ""
+        self.node = node or (nodes[0] if nodes else self.node)
+
+    def on_tensor(self, tensor: str, keep_node: bool = False) -> None:
+        owner = self.graph.producers.get(tensor) or next(iter(self.graph.readers(tensor)), None)
+        if owner and not keep_node:
+            # A folded Relu has no settings to speak of. Those of the layer that it is a part of matter.
+            view = self.state.candidate.nodes[owner.name] if self.state.candidate else None
+            is_part = view and view.is_part and view.runs_as in self.graph.by_name
+            self.on_nodes([view.runs_as if view and is_part else owner.name])
+        self._tensor = tensor
+
+    def inputs(self) -> object:
+        return self.draw()
+
+    def draw(self) -> object:
+        return {"nodes": self.nodes, "node": self.node, "tensor": self.tensor, "origin": self._origin}
+
+
+class ScenePanel(Panel):
+    def __init__(self, scene: Scene) -> None:
+        self.scene, self.desk, self.session = scene, scene.desk, scene.session
+
+    @property
+    def state(self) -> State:
+        return self.scene.state

@@ -1,0 +1,108 @@
+// The page: the loader, or the header, the tabs and the inspector.
+
+import { button, fill, h, mark, region, tabs } from "./dom.js";
+import { exportView } from "./export.js";
+import { graphView } from "./graph.js";
+import { resumeView, stripView, toolbarView } from "./header.js";
+import { inspectorView } from "./inspector.js";
+import { loaderView } from "./loader.js";
+import { rangesView } from "./ranges.js";
+import { samplesView } from "./samples.js";
+import { tableView } from "./table.js";
+import { tradeoffView } from "./tradeoff.js";
+
+const TABS = [
+  ["nodes", "Nodes", "Every node, with its precision, kernel and error", tableView],
+  ["graph", "Graph", "The model's graph, coloured by error, sensitivity or precision", graphView],
+  ["ranges", "Ranges", "Every tensor's error and range, along the graph", rangesView],
+  ["samples", "Samples", "The samples that quantization hurt most", samplesView],
+  ["tradeoff", "Trade-off", "Every recipe tried, as accuracy against size or latency", tradeoffView],
+  ["export", "Export", "Write the model, its recipe, a report, or the code that reproduces it", exportView],
+];
+
+/** What the views know of Python: `watch` a panel's data, and `send` it an action. */
+function connect({ model, host }) {
+  return {
+    model,
+    host,
+    id: Math.random().toString(36).slice(2),
+    watch(panel, show) {
+      const update = () => show(JSON.parse(model.get(panel)));
+      model.on(`change:${panel}`, update);
+      update();
+    },
+    /** A refused edit changes no panel, so controls that hold the refused value must put the old one back. */
+    onRefusal(restore) {
+      let wasRefused = false;
+      this.watch("status", (status) => {
+        const isRefused = status?.notice?.[0] === "failure";
+        if (isRefused && !wasRefused) restore();
+        wasRefused = isRefused;
+      });
+    },
+    send: (panel, action, values = {}, buffers = []) => model.send({ panel, action, arguments: values }, undefined, buffers),
+  };
+}
+
+function statusViews(app) {
+  const [text, bar] = [h("span"), h("progress")];
+  const cancel = button("Cancel", "Stop. A search keeps the best that it has found.", () => app.send("status", "cancel"));
+  const progress = h(".progress", { role: "status" }, text, bar, cancel);
+  const close = () => button("×", "Dismiss", () => app.send("status", "dismiss"), ".plain");
+  const messages = region(".messages", ({ failure, notice }) => [
+    failure && h(".message.failure", { role: "alert" }, h("span", `${failure} Undo goes back to the last recipe.`)),
+    notice && h(`.message.${notice[0]}`, { role: "alert" }, h("span", notice[1]), close()),
+  ]);
+  app.watch("status", (status) => {
+    const [stage, done, total] = status?.progress ?? [];
+    progress.hidden = !stage && !status?.task;
+    text.textContent = [...new Set([status?.task, stage])].filter(Boolean).join(": ");
+    total ? (bar.value = done / total) : bar.removeAttribute("value");
+    cancel.hidden = !status?.task;
+    messages.show(status && { failure: status.failure, notice: status.notice });
+  });
+  return { progress, messages };
+}
+
+function workbench(app, root, { progress, messages }) {
+  const panes = {};
+  const stack = h(".panes");
+  const bar = tabs(".tabs", TABS, (tab) => app.open(tab));
+  const body = h(".body", h(".main", bar, stack), inspectorView(app));
+  app.open = (tab) => {
+    panes[tab] ??= stack.appendChild(h(".pane", TABS.find(([name]) => name === tab)[3](app)));
+    for (const [name, pane] of Object.entries(panes)) pane.hidden = name !== tab;
+    bar.pick(tab);
+    mark(body, "whole", ["samples", "tradeoff", "export"].includes(tab));
+    app.send("selection", "tab", { view: app.id, tab });
+  };
+  // The top layer escapes the notebook's clipping without moving the element, which would reload the graph.
+  app.toggleSize = () => {
+    root.popover = root.popover ? null : "manual";
+    if (root.popover) root.showPopover();
+  };
+  root.onkeydown = (event) => {
+    if (event.key === "Escape" && root.popover) app.toggleSize();
+    const isTyping = event.target.matches("input:not([type=checkbox])");
+    if (event.key.toLowerCase() !== "z" || !(event.ctrlKey || event.metaKey) || isTyping) return;
+    event.preventDefault();
+    app.send("toolbar", "move", { steps: event.shiftKey ? 1 : -1 });
+  };
+  fill(root, toolbarView(app), resumeView(app), stripView(app, progress), body, messages);
+  app.open("nodes");
+}
+
+export function render(context) {
+  const app = connect(context);
+  const root = h("", { className: "qb", tabIndex: -1 });
+  root.dataset.lmSuppressShortcuts = true; // or the notebook would take the keys
+  root.onmousedown = (event) => event.shiftKey && event.stopPropagation(); // or it would select cells
+  fill(context.el, root, h("style", `.qb-summary-${app.model.get("summary_id")} { display: none }`));
+  const status = statusViews(app);
+  app.watch("toolbar", (facts) => {
+    if (app.facts) return;
+    app.facts = facts;
+    if (facts) workbench(app, root, status);
+    else fill(root, loaderView(app, status.progress), status.messages);
+  });
+}

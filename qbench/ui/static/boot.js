@@ -1,0 +1,18 @@
+// anywidget loads one module from a blob URL, where relative imports do not resolve. This links the others.
+
+function link(name, sources, urls) {
+  const resolve = (_, imported) => `from "${link(imported, sources, urls)}"`;
+  urls[name] ??= URL.createObjectURL(
+    new Blob([sources[name].replace(/from "\.\/([\w.]+)"/g, resolve)], { type: "text/javascript" }),
+  );
+  return urls[name];
+}
+
+export default {
+  async render(context) {
+    const urls = {};
+    const app = await import(link("app.js", context.model.get("modules"), urls));
+    Object.values(urls).forEach(URL.revokeObjectURL);
+    app.render(context);
+  },
+};

@@ -1,0 +1,61 @@
+// Which rows the node table shows: filtered, sorted, and grouped by name scope.
+
+export const KINDS = {
+  "All nodes": () => true,
+  Layers: (node) => node.isLayer,
+  Quantized: (node) => node.precision !== "float",
+  "In float": (node) => node.precision === "float",
+  Edited: (node) => node.isEdited,
+};
+
+/** Each word must be in the name, operator, precision, kernel or reason. A * stands for anything. */
+function matcher(filter) {
+  const words = filter.toLowerCase().split(/\s+/).map((word) => word.split("*"));
+  const holds = (text, parts, from = 0) =>
+    parts.every((part) => (from = text.indexOf(part, from)) >= 0 && (from += part.length) >= 0);
+  return ({ name, op, precision, kernel, reason }) => {
+    const texts = [name, op, precision, kernel, reason].map((text) => text.toLowerCase());
+    return words.every((parts) => texts.some((text) => holds(text, parts)));
+  };
+}
+
+/** What was not measured goes last, in either direction. */
+function sorted(rows, { key, direction }) {
+  if (!key) return rows;
+  const order = (a, b) => (typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : a - b || 0);
+  return rows.toSorted((a, b) => Number.isNaN(a[key]) - Number.isNaN(b[key]) || direction * order(a[key], b[key]));
+}
+
+function scopeOf(name, depth) {
+  const separator = name.includes("/") ? "/" : ".";
+  const parts = name.split(separator).slice(0, -1);
+  return parts.slice(0, depth + (parts[0] === "")).join(separator) || "(top level)";
+}
+
+function group(name, members) {
+  const known = (key) => members.map((node) => node[key]).filter((value) => !Number.isNaN(value));
+  const total = (key, combine) => (known(key).length ? known(key).reduce(combine) : NaN);
+  const sum = (a, b) => a + b;
+  const precisions = new Set(members.map((node) => node.precision));
+  return {
+    key: `scope ${name}`,
+    name,
+    members,
+    op: "",
+    kernel: `${members.length} node${members.length > 1 ? "s" : ""}`,
+    reason: "",
+    precision: precisions.size > 1 ? "mixed" : members[0].precision,
+    menu: [...new Set(members.flatMap((node) => node.menu))],
+    sqnr: total("sqnr", (a, b) => Math.min(a, b)),
+    ...Object.fromEntries(["harm", "ms", "bytes"].map((key) => [key, total(key, sum)])),
+  };
+}
+
+/** Returns the nodes that match, and the rows to show for them. */
+export function arrange(nodes, { filter, kind, sort, depth, expanded }) {
+  const matching = nodes.filter(KINDS[kind]).filter(filter ? matcher(filter) : Boolean);
+  if (!depth) return { matching, rows: sorted(matching, sort) };
+  const scopes = Map.groupBy(matching, (node) => scopeOf(node.name, depth));
+  const groups = sorted([...scopes].map(([name, members]) => group(name, members)), sort);
+  return { matching, rows: groups.flatMap((row) => [row, ...(expanded.has(row.key) ? sorted(row.members, sort) : [])]) };
+}
