@@ -1,7 +1,7 @@
 """A quantized model against its float model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +10,12 @@ import numpy as np
 from qbench.analysis.intervals import Interval, jackknife, paired_shares, share
 from qbench.analysis.metrics import Metric, mean
 from qbench.analysis.scoring import Score, Scorer, decibels
+from qbench.analysis.task import Kind
 from qbench.analysis.verdict import Verdict, default_limits, judge, limits_of
 from qbench.analysis.wording import describe
 from qbench.quantization.recipe import Budget
 from qbench.runtime.latency import Latency
+from qbench.support.cache import Array
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +33,7 @@ class Comparison:
     float_metric: float | None = None
     change: Interval | None = None  # of the metric, paired
     measure: Metric | None = field(default=None, compare=False)
+    task: Kind | None = None
     outputs: Mapping[str, Interval] = field(default_factory=dict)  # SQNR of each float output and slice
     judged_by_kl: tuple[str, ...] = ()  # the outputs that are known to be predictions
     budget: Budget | None = None
@@ -38,6 +41,10 @@ class Comparison:
     notes: tuple[str, ...] = ()
     scores: Sequence[Score] = field(default=(), compare=False)  # one for each feed
     timer: Callable[[], Latency] | None = field(default=None, compare=False)
+    task_notes: InitVar[tuple[str, ...]] = ()  # put before the other notes
+
+    def __post_init__(self, task_notes: tuple[str, ...]) -> None:
+        object.__setattr__(self, "notes", (*task_notes, *self.notes))
 
     @property
     def sqnr_db(self) -> float | None:
@@ -53,7 +60,7 @@ class Comparison:
 
     @property
     def metric_name(self) -> str | None:
-        return self.measure and self.measure.name
+        return self.measure.name if self.measure else None
 
     @property
     def drop(self) -> Interval | None:
@@ -82,8 +89,8 @@ class Comparison:
     def to_dict(self) -> dict[str, Any]:
         """The figures as strict JSON, in which a number that is not finite is null."""
         latency = self.latency
-        names = ("samples", "sqnr_db", "kl", "agreement", "metric_name", "metric", "float_metric")
-        names += ("size_bytes", "float_size_bytes", "contrib_ops", "notes")
+        names = ["samples", "task", "sqnr_db", "kl", "agreement", "metric_name", "metric", "float_metric"]
+        names += ["size_bytes", "float_size_bytes", "contrib_ops", "notes"]
         intervals = {
             "sqnr_db": self.sqnr_interval,
             "kl": self.kl_interval,
@@ -125,6 +132,8 @@ def accuracy(scores: Sequence[Score], scorer: Scorer) -> dict[str, Any]:
     predictions = scorer.task.predictions
     fields: dict[str, Any] = {
         "scores": tuple(scores),
+        "task": scorer.task.kind,
+        "task_notes": scorer.notes,
         "outputs": outputs,
         "sqnr_interval": min((outputs[name] for name in scorer.float_outputs), default=None),
         "judged_by_kl": (predictions.output,) if predictions and predictions.is_certain else (),
@@ -137,20 +146,26 @@ def accuracy(scores: Sequence[Score], scorer: Scorer) -> dict[str, Any]:
             agreement = share(agreement.value * len(rows), len(rows))
         fields["agreement_interval"] = agreement.clipped(0, 1)
         if predictions:
-            fields["kl_interval"] = jackknife(rows[:, ::2], mean).clipped(0, np.inf)
+            fields["kl_interval"] = _mean_kl(rows[:, ::2])
 
     if metric := scorer.metric:
         before, after = _stack([s.float_metric for s in scores]), _stack([s.metric for s in scores])
-        width = before.shape[1]
-        change = jackknife(
-            np.hstack([before, after]), lambda s: metric.total(s[..., width:]) - metric.total(s[..., :width])
-        )
-        is_binary = (
-            metric.total is mean and (before[:, 1] == 1).all() and np.isin([before, after], (0, 1)).all()
-        )
-        if is_binary or (metric.is_share and change.low == change.high == 0):
-            change = paired_shares(before[:, 0], after[:, 0] if is_binary else before[:, 0])
-        with np.errstate(all="ignore"):
-            totals = [float(metric.total(part.sum(0))) for part in (before, after)]
-        fields |= {"measure": metric, "float_metric": totals[0], "metric": totals[1], "change": change}
+        float_metric, value, change = metric.compare(before, after)
+        is_exact = bool(names) and not powers[..., 1].any()
+        if change.low == change.high == 0 and (metric.is_share or not is_exact):
+            # No example's score moved, but some may yet, as when no prediction has flipped.
+            unmoved = np.zeros(len(before))
+            scale = 1 if metric.is_share else max(abs(float_metric), 1)
+            change = Interval(*(scale * x for x in paired_shares(unmoved, unmoved)))
+        fields |= {"measure": metric, "float_metric": float_metric, "metric": value, "change": change}
     return fields
+
+
+def _mean_kl(rows: Array) -> Interval:
+    """A few examples hold most of the KL, so the interval is taken on a log scale, and reaches further up."""
+    value = float(mean(rows.sum(0)))
+    if not 0 < value < np.inf:
+        return Interval(value, value, value)
+    spread = jackknife(rows, mean).high / value - 1
+    with np.errstate(over="ignore"):
+        return Interval(value, value * float(np.exp(-spread)), value * float(np.exp(spread)))

@@ -2,18 +2,26 @@
 
 import math
 import threading
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qbench.analysis.metrics import MetricChoice, choose_metric
-from qbench.analysis.task import Outputs, infer_task, is_float_array, token_mask
+from qbench.analysis.metrics.choice import choose_metric
+from qbench.analysis.metrics.custom import WholeSetMetric
+from qbench.analysis.metrics.inference import infer_task
+from qbench.analysis.metrics.options import MetricChoice, as_scoring
+from qbench.analysis.metrics.softmax import Divergence, diverge
+from qbench.analysis.task import Outputs, is_float_array, token_mask
 from qbench.data.shelf import Shelf, Slot
-from qbench.data.store import Feed, Sample, SampleStore
+from qbench.data.store import Feed, SampleStore
 from qbench.runtime.runner import Runner
-from qbench.support.cache import Array
+from qbench.support.cache import Array, digest
+from qbench.support.errors import QbenchWarning
 
+# The float model's outputs are kept in memory, then on disk, and past that are computed again when needed.
 _REFERENCE_MEMORY_BYTES = 256 * 2**20
+_REFERENCE_BYTES = 8 * 2**30
 
 
 class Score(NamedTuple):
@@ -58,72 +66,114 @@ def without_padding(feed: Feed, *arrays: Array) -> tuple[Array, ...]:
     return tuple(array[mask] for array in arrays)
 
 
+def _sample_key(samples: SampleStore, index: int) -> tuple[str, str]:
+    return samples.sample_keys[index], digest(samples.label(index))
+
+
 class Scorer:
-    """Scores outputs against those of the user's own file, which it runs once for each sample."""
+    """Scores outputs against those of the user's own file, run once for each sample. Thread-safe."""
 
     def __init__(self, reference: Runner, samples: SampleStore, metric: MetricChoice) -> None:
+        scoring = as_scoring(metric)
         self._runner = reference
-        self._shelf = Shelf(_REFERENCE_MEMORY_BYTES)
+        self._shelf, self._room = Shelf(_REFERENCE_MEMORY_BYTES), _REFERENCE_BYTES
         self._slots: dict[str, dict[str, Slot]] = {}
-        self._float_metrics: dict[tuple[str, bytes], Array] = {}
+        self._float_metrics: dict[tuple[str, str], Array] = {}
+        self._feeds_to_doubt = len(set(samples.sample_keys))
+        self._doubt = ""
         self._lock = threading.Lock()
         outputs = self.reference(samples, 0)
-        self.task = infer_task(outputs, samples[0])
-        self.metric = choose_metric(metric, self.task, samples[0])
+        self.task = infer_task(scoring, samples, outputs, reference.run)
+        self.metric = choose_metric(scoring, self.task, samples[0], outputs)
         self.float_outputs = tuple(name for name, value in outputs.items() if is_float_array(value))
-        self.score(samples, 0, outputs)  # so that a metric that does not fit fails now
+        self._try_metric(samples)
+
+    def _try_metric(self, samples: SampleStore) -> None:
+        """So that a metric that does not fit fails on opening."""
+        if not self.metric:
+            return
+        indices = range(len(samples) if isinstance(self.metric, WholeSetMetric) else 1)
+        rows = [self._float_metric(samples, index, self.reference(samples, index)) for index in indices]
+        if isinstance(self.metric, WholeSetMetric):
+            self.metric.evaluate(np.concatenate(rows))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(filter(None, [self._doubt, f"Task: {self.task.describe()}"]))
 
     def reference(self, samples: SampleStore, index: int) -> Outputs:
         key = samples.sample_keys[index]
-        if key not in self._slots:
-            outputs = self._runner.run(samples[index].feed)
-            with self._lock:
-                self._slots[key] = {
-                    n: self._shelf.put(v) for n, v in outputs.items() if isinstance(v, np.ndarray)
-                }
-        return {name: self._shelf.get(slot) for name, slot in self._slots[key].items()}
+        if (slots := self._slots.get(key)) is not None:
+            return {name: self._shelf.get(slot) for name, slot in slots.items()}
+        results = self._runner.run(samples[index].feed)
+        outputs = {name: value for name, value in results.items() if isinstance(value, np.ndarray)}
+        with self._lock:
+            self._room -= sum(value.nbytes for value in outputs.values())
+            has_room = self._room >= 0
+        if has_room:
+            self._slots[key] = {name: self._shelf.put(value) for name, value in outputs.items()}
+        return outputs
 
     def score(self, samples: SampleStore, index: int, outputs: Outputs) -> Score:
         sample, reference = samples[index], self.reference(samples, index)
-        powers = [power(*without_padding(sample.feed, reference[n], outputs[n])) for n in self.float_outputs]
-        for name, axis, start, end in self.task.slices:
-            part = (*[slice(None)] * axis, slice(start, end))
-            powers.append(power(reference[name][part], outputs[name][part]))
+        divergence, predicted, known = self._compare_predictions(sample.feed, reference, outputs)
+        powers = [
+            known.get(name) or power(*without_padding(sample.feed, reference[name], outputs[name]))
+            for name in self.float_outputs
+        ]
+        for part in self.task.slices:
+            pair = part.of(reference), part.of(outputs)
+            powers.append(power(*(pair if part.axis < 2 else without_padding(sample.feed, *pair))))
         metrics: tuple[Array | None, Array | None] = None, None
         if self.metric:
-            key = samples.sample_keys[index], b"" if sample.label is None else sample.label.tobytes()
-            if key not in self._float_metrics:
-                self._float_metrics[key] = self.metric.measure(reference, sample)
-            metrics = self._float_metrics[key], self.metric.measure(outputs, sample)
-        return Score(np.array(powers).reshape(-1, 2), *self._divergence(sample, reference, outputs), *metrics)
+            metrics = (
+                self._float_metric(samples, index, reference),
+                self.metric.measure(outputs, sample, reference),
+            )
+        return Score(np.array(powers).reshape(-1, 2), divergence, predicted, *metrics)
 
-    def _divergence(
-        self, sample: Sample, reference: Outputs, outputs: Outputs
-    ) -> tuple[Array | None, Array | None]:
+    def _float_metric(self, samples: SampleStore, index: int, reference: Outputs) -> Array:
+        assert self.metric
+        key = _sample_key(samples, index)
+        if key not in self._float_metrics:
+            rows = self.metric.measure(reference, samples[index], reference)
+            with self._lock:
+                is_new = self._float_metrics.setdefault(key, rows) is rows
+                # Judged once, on a whole set: the first few samples of a sorted one may all be hard.
+                if is_new and len(self._float_metrics) == self._feeds_to_doubt:
+                    self._doubt_float_model(np.concatenate(list(self._float_metrics.values())))
+        return self._float_metrics[key]
+
+    def _doubt_float_model(self, rows: Array) -> None:
+        with np.errstate(all="ignore"):
+            self._doubt = self.metric.doubt(rows) if self.metric else ""
+        if self._doubt:
+            warnings.warn(self._doubt, QbenchWarning, stacklevel=2)
+
+    def _compare_predictions(
+        self, feed: Feed, reference: Outputs, outputs: Outputs
+    ) -> tuple[Array | None, Array | None, dict[str, tuple[float, float]]]:
+        """Return a score's `divergence` and `predicted`, and any output's power that came with them."""
         predictions = self.task.predictions
+        name = predictions.output if predictions else self.task.decisions
+        if not name:
+            return None, None, {}
+        is_alike = reference[name].shape == outputs[name].shape
+        if not is_alike or not reference[name].size:
+            return np.array([[0, is_alike, 1]], float), None, {}
         if predictions:
-            before, after = predictions.scores(reference), predictions.scores(outputs)
-            if before.shape != after.shape or not before.size:
-                return np.array([[0, before.shape == after.shape, 1]], float), None
-            with np.errstate(all="ignore"):
-                p, q = predictions.log_probabilities(before), predictions.log_probabilities(after)
-                weights = np.exp(p)
-                p -= q
-                kl = np.einsum("bpc,bpc->bp", weights, p)
-                if not np.isfinite(kl).all():  # a masked class is -inf on both sides
-                    kl = np.nan_to_num(
-                        np.where(weights > 0, weights * p, 0).sum(-1), nan=np.inf, posinf=np.inf
-                    )
-            before, after, mask = before.argmax(-1), after.argmax(-1), token_mask(sample.feed, before.shape)
-        elif name := self.task.decisions:
-            before, after = np.atleast_1d(reference[name]), np.atleast_1d(outputs[name])
-            if before.shape != after.shape or not before.size:
-                return np.array([[0, before.shape == after.shape, 1]], float), None
-            before, after = before.reshape(len(before), -1), after.reshape(len(after), -1)
-            kl, mask = np.zeros(before.shape), None
+            before, after = (predictions.logits(predictions.scores(side)) for side in (reference, outputs))
+            found, mask = diverge(before, after), token_mask(feed, before.shape)
         else:
-            return None, None
-        valid = np.ones(before.shape, bool) if mask is None else mask
-        columns = np.where(valid, np.maximum(kl, 0), 0), valid & (before == after), valid
-        predicted = np.hstack([before, after]) if before.shape[1] == 1 else None
-        return np.column_stack([column.sum(1, dtype=float) for column in columns]), predicted
+            sides = (np.atleast_1d(side[name]) for side in (reference, outputs))
+            before, after = (values.reshape(len(values), -1) for values in sides)
+            found, mask = Divergence(np.zeros(before.shape), before, after), None
+
+        valid = np.ones(found.kl.shape, bool) if mask is None else mask
+        columns = np.where(valid, np.maximum(found.kl, 0), 0), valid & (found.before == found.after), valid
+        predicted = np.hstack([found.before, found.after]) if valid.shape[1] == 1 else None
+        known = {}
+        if predictions and not predictions.are_probabilities and found.power is not None:
+            signal, noise = found.power[valid].sum(0)
+            known[name] = signal, noise
+        return np.column_stack([column.sum(1, dtype=float) for column in columns]), predicted, known

@@ -1,42 +1,49 @@
 """What a model's outputs mean: which one holds predictions, and which parts must be judged apart."""
 
-import itertools
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from qbench.data.store import Feed, Sample
+from qbench.data.store import Feed
 from qbench.support.cache import Array
 
 Outputs = Mapping[str, Any]
-
-_PREDICTION_NAME = re.compile(r"logit|prob|softmax|class|score", re.IGNORECASE)
-_OTHER_NAME = re.compile(r"hidden|embed|feature|pool|present|past|cache|box|state", re.IGNORECASE)
-_SLICE_GAP = 8  # how much smaller one part of an output must be than the rest, to be judged apart
-_MAX_SLICES = 4
-_MAX_SLICED_AXIS = 512
+Kind = Literal["classification", "embedding", "language_model", "segmentation", "detection", "regression"]
+BoxLayout = Literal["corners", "detr", "detr_sigmoid", "yolov5", "yolov8", "rows"]
 
 
 class Predictions(NamedTuple):
     output: str
-    axis: int  # of the classes
+    axis: int | None  # of the classes; None where each value is the score of class 1 against class 0
     are_probabilities: bool
     is_certain: bool  # if not, the output may as well be an embedding, for which KL says little
 
+    def grid(self, outputs: Outputs) -> Array:
+        """The output with its classes along the last axis."""
+        values = np.asarray(outputs[self.output], np.float32)
+        if self.axis is not None:
+            return np.moveaxis(np.atleast_2d(values), self.axis, -1)
+        values = np.atleast_1d(values)
+        return np.stack([1 - values if self.are_probabilities else np.zeros_like(values), values], -1)
+
     def scores(self, outputs: Outputs) -> Array:
         """Shaped (examples, positions, classes)."""
-        values = np.moveaxis(np.atleast_2d(outputs[self.output]), self.axis, -1)
-        return values.reshape(len(values), -1, values.shape[-1]).astype(np.float32, copy=False)
+        grid = self.grid(outputs)
+        return grid.reshape(len(grid), int(np.prod(grid.shape[1:-1])), grid.shape[-1])
 
-    def log_probabilities(self, scores: Array) -> Array:
-        if self.are_probabilities:
-            scores = np.log(np.maximum(scores, 1e-8))
-        shifted = scores - scores.max(-1, keepdims=True)
-        shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
-        return np.asarray(shifted)
+    def logits(self, scores: Array) -> Array:
+        return np.log(np.maximum(scores, 1e-8)) if self.are_probabilities else scores
+
+
+class Boxes(NamedTuple):
+    """The outputs that hold a detector's results. A packed layout has everything in `boxes`."""
+
+    layout: BoxLayout
+    boxes: str
+    scores: str | None = None
+    classes: str | None = None
 
 
 class Slice(NamedTuple):
@@ -45,20 +52,31 @@ class Slice(NamedTuple):
     start: int
     end: int
 
+    def of(self, outputs: Outputs) -> Array:
+        return np.asarray(outputs[self.output][(*[slice(None)] * self.axis, slice(self.start, self.end))])
+
     def __str__(self) -> str:
         return f"{self.output}[{':, ' * self.axis}{self.start}:{self.end}]"
 
 
 @dataclass(frozen=True)
 class Task:
+    kind: Kind | None = None  # None where it could not be told safely
+    output: str | None = None  # that the metric reads
     predictions: Predictions | None = None
     decisions: str | None = None  # an integer output, such as an ArgMax, where there are no scores
-    slices: tuple[Slice, ...] = field(default=())
+    boxes: Boxes | None = None
+    slices: tuple[Slice, ...] = ()
+    is_inferred: bool = True
 
     def describe(self) -> str:
-        if not self.predictions:
-            return f"decisions in {self.decisions!r}" if self.decisions else "values"
-        return f"class scores in {self.predictions.output!r}{'' if self.predictions.is_certain else ' (assumed)'}"
+        if not self.kind:
+            assumed = self.predictions and not self.predictions.is_certain and self.predictions.output
+            return f"unknown; KL takes {assumed!r} for class scores" if assumed else "unknown"
+        layout = f" in the {self.boxes.layout} layout" if self.boxes else ""
+        return (
+            f"{self.kind.replace('_', ' ')}, from {self.output!r}{layout}{' (inferred)' * self.is_inferred}"
+        )
 
 
 def is_float_array(value: object) -> bool:
@@ -67,57 +85,22 @@ def is_float_array(value: object) -> bool:
 
 def token_mask(feed: Feed, shape: tuple[int, ...]) -> Array | None:
     """Which of an output's (example, token) positions are not padding, if an input says so."""
-    for name, array in feed.items():
-        if "mask" in name.lower() and array.ndim == 2 and len(shape) == 3 and len(array) == shape[0]:
-            # A decoder's mask also covers its cached tokens.
-            is_binary = bool(((array == 0) | (array == 1)).all())
-            return array[:, -shape[1] :] != 0 if is_binary and array.shape[1] >= shape[1] > 0 else None
+    if len(shape) != 3 or not shape[1]:
+        return None
+    # In a model that has both halves, the outputs are the decoder's.
+    needed = "decoder" if "decoder_input_ids" in feed else ""
+    for name, mask in feed.items():
+        name = name.lower()
+        if "mask" not in name or "encoder" in name or needed not in name or mask.shape[:-1] != shape[:1]:
+            continue
+        cached = mask.shape[1] - shape[1]  # a decoder's mask also covers its cached tokens
+        fits = cached == 0 or any(array.ndim > 3 and cached in array.shape[1:] for array in feed.values())
+        if fits and ((mask == 0) | (mask == 1)).all():
+            return np.asarray(mask[:, cached:] != 0)
     return None
 
 
-def infer_task(outputs: Outputs, sample: Sample) -> Task:
-    """Judge from the float model's outputs for one sample."""
-    floats = {name: value for name, value in outputs.items() if is_float_array(value)}
-    slices = tuple(part for name, value in floats.items() for part in _slices(name, value))
-    has_classes = sample.label is not None and sample.label.dtype.kind in "iu"
-    found = []
-    for name, value in floats.items():
-        is_named = bool(_PREDICTION_NAME.search(name))
-        axis = 1 if value.ndim > 3 else -1
-        if (
-            not value.size
-            or not value.ndim
-            or value.shape[axis] < 2
-            or (_OTHER_NAME.search(name) and not is_named)
-        ):
-            continue
-        sums_to_one = bool(value.min() >= 0 and np.allclose(value.sum(axis, dtype=float), 1, atol=1e-2))
-        is_flat = value.size == len(np.atleast_2d(value)) * value.shape[axis]
-        # Independent scores between 0 and 1, as a Sigmoid gives, are no distribution.
-        is_logits = (is_named or (has_classes and is_flat)) and not 0 <= value.min() <= value.max() <= 1
-        if sums_to_one or is_logits or (value.ndim in (2, 3) and all(s.output != name for s in slices)):
-            found.append(Predictions(name, axis, sums_to_one, sums_to_one or is_logits))
-    predictions = max(found, key=lambda candidate: candidate.is_certain, default=None)
-    if predictions and predictions.is_certain:
-        slices = tuple(part for part in slices if part.output != predictions.output)
-    integers = (
-        name for name, value in outputs.items() if isinstance(value, np.ndarray) and value.dtype.kind in "iub"
-    )
-    return Task(predictions, None if predictions else next(integers, None), slices)
-
-
-def _slices(name: str, value: Array) -> list[Slice]:
-    """Runs along one axis whose values are of very different sizes, such as boxes and their scores."""
-    for axis in range(1, value.ndim):
-        if not 1 < value.shape[axis] <= _MAX_SLICED_AXIS or value.size < 8 * value.shape[axis]:
-            continue
-        rows = np.moveaxis(np.nan_to_num(value.astype(float), posinf=0, neginf=0), axis, 0)
-        sizes = np.sqrt((rows.reshape(len(rows), -1) ** 2).mean(1))
-        ordered = np.sort(sizes[sizes > 1e-7 * sizes.max()])
-        gaps = np.flatnonzero(ordered[1:] > _SLICE_GAP * ordered[:-1])
-        if gaps.size:
-            is_large = sizes > ordered[gaps[-1]]
-            edges = [0, *(np.flatnonzero(is_large[1:] != is_large[:-1]) + 1).tolist(), len(sizes)]
-            if len(edges) <= _MAX_SLICES + 1:
-                return [Slice(name, axis, start, end) for start, end in itertools.pairwise(edges)]
-    return []
+def token_input(feed: Feed, shape: tuple[int, ...]) -> str | None:
+    """The input with the token at each of an output's (example, token) positions."""
+    names = [name for name, array in feed.items() if array.dtype.kind == "i" and array.shape == shape[:2]]
+    return next((name for name in names if "input_ids" in name or name == "tokens" or len(feed) == 1), None)

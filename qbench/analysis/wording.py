@@ -35,12 +35,13 @@ def _ratio_text(ratio: float, better: str, worse: str) -> str:
 def figures(comparison: Comparison, latency: Latency | None) -> list[Figure]:
     c, result = comparison, []
     if c.measure and c.change and c.metric is not None and c.float_metric is not None:
-        factor, spec, unit = (100, ".1f", "%") if c.measure.is_share else (1, ".4g", "")
+        factor, spec, unit = (100, ".1f", "%") if c.measure.is_share else (1, ".5g", "")
         value = f"{c.float_metric * factor:{spec}}{unit} → {c.metric * factor:{spec}}{unit}"
-        change, low, high = (f"{x * factor:+{spec}}" for x in c.change)
+        change, low, high = (f"{x * factor:+{spec if unit else '.3g'}}" for x in c.change)
         meaning = (
             "The float model's score, the quantized model's, and the change with its paired 95% interval."
         )
+        meaning += " The float model's own outputs stand in for labels." * c.measure.against_float
         result.append(Figure(c.measure.name, value, f"{change} ({low} to {high})", meaning))
     if share := c.agreement_interval:
         meaning = "The share of predictions that are the same as the float model's, with its 95% interval."

@@ -25,7 +25,7 @@ _LOADS_OR_LINKS = re.compile(
 
 
 def _netron_file(name: str) -> str:
-    return distribution("netron").locate_file(f"netron/{name}").read_text(encoding="utf-8")
+    return Path(str(distribution("netron").locate_file(f"netron/{name}"))).read_text(encoding="utf-8")
 
 
 def _own_file(name: str) -> str:

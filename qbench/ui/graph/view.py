@@ -34,7 +34,7 @@ class GraphView(anywidget.AnyWidget):  # type: ignore[misc]
 
     selected = traitlets.Unicode("", help="The selected node's name, or empty.").tag(sync=True)
     failure = traitlets.Unicode("", help="Why the graph could not be drawn, or empty.").tag(sync=True)
-    _colouring = traitlets.Dict(None, allow_none=True).tag(sync=True)
+    _colouring = traitlets.Any(None).tag(sync=True)
 
     def __init__(self, graph: Graph, **traits: Any) -> None:
         super().__init__(**traits)

@@ -1,0 +1,86 @@
+"""What every metric is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from qbench.analysis.intervals import Interval, jackknife, paired_shares, share
+from qbench.analysis.task import Outputs
+from qbench.data.store import Sample
+from qbench.support.cache import Array
+from qbench.support.errors import QbenchError
+
+_FEWEST_TO_JUDGE_CHANCE = 16
+
+
+def mean(sums: Array) -> Array:
+    return np.asarray(sums[..., 0] / sums[..., 1])
+
+
+class Paired(NamedTuple):
+    before: float
+    after: float
+    change: Interval
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    # A row of numbers for each example, from the outputs to score, the sample, and the float model's outputs.
+    measure: Callable[[Outputs, Sample, Outputs], Array]
+    total: Callable[[Array], Array] = mean  # from the sum of those rows
+    higher_is_better: bool = True
+    is_share: bool = False  # from 0 to 1, and shown in percent
+    against_float: bool = False  # the float model's own outputs stand in for labels
+    doubt: Callable[[Array], str] = lambda _: ""  # what is suspect in the float model's rows, if anything
+
+    def compare(self, before: Array, after: Array) -> Paired:
+        """From the float and the quantized model's rows for the same examples."""
+        width, both = before.shape[1], np.hstack([before, after])
+        if self.total is mean and (both[:, 1::2] == 1).all() and np.isin(both, (0, 1)).all():
+            change = paired_shares(before[:, 0], after[:, 0])
+        else:
+            change = jackknife(
+                both, lambda sums: self.total(sums[..., width:]) - self.total(sums[..., :width])
+            )
+        with np.errstate(all="ignore"):
+            return Paired(float(self.total(before.sum(0))), float(self.total(after.sum(0))), change)
+
+
+def counted(values: Array, valid: Array | None = None) -> Array:
+    """Rows for `mean`, from values shaped (examples, positions) and which of them count."""
+    valid = np.ones(values.shape, bool) if valid is None else valid
+    return np.column_stack([np.where(valid, values, 0).sum(1, dtype=float), valid.sum(1)])
+
+
+def chance_doubt(name: str, total: Callable[[Array], Array], chance: float) -> Callable[[Array], str]:
+    """Doubt a share that is surely nearer to guessing than to perfection, and not surely above guessing."""
+
+    def doubt(rows: Array) -> str:
+        value = float(total(rows.sum(0)))
+        if len(rows) < _FEWEST_TO_JUDGE_CHANCE or not 0 <= value <= 1:
+            return ""
+        _, low, high = share(value * len(rows), len(rows))
+        if low > chance + 0.02 or high >= (1 + chance) / 2:
+            return ""
+        return (
+            f"The float model scores near chance on these labels: {name} {value:.1%}, where guessing gives "
+            f"about {chance:.1%}. Check the preprocessing, and that the labels are this model's."
+        )
+
+    return doubt
+
+
+def misfit(metric: str, wanted: str, label: Array | None) -> QbenchError:
+    """The error for a label that a metric cannot use."""
+    found = "no label" if label is None else f"{label.dtype} labels shaped {list(label.shape)}"
+    return QbenchError(
+        f"{metric} needs {wanted}, but a sample has {found}. "
+        "Correct the labels, or choose another metric (metric='none' ignores them)."
+    )
+
+
+def is_numeric(label: Array | None) -> bool:
+    return label is not None and label.dtype.kind in "iubf"
