@@ -5,16 +5,21 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from qbench.analysis.comparison import Comparison
+from qbench.analysis.diagnosis import Diagnosis
 from qbench.analysis.evaluator import DEFAULT_MEMORY_MB
 from qbench.analysis.metrics import MetricChoice
+from qbench.analysis.sensitivity import Harm
 from qbench.analysis.tables import NodeRow, TensorRow
-from qbench.quantization.recipe import Recipe
+from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning
+from qbench.analysis.tuning.trials import Objective
+from qbench.quantization.recipe import Recipe, make_budget
 from qbench.quantization.selection import Nodes
 from qbench.runtime.runner import Provider
-from qbench.session.export import Export
+from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe, open_session
 from qbench.session.progress_bar import ProgressBar
 from qbench.session.script import Opening, opening_of
@@ -155,6 +160,52 @@ class Workbench:
         """Each float activation's range, grid, clipping, and local and accumulated error."""
         return _table(self.session.call(functools.partial(self.session.tensors, self.recipe)), TensorRow)
 
+    def sensitivity(self, exhaustive: bool = False) -> pd.DataFrame:
+        """The harm that each node does when it alone is quantized, the most harmful first.
+
+        Only the worst nodes get many samples, unless `exhaustive`.
+        """
+        work = functools.partial(self.session.sensitivity, self.recipe, exhaustive=exhaustive)
+        return _table(self.session.call(work), Harm)
+
+    def diagnose(self, node: str) -> Diagnosis:
+        """Why a node does harm, and the edit that helps. To make it, assign the result's `recipe`."""
+        return self.session.call(functools.partial(self.session.diagnose, self.recipe, node))
+
+    def tune(
+        self,
+        max_drop: float | None = None,
+        max_kl: float | None = None,
+        min_sqnr_db: float | None = None,
+        max_size_mb: float | None = None,
+        minimize: Objective = "latency",
+        time_limit_s: float = DEFAULT_TIME_LIMIT_S,
+    ) -> Tuning:
+        """Search for the fastest, or smallest, recipe within the limits, and adopt it as one undo step.
+
+        With no limit, the recipe's own budget applies, or else the default one. What you have set stays.
+        The pick is confirmed on samples that the search did not see. An interrupt keeps the best so far.
+        """
+        budget = make_budget(
+            max_drop=max_drop, max_kl=max_kl, min_sqnr_db=min_sqnr_db, max_size_mb=max_size_mb
+        )
+        tuning = self.session.call(
+            lambda job: self.session.tune(job, budget or self.recipe.budget, minimize, time_limit_s)
+        )
+        if not tuning.met:
+            warnings.warn(
+                f"The nearest recipe found {tuning.comparison.verdict.text}.", QbenchWarning, stacklevel=2
+            )
+        return tuning
+
+    def report(self, path: PathLike, include_samples: bool = False) -> Path:
+        """Write one HTML file that opens offline. It holds none of your pictures or text unless asked to."""
+        from qbench.report import write_report
+
+        return self.session.call(
+            functools.partial(write_report, self.session, self.recipe, path, include_samples=include_samples)
+        )
+
     def export(self, path: PathLike, **options: Any) -> Export:
         """Write the model, score the written file, and warn if it misses the budget.
 
@@ -170,10 +221,7 @@ class Workbench:
             if self.recipe != before:
                 self.undo()
             raise
-        if export.comparison.verdict.missed:
-            budget = "its budget" if self.recipe.budget else "the default budget"
-            message = f"{export.path} was written, but against {budget} it {export.comparison.verdict.text}."
-            warnings.warn(message, QbenchWarning, stacklevel=2)
+        warn_if_missed(export)
         return export
 
     def _interface(self) -> App:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from qbench.calibration.affine import Affine
 from qbench.model.graph import MICROSOFT, Graph
 from qbench.model.serialize import file_size
+from qbench.quantization.grids import useful_range
 from qbench.quantization.interface import IntegerIO
+from qbench.quantization.operators import UNBOUNDED, Bounds
 from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import Grid
-from qbench.quantization.recipe import Recipe
+from qbench.quantization.recipe import Budget, Recipe
 from qbench.quantization.weights import QuantizedWeight, folded
 from qbench.rewrite.build import Built
 from qbench.support.cache import Array, digest
@@ -30,6 +32,7 @@ class TensorView(NamedTuple):
     name: str  # in the quantized graph: its integers if it has a grid, or else its float values
     grid: Grid | None = None
     affine: Affine | None = None
+    useful: Bounds = UNBOUNDED  # clipping beyond this changes nothing downstream, so it counts as no error
 
     def real(self, values: Array) -> Array:
         """What the quantized graph's values stand for."""
@@ -49,7 +52,7 @@ class Candidate:
     size_bytes: int
     nodes: Mapping[str, NodeView]  # by the float model's names
     tensors: Mapping[str, TensorView]
-    recipe: Recipe | None = None
+    budget: Budget | None = None
     plan: Plan | None = None
     notes: tuple[str, ...] = field(default=())
 
@@ -57,6 +60,10 @@ class Candidate:
     def key(self) -> str:
         """Equal for candidates that give equal results."""
         return digest(self.graph.key, self.io)
+
+    @property
+    def recipe(self) -> Recipe | None:
+        return self.plan and self.plan.recipe
 
     @property
     def contrib_ops(self) -> tuple[str, ...]:
@@ -91,7 +98,9 @@ def from_built(built: Built) -> Candidate:
         integers = built.integers.get((name, 16 if grid and grid.dtype.endswith("16") else 8), "")
         floats = built.renamed.get(name, name)
         if grid and (integers in graph.producers or integers in graph.inputs):
-            tensors[name] = TensorView(integers, grid, plan.affines.get(name))
+            tensors[name] = TensorView(
+                integers, grid, plan.affines.get(name), useful_range(plan.assignment.structure, name)
+            )
         elif (floats in graph.producers or floats in graph.inputs) and graph.is_float(floats):
             tensors[name] = TensorView(floats)
 
@@ -107,5 +116,5 @@ def from_built(built: Built) -> Candidate:
         notes.append("w8 layers are turned back into float on loading: that saves disk, not RAM or time.")
     nodes = {name: _node_view(name, built) for name in plan.steps}
     return Candidate(
-        graph, plan.integer_io, file_size(graph), nodes, tensors, plan.recipe, plan, tuple(notes)
+        graph, plan.integer_io, file_size(graph), nodes, tensors, plan.recipe.budget, plan, tuple(notes)
     )

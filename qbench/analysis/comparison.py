@@ -44,7 +44,7 @@ class Comparison:
     task_notes: InitVar[tuple[str, ...]] = ()  # put before the other notes
 
     def __post_init__(self, task_notes: tuple[str, ...]) -> None:
-        object.__setattr__(self, "notes", (*task_notes, *self.notes))
+        object.__setattr__(self, "notes", tuple(dict.fromkeys([*task_notes, *self.notes])))
 
     @property
     def sqnr_db(self) -> float | None:

@@ -25,6 +25,7 @@ from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import MIN_PIECE_COST, Cutter, Cutting
 from qbench.runtime.kernels import Kernel, read_kernels
 from qbench.runtime.latency import Latency, resized, time_interleaved
+from qbench.runtime.profile import node_times
 from qbench.runtime.runner import Model, Runner, Runtime
 from qbench.runtime.taps import complete_types
 from qbench.support.cache import Cache
@@ -67,6 +68,7 @@ class Evaluator:
         self._kernels = Cache[Mapping[str, Kernel]](32)
         self._errors = Cache[Mapping[str, TensorError]](4)
         self._latencies = Cache[Latency](1024)
+        self._node_times = Cache[Mapping[str, float]](32)
         self._timed_floats = Cache[Runner](1)
         self._checked: set[str] = set()
 
@@ -118,8 +120,9 @@ class Evaluator:
         samples: SampleStore | None,
         job: Job,
         on_partial: Callable[[Comparison], None] | None = None,
+        feeds: int | None = None,
     ) -> Comparison:
-        """Score a candidate in pieces. An interrupted comparison goes on where it stopped."""
+        """Score a candidate in pieces, on all samples or the first `feeds`. It goes on where it last stopped."""
         if samples is None:
             return self._comparison(candidate, [], None)
         if candidate.plan is None:
@@ -128,7 +131,7 @@ class Evaluator:
             self.check(candidate, job)
         key = candidate.key, samples.key, self.cutting
         scores = self._scores.get(key) or {}
-        missing = samples[len(scores) :]
+        missing = samples[len(scores) : feeds]
         results = self.chain(job).run(
             candidate.graph,
             missing,
@@ -147,7 +150,7 @@ class Evaluator:
                     shown = time.monotonic()
         finally:
             self._scores.put(key, scores)
-        return self._comparison(candidate, list(scores.values()), samples)
+        return self._comparison(candidate, list(scores.values())[:feeds], samples)
 
     def compare_whole(self, candidate: Candidate, model: Model, samples: SampleStore, job: Job) -> Comparison:
         """Score a file, or a graph in one piece."""
@@ -182,7 +185,7 @@ class Evaluator:
             float_size_bytes=self.source.size_bytes,
             samples=sum(samples.batch_sizes[: len(scores)]) if samples else 0,
             total=samples.examples if samples else 0,
-            budget=candidate.recipe and candidate.recipe.budget,
+            budget=candidate.budget,
             contrib_ops=candidate.contrib_ops,
             notes=tuple(notes),
             **(accuracy(scores, self.scorer) if scores else {}),
@@ -227,6 +230,11 @@ class Evaluator:
         return self._latencies.fetch(
             (candidate.key, timing), lambda: self.time([candidate], timing, seconds, job)[0]
         )
+
+    def node_times(self, candidate: Candidate) -> Mapping[str, float]:
+        """Milliseconds a run, by node. The profiler adds a few microseconds to each."""
+        feeds = [candidate.io.quantize(sample.feed) for sample in self.splits.live[:_TIMED_FEEDS]]
+        return self._node_times.fetch(candidate.key, lambda: node_times(candidate.graph, feeds, self.runtime))
 
     def time(
         self, candidates: Sequence[Candidate], timing: Timing, seconds: float, job: Job

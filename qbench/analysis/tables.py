@@ -122,8 +122,8 @@ def tensor_rows(
         grid, affine = (view.grid, view.affine) if view else (None, None)
         low, high = grid.range if grid else (NAN, NAN)
         clipped = NAN
-        if grid:
-            histogram = statistics.histogram(name, job, affine)
+        if view and grid:
+            histogram = statistics.histogram(name, job, affine, *view.useful)
             clipped = histogram.share_outside(low - grid.scale / 2, high + grid.scale / 2)
         rows.append(
             TensorRow(

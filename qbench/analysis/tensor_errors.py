@@ -10,6 +10,7 @@ from qbench.analysis.candidate import Candidate, TensorView
 from qbench.analysis.scoring import decibels, power, without_padding
 from qbench.calibration.statistics import Statistics
 from qbench.data.store import Feed, SampleStore
+from qbench.quantization.operators import UNBOUNDED
 from qbench.runtime.runner import Runtime
 from qbench.runtime.taps import Taps
 from qbench.support.cache import Array
@@ -55,6 +56,8 @@ def _measure(reference: Array, values: Array, view: TensorView, axis: int, feed:
     )
     if not forms[0].size:
         return None
+    if view.useful != UNBOUNDED:
+        forms = tuple(form.clip(*view.useful) for form in forms)
     places = np.random.default_rng(0).integers(0, forms[0].size, min(_KEPT_VALUES, forms[0].size))
     kept = np.stack([form.reshape(-1)[places] for form in forms])
     if forms[0].ndim > 1:

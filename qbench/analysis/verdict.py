@@ -45,6 +45,7 @@ class Verdict(NamedTuple):
     status: Literal["met", "missed", "inconclusive", "unmeasured"]
     text: str
     load: float  # the worst figure as a share of its limit
+    is_clear_miss: bool = False  # by more than sampling error
 
     @property
     def missed(self) -> bool:
@@ -104,7 +105,10 @@ def judge(limits: list[Limit], examples: int) -> Verdict:
     if missed := [limit for limit in limits if not limit.load.value <= 1]:
         is_close = all(limit.load.low <= 1 for limit in missed)
         return Verdict(
-            "missed", f"missed{', within sampling error' * is_close}: {'; '.join(map(str, missed))}", load
+            "missed",
+            f"missed{', within sampling error' * is_close}: {'; '.join(map(str, missed))}",
+            load,
+            not is_close,
         )
     figures = "; ".join(map(str, limits))
     if unsure := [limit for limit in limits if limit.load.high > 1]:

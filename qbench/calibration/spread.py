@@ -10,7 +10,8 @@ from qbench.calibration.summary import Channels, in_channels
 from qbench.support.cache import Array
 
 _BINS_PER_CHANNEL = 96
-_REACH = 2.5
+_RECORDS = 6  # how many examples' extremes are kept for each channel
+_MAX_PARTS = 16  # that a batch is split into, to tell its examples apart
 
 
 class Spread:
@@ -21,27 +22,47 @@ class Spread:
         self._steps = (channels.maximum.astype(float) - channels.minimum) / _BINS_PER_CHANNEL
         self._densities = (1 / np.maximum(self._steps, 1e-30)).astype(np.float32)
         self._counts = np.zeros((len(self._steps), _BINS_PER_CHANNEL), np.int64)
+        self._records = np.zeros((2, 0, len(self._steps)), np.float32)  # negated minima, then maxima
         self._lock = threading.Lock()
 
     def add(self, array: Array) -> None:
         from qbench.calibration import loops  # numba is slow to import
 
-        if array.size:
-            with self._lock:
-                values = in_channels(array, self._channels.axis)
-                loops.count_by_channel(values, self._channels.minimum, self._densities, self._counts)
+        if not array.size:
+            return
+        values = in_channels(array, self._channels.axis)
+        parts = np.array_split(values, min(len(array), _MAX_PARTS))
+        lows, highs = (
+            np.tile(start, (len(parts), 1)) for start in (self._channels.maximum, self._channels.minimum)
+        )
+        for part, low, high in zip(parts, lows, highs, strict=True):
+            loops.scan_channels(part, low, high, np.zeros(len(low)))
+        with self._lock:
+            loops.count_by_channel(values, self._channels.minimum, self._densities, self._counts)
+            self._records = np.concatenate([self._records, [-lows, highs]], axis=1)
+            if self._records.shape[1] > 4 * _RECORDS:
+                self._records = np.sort(self._records, axis=1)[:, -_RECORDS:]
 
     def points(self) -> tuple[Array, Array]:
         """Each channel's values and their counts, shaped (channels, bins)."""
         places = np.arange(_BINS_PER_CHANNEL) + 0.5
-        return (self._channels.minimum[:, None] + self._steps[:, None] * places).astype(np.float32), self._counts
+        return (self._channels.minimum[:, None] + self._steps[:, None] * places).astype(
+            np.float32
+        ), self._counts
 
     def extremes(self) -> tuple[Array, Array]:
-        """Where each channel's values are likely to end: the fewer were seen, the further past those."""
-        _, low, high, mean = self._channels
-        seen = self._counts.sum(1) - self._counts.max(1)  # a Relu's zeros say nothing of its tail
-        reach = _REACH / np.log(seen + 3)
-        return np.maximum(low - reach * (mean - low), low.min()), np.minimum(high + reach * (high - mean), high.max())
+        """Where each channel's values are likely to end on unseen samples, within the tensor's own range.
+
+        The further apart a channel's records lie, the further the next may be. Where that holds across a
+        tensor, as for features that few classes excite, a channel that stayed quiet has only had no cause.
+        """
+        ends = []
+        for records, centre in zip(np.sort(self._records, axis=1)[:, -_RECORDS:], (-1, 1), strict=True):
+            best, gap = records[-1], records[-1] - records[0]
+            reach = np.maximum(best - centre * self._channels.mean, 1e-30)
+            fickleness = min(float(np.mean(gap / np.maximum(reach, gap))), 1)
+            ends.append(np.minimum(best + gap + fickleness**2 * np.median(reach), best.max()))
+        return -ends[0], ends[1]
 
     def histogram(self, affine: Affine, low: float, high: float) -> Histogram:
         """Of the values clamped to `low`..`high`, and then put through the affine."""

@@ -113,7 +113,9 @@ class Statistics:
             def sample(index: int, values: dict[str, Array]) -> list[Array]:
                 return [wanted.sample(values[wanted.tensor], len(self.samples), index) for wanted in batch]
 
-            for rows in self._each("Measuring layer inputs", {wanted.tensor for wanted in batch}, sample, job):
+            for rows in self._each(
+                "Measuring layer inputs", {wanted.tensor for wanted in batch}, sample, job
+            ):
                 for own, part in zip(moments.values(), rows, strict=True):
                     own.add(part)
             for own in moments.values():
@@ -125,7 +127,9 @@ class Statistics:
     def _moment_batches(self) -> list[list[Patches]]:
         """The layers whose moments are gathered in one pass."""
         batches: list[list[Patches]] = [[]]
-        for patches in dict.fromkeys(filter(None, (Patches.of(node, self.graph) for node in self.graph.nodes))):
+        for patches in dict.fromkeys(
+            filter(None, (Patches.of(node, self.graph) for node in self.graph.nodes))
+        ):
             if sum(other.nbytes for other in batches[-1]) > _MOMENT_BYTES:
                 batches.append([])
             batches[-1].append(patches)
@@ -144,4 +148,6 @@ class Statistics:
     ) -> Iterator[T]:
         """Run the float model on each sample, and yield in order what `use` makes of the tensors."""
         taps, count = Taps(self.graph, tensors, self._runtime), len(self.samples)
-        return job.track(stage, ordered_map(lambda i: use(i, taps.run(self.samples[i].feed)), range(count)), count)
+        return job.track(
+            stage, ordered_map(lambda i: use(i, taps.run(self.samples[i].feed)), range(count)), count
+        )

@@ -59,8 +59,14 @@ def check_assignment(assignment: Assignment, recipe: Recipe, has_data: bool) -> 
                 f"Give data, or a precision that needs none: {_DATA_FREE}."
             )
         settings = assignment.choices[name].settings
-        if not has_data and step.precision != "float" and (settings.rounding != "nearest" or settings.equalize):
-            raise QbenchError(f"Node {name!r} needs data for compensated rounding or equalization. Give data.")
+        if (
+            not has_data
+            and step.precision != "float"
+            and (settings.rounding != "nearest" or settings.equalize)
+        ):
+            raise QbenchError(
+                f"Node {name!r} needs data for compensated rounding or equalization. Give data."
+            )
         if target.static_graph and graph.by_name[name].bodies:
             raise QbenchError(
                 f"The {target.name} target has no control flow, so it cannot run node {name!r}."

@@ -22,7 +22,9 @@ from qbench.support.cache import Cache
 from qbench.support.progress import Job
 
 # f(c·x) = c·f(x) for these, channel by channel.
-_SCALE_THROUGH = frozenset({"Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Add"})
+_SCALE_THROUGH = frozenset(
+    {"Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Add"}
+)
 _RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
 
 
@@ -31,7 +33,9 @@ class Equalizer:
         self._statistics = statistics
         self._solved = Cache[dict[str, Affine]](1 << 14)
 
-    def choose(self, assignment: Assignment, layers: Layers, fixed: Collection[str], job: Job) -> dict[str, Affine]:
+    def choose(
+        self, assignment: Assignment, layers: Layers, fixed: Collection[str], job: Job
+    ) -> dict[str, Affine]:
         """`fixed` are tensors whose integers must stand for their own values."""
         if not any(choice.settings.equalize for choice in assignment.choices.values()):
             return {}
@@ -48,14 +52,21 @@ class Equalizer:
 class _Groups:
     """Finds the sets of tensors that have to be scaled alike, and can be."""
 
-    def __init__(self, assignment: Assignment, layers: Layers, fixed: Collection[str], statistics: Statistics, job: Job):
+    def __init__(
+        self, assignment: Assignment, layers: Layers, fixed: Collection[str], statistics: Statistics, job: Job
+    ):
         self._assignment, self._layers, self._statistics, self._job = assignment, layers, statistics, job
         self._graph = graph = assignment.structure.graph
         self._users: dict[str, list[str]] = defaultdict(list)
         self._readers: dict[str, list[Layer]] = defaultdict(list)
         self._writers: dict[str, Layer] = {}
         self._capped: set[str] = set()  # written through a Clip with a finite top
-        self._pinned = {*fixed, *graph.results, *graph.constants, *(name for name, bits in assignment.users if bits != 8)}
+        self._pinned = {
+            *fixed,
+            *graph.results,
+            *graph.constants,
+            *(name for name, bits in assignment.users if bits != 8),
+        }
         self._parents: dict[str, str] = {}
         for (tensor, _), nodes in assignment.users.items():
             self._users[tensor] += nodes
@@ -80,7 +91,9 @@ class _Groups:
         last = self._graph.producers[result] if result else node
         if last.op == "Clip":
             spec = assignment.structure.roles[last.name].spec
-            (self._capped if spec and spec.input_range(last, self._graph)[0] == 0 else self._pinned).add(result)
+            (self._capped if spec and spec.input_range(last, self._graph)[0] == 0 else self._pinned).add(
+                result
+            )
 
         if layer := self._layers.adaptable(node.name, assignment):
             self._users[node.inputs[0]].append(node.name)
@@ -128,7 +141,9 @@ class _Groups:
 
         def reader(layer: Layer) -> Reader:
             step, own = assignment.steps[layer.node.name], assignment.choices[layer.node.name].settings
-            return Reader(layer, 4 if step.precision == "w4a8" else 8, own.per_channel, own.rounding == "compensated")
+            return Reader(
+                layer, 4 if step.precision == "w4a8" else 8, own.per_channel, own.rounding == "compensated"
+            )
 
         members = tuple(
             Member(
@@ -140,14 +155,17 @@ class _Groups:
             for tensor in tensors
         )
         is_free = all(
-            tensor in assignment.stored and all(assignment.steps[n.name].bits for n in self._graph.readers(tensor))
+            tensor in assignment.stored
+            and all(assignment.steps[n.name].bits for n in self._graph.readers(tensor))
             for tensor in tensors
         )
         if not is_free and assignment.structure.target.placement == "everywhere":
             return None  # a float Mul would split the NPU's graph
         # A shift passes through no Relu or pool, and would move the zero that a Conv pads with.
         first = members[0]
-        is_unclamped = first.tensor not in assignment.stored or self._graph.producers[first.tensor].op not in ("Relu", "Clip")
+        is_unclamped = first.tensor not in assignment.stored or self._graph.producers[
+            first.tensor
+        ].op not in ("Relu", "Clip")
         may_shift = len(members) == 1 and is_unclamped and not any(r.layer.is_padded for r in first.readers)
         strength = None if settings.equalize is True else float(settings.equalize)
         return Problem(members, strength, settings.symmetric, is_free, may_shift, is_capped)

@@ -57,7 +57,7 @@ def useful_range(structure: Structure, tensor: str) -> Bounds:
     if sorted(node.op for node in readers) == ["Mul", "Sigmoid"]:
         product, gate = sorted(readers, key=lambda node: node.op)
         if gate.outputs[0] in product.inputs and graph.only_reader(gate.outputs[0]):
-            return -10, math.inf  # SiLU, which is within 0.0005 of zero from there down
+            return -8, math.inf  # SiLU, which is within 0.003 of zero from there down
     bounds = [
         spec.input_range(node, graph) if (spec := structure.roles[node.name].spec) else UNBOUNDED
         for node in readers

@@ -33,7 +33,11 @@ class Layer:
         """The axis of its first input that the weight's input channels meet, if there is a single one."""
         if self.is_conv:
             return 1
-        return -1 if self.is_matrix and self.node.op in ("MatMul", "Gemm") and not self.node.attribute("transA") else None
+        return (
+            -1
+            if self.is_matrix and self.node.op in ("MatMul", "Gemm") and not self.node.attribute("transA")
+            else None
+        )
 
     @property
     def is_padded(self) -> bool:

@@ -93,14 +93,19 @@ class WeightMaker:
         def quantize(task: tuple[Layer, Channels | None, Feedback | None]) -> tuple[Layer, QuantizedWeight]:
             layer, channels, feedback = task
             job.check()
-            weight = quantize_weight(layer, plans[layer], channels, feedback, made[leaders[layer]] if layer in leaders else None)
+            weight = quantize_weight(
+                layer, plans[layer], channels, feedback, made[leaders[layer]] if layer in leaders else None
+            )
             weight.prepare()
             return layer, self._made.put(key(layer), weight)
 
         for turn in ([layer for layer in plans if layer not in leaders], list(leaders)):
             made |= {layer: found for layer in turn if (found := self._made.get(key(layer)))}
             if missing := [layer for layer in turn if layer not in made]:
-                tasks = ((layer, self._channels(layer, job), self._feedback_for(layer, plans[layer], job)) for layer in missing)
+                tasks = (
+                    (layer, self._channels(layer, job), self._feedback_for(layer, plans[layer], job))
+                    for layer in missing
+                )
                 made.update(job.track("Quantizing weights", ordered_map(quantize, tasks), len(missing)))
         by_node = {name: tuple(made[x] for x in own if x in made) for name, own in layers.by_node.items()}
         return {name: weights for name, weights in by_node.items() if weights}

@@ -136,7 +136,11 @@ class Planner:
         if not recipe.integer_io or not statistics:
             return {}
         feed = statistics.samples[0].feed
-        names = [name for name in graph.inputs if graph.is_float(name) and graph.readers(name) and name not in graph.outputs]
+        names = [
+            name
+            for name in graph.inputs
+            if graph.is_float(name) and graph.readers(name) and name not in graph.outputs
+        ]
         return {name: find_leading(graph, name, recipe, feed[name].ndim, statistics) for name in names}
 
     def _entry(self, name: str, leading: Leading, draft: _Draft, job: Job) -> Entry:
@@ -151,7 +155,11 @@ class Planner:
         readers = [node.name for node in self.graph.readers(tensor) if node.op != "Shape"]
         if (tensor, 8) not in draft.grids or tensor in self.graph.results:
             return entry
-        layers = [draft.layers.adaptable(reader, assignment) for reader in readers if assignment.steps[reader].bits == 8]
+        layers = [
+            draft.layers.adaptable(reader, assignment)
+            for reader in readers
+            if assignment.steps[reader].bits == 8
+        ]
         adaptable = list(filter(None, layers)) if all(layers) and len(layers) == len(readers) else None
         symmetric = settings_of(assignment.users[tensor, 8], assignment, ACTIVATION_SETTINGS)[0].symmetric
         joined = join_directly(entry, draft.grids[tensor, 8], symmetric, adaptable)

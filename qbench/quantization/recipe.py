@@ -48,6 +48,7 @@ class Rule(Frozen):
     pattern: str | None = None  # with * and ?
     op: str | None = None
     settings: Table[Any]
+    tuned: Literal[True] | None = None  # written by a search, so the next search may replace it
 
     @field_validator("settings")
     @classmethod
@@ -74,9 +75,13 @@ class Rule(Frozen):
                 (tuple(name for name in self.nodes if name not in replaced), self.settings),
                 (tuple(name for name in self.nodes if name in replaced), kept),
             ]
-            return [Rule(nodes=nodes, op=self.op, settings=part) for nodes, part in parts if nodes and part]
+            return [
+                Rule(**dict(self) | {"nodes": names, "settings": part})
+                for names, part in parts
+                if names and part
+            ]
         if later.nodes is None and later.pattern in (None, "*", self.pattern) and later.op in (None, self.op):
-            return [Rule(nodes=self.nodes, pattern=self.pattern, op=self.op, settings=kept)] if kept else []
+            return [Rule(**dict(self) | {"settings": kept})] if kept else []
         return [self]
 
 
@@ -209,3 +214,9 @@ def make_rule(**fields: Any) -> Rule:
         return Rule(**fields)
     except ValidationError as error:
         raise explain(error, Rule.model_fields) from error
+
+
+def make_budget(**limits: float | None) -> Budget | None:
+    """None if no limit is given."""
+    given = {name: limit for name, limit in limits.items() if limit is not None}
+    return Recipe(budget=given).budget if given else None

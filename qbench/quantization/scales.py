@@ -62,7 +62,9 @@ def _pair_floor(layer: Layer, weight: Array, plan: WeightPlan, channels: Channel
     return np.asarray(np.maximum(sums.max(1, initial=0), -sums.min(1, initial=0)) * (peak / _MAX_PAIR_SUM))
 
 
-def _least_error(blocks: Array, options: list[tuple[Array, Array]], plan: WeightPlan, power: Array | None) -> tuple[Array, Array]:
+def _least_error(
+    blocks: Array, options: list[tuple[Array, Array]], plan: WeightPlan, power: Array | None
+) -> tuple[Array, Array]:
     """For each block, the scale and zero point under which its weights, weighed by their inputs, err least."""
     errors = []
     for scale, zero_point in options:
@@ -73,7 +75,9 @@ def _least_error(blocks: Array, options: list[tuple[Array, Array]], plan: Weight
         error -= blocks
         error *= error
         if power is not None:
-            error = error.reshape(len(power), -1, *error.shape[1:]) * in_blocks(power, blocks.shape[2])[:, None]
+            error = (
+                error.reshape(len(power), -1, *error.shape[1:]) * in_blocks(power, blocks.shape[2])[:, None]
+            )
         errors.append(error.sum(-1).reshape(len(blocks), -1))
     total = np.array(errors) if plan.per_channel or plan.block_size else np.sum(errors, axis=1, keepdims=True)
     best = total.argmin(0)[None]
@@ -82,11 +86,18 @@ def _least_error(blocks: Array, options: list[tuple[Array, Array]], plan: Weight
 
 
 def choose_scales(
-    layer: Layer, plan: WeightPlan, weight: Array, bias: Array | None, channels: Channels | None, power: Array | None
+    layer: Layer,
+    plan: WeightPlan,
+    weight: Array,
+    bias: Array | None,
+    channels: Channels | None,
+    power: Array | None,
 ) -> tuple[Array, Array]:
     """Return scales and zero points, shaped (outputs or 1, blocks). `power` is of each group's input columns."""
     rows = weight.reshape(weight.shape[0] * weight.shape[1], -1)
-    shrinks = np.linspace(1, 0.55 if plan.bits == 4 and not plan.block_size else 0.8, 6 if plan.minimizes_error else 1)
+    shrinks = np.linspace(
+        1, 0.55 if plan.bits == 4 and not plan.block_size else 0.8, 6 if plan.minimizes_error else 1
+    )
     if plan.block_size:
         blocks = in_blocks(rows, plan.block_size)
         low, high = blocks.min(2), blocks.max(2)
@@ -103,7 +114,9 @@ def choose_scales(
     scales = [np.maximum(covers * shrink, floor).astype(np.float32)[:, None] for shrink in shrinks]
     scales = scales if plan.per_channel else [scale.max(keepdims=True) for scale in scales]
     options = [(scale, np.zeros(scale.shape, int)) for scale in scales]
-    scale, zero_point = _least_error(rows[:, None], options, plan, power) if plan.minimizes_error else options[0]
+    scale, zero_point = (
+        _least_error(rows[:, None], options, plan, power) if plan.minimizes_error else options[0]
+    )
     if plan.is_table and 2**-14 < np.median(scale) <= scale.max() < 2**15:
         scale = np.nextafter(scale.astype(np.float16), np.float16(np.inf)).astype(np.float32)
     return scale, zero_point

@@ -54,7 +54,8 @@ class Settings(Frozen):
         "nearest", description="Compensated rounding cancels errors across correlated inputs. It needs data."
     )
     equalize: StrictBool | Annotated[float, Field(gt=0, le=1)] = Field(
-        False, description="Bring the channels of its activations to like ranges. A number fixes the strength."
+        False,
+        description="Bring the channels of its activations to like ranges. A number fixes the strength.",
     )
 
 

@@ -13,6 +13,7 @@ from qbench.quantization.targets import Target
 
 MASK = "attention mask: its huge values would leave the scores no resolution"
 MASK_MAGNITUDE = 1e3
+_PREQUANTIZED = "the model came with it quantized"
 
 _NORMALIZING = ("Normalization", "ReduceMean", "LogSoftmax", "ReduceL2", "LRN")
 _RESHAPING = frozenset({"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity", "Cast"})
@@ -47,6 +48,7 @@ class Structure:
             name: clamp for name, node in graph.by_name.items() if (clamp := self._clamp_after(node))
         }
         self.followers = self._find_followers()
+        self.prequantized = self._find_prequantized()
 
     def _nodes(self, op: str) -> list[Node]:
         return [node for node in self.graph.by_name.values() if node.op == op and not node.domain]
@@ -84,11 +86,22 @@ class Structure:
                 sizes.update(node.outputs)
         return sizes
 
+    def _find_prequantized(self) -> set[str]:
+        """The results of the nodes that the file came with quantized, wherever they are moved to."""
+        found: set[str] = set()
+        for name, role in self.roles.items():
+            node = self.graph.by_name[name]
+            if role.refusal == _PREQUANTIZED or (
+                role.spec and role.spec.kind == "move" and node.inputs[0] in found
+            ):
+                found.update(node.outputs)
+        return found
+
     def _role(self, node: Node) -> Role:
         graph, spec = self.graph, spec_of(node, self.graph)
         producers = (graph.producers.get(name) for name in node.inputs)
         if "quantize" in node.op.lower() or any(p and p.op == "DequantizeLinear" for p in producers):
-            return Role(None, refusal="the model came with it quantized")
+            return Role(None, refusal=_PREQUANTIZED)
         if node.outputs[0] in self._sizes:
             return Role(None, refusal="shape arithmetic, which must stay exact")
         if node.op != "Softmax" and not self._masks.isdisjoint(node.inputs):

@@ -125,7 +125,11 @@ def _response(weight: Array, inputs: Array) -> Array:
 
 
 def quantize_weight(
-    layer: Layer, plan: WeightPlan, channels: Channels | None, feedback: Feedback | None, twin: QuantizedWeight | None
+    layer: Layer,
+    plan: WeightPlan,
+    channels: Channels | None,
+    feedback: Feedback | None,
+    twin: QuantizedWeight | None,
 ) -> QuantizedWeight:
     """`channels` and `feedback` describe the layer's input. A `twin`'s numbers are reused if the bias allows."""
     weight, bias = folded(layer, plan)
@@ -160,18 +164,34 @@ def quantize_weight(
 
 
 def _round(
-    layer: Layer, plan: WeightPlan, weight: Array, bias: Array | None, channels: Channels | None, feedback: Feedback | None
+    layer: Layer,
+    plan: WeightPlan,
+    weight: Array,
+    bias: Array | None,
+    channels: Channels | None,
+    feedback: Feedback | None,
 ) -> tuple[Array, Array, Array]:
     groups, outputs = weight.shape[:2]
-    factors = plan.input_affine.factors.repeat(weight.shape[3]).reshape(groups, -1) if plan.input_affine else None
+    factors = (
+        plan.input_affine.factors.repeat(weight.shape[3]).reshape(groups, -1) if plan.input_affine else None
+    )
     power = feedback.power / (1 if factors is None else factors**2) if feedback else None
     scale, zero_point = choose_scales(layer, plan, weight, bias, channels, power)
     matrix = weight.reshape(groups * outputs, -1)
-    steps, points = (_spread(part, matrix.shape[1], plan.block_size) for part in (scale, zero_point.astype(np.float32)))
+    steps, points = (
+        _spread(part, matrix.shape[1], plan.block_size) for part in (scale, zero_point.astype(np.float32))
+    )
     if feedback:
-        grouped = (np.broadcast_to(a, (len(matrix), a.shape[1])).reshape(groups, outputs, -1) for a in (matrix, steps, points))
+        grouped = (
+            np.broadcast_to(a, (len(matrix), a.shape[1])).reshape(groups, outputs, -1)
+            for a in (matrix, steps, points)
+        )
         matrix, steps, points = grouped
         integers = round_compensated(matrix, steps, points, plan.limits, feedback, factors)
     else:
         integers = to_integers(matrix, steps, points, *plan.limits)
-    return integers.astype(np.uint8 if plan.block_size else np.int8).reshape(groups * outputs, -1), scale, zero_point
+    return (
+        integers.astype(np.uint8 if plan.block_size else np.int8).reshape(groups * outputs, -1),
+        scale,
+        zero_point,
+    )

@@ -92,6 +92,10 @@ class Forms:
             return self._editor.constant(f"{tensor}_quantized", self._plan.constants[tensor, bits])
         if (tensor, bits) not in self._made:
             source = self.equalized(tensor, self.as_float(tensor))
+            if (
+                tensor in self._plan.assignment.structure.prequantized
+            ):  # a quantizer would fuse into that node
+                source = self.barrier(source, f"{tensor}_copy")
             self.hold(tensor, bits, self.quantize(tensor, source, self._plan.grids[tensor, bits]))
         return str(self._made[tensor, bits])
 

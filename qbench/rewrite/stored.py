@@ -145,7 +145,9 @@ def write_lookup(context: Context, node: Node) -> None:
             scale = editor.constant(f"{name}_scale", weight.vector_scale)
         values = editor.make("Cast", [rows], f"{output}_f", to=FLOAT)
         if affine := weight.plan.input_affine:  # of the output layer that it shares its integers with
-            values = editor.make("Mul", [values, editor.constant(f"{name}_gain", 1 / affine.factors)], f"{output}_g")
+            values = editor.make(
+                "Mul", [values, editor.constant(f"{name}_gain", 1 / affine.factors)], f"{output}_g"
+            )
         editor.add("Mul", [values, scale], output)
     elif may_write_contrib(context.plan.recipe):
         _write_block_lookup(context, node, weight, output)

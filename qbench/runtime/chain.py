@@ -75,10 +75,12 @@ class Chain:
         cutting: Cutting = Cutting.BETWEEN_FUSIONS,
         prepare: Callable[[Feed], Feed] = dict,
         prepare_key: str = "",
+        keep: bool = True,
     ) -> Iterator[T]:
         """Yield `finish(index, outputs)` for each sample in order, as soon as it is known.
 
         `prepare` turns a sample's feed into the graph's, and `prepare_key` differs whenever its results do.
+        `keep=False` suits a trial that nothing will build on: it reads the cache, but adds no values to it.
         """
         links = _links(self._cutter.split(graph, cutting), prepare_key)
         last = {i for i, link in enumerate(links) if not set(link.piece.outputs).isdisjoint(graph.outputs)}
@@ -99,7 +101,7 @@ class Chain:
                         outputs = self._runner(link.piece).run(feed)
                         values[index] |= outputs
                         self.pieces_run += 1
-                        if not is_last:  # final outputs can be huge, and nothing builds on them
+                        if keep and not is_last:  # final outputs can be huge, and nothing builds on them
                             self._values.put((link.key, samples.sample_keys[index]), outputs)
                     if is_last:
                         known = values.pop(index)

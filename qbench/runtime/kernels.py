@@ -3,17 +3,16 @@
 import re
 import tempfile
 from collections import defaultdict, deque
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import onnx
 
 from qbench.model.deserialize import walk_protos
-from qbench.model.graph import Graph, Node, expand
+from qbench.model.graph import Graph, Node
 from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.tags import TAG, tagged
 
-_TAG = re.compile(r"@(\d+)@")
 _CONVERSIONS = frozenset({"QuantizeLinear", "DequantizeLinear", "ReorderInput", "ReorderOutput"})
 _INTEGER_PREFIXES = ("QLinear", "QGemm", "QAttention", "DynamicQuantize", "MatMulInteger", "ConvInteger")
 
@@ -30,23 +29,6 @@ class Kernel(NamedTuple):
         return "(removed)" if not self.op else f"(in {self.op})" if self.fused else self.op
 
 
-def _tagged(graph: Graph) -> Graph:
-    """Put each node's number in its name and its outputs' names, from which new names are derived."""
-    tags = {name: f"@{number}@" for number, name in enumerate(graph.by_name)}
-    names = {name: f"{tags[node.name]}{node.outputs.index(name)}" for name, node in graph.producers.items()}
-
-    def renamed(tensors: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(names.get(name, name) for name in tensors)
-
-    def rewrite(node: Node) -> list[Node]:
-        bodies = tuple(body._replace(outputs=renamed(body.outputs)) for body in node.bodies)
-        inputs, outputs = renamed(node.inputs), renamed(node.outputs)
-        return [node._replace(name=tags[node.name], inputs=inputs, outputs=outputs, bodies=bodies)]
-
-    types = {names.get(name, name): kind for name, kind in graph.types.items()}
-    return replace(graph, nodes=expand(graph.nodes, rewrite), outputs=renamed(graph.outputs), types=types)
-
-
 def _optimized_nodes(graph: Graph, runtime: Runtime) -> list[onnx.NodeProto]:
     with tempfile.TemporaryDirectory(prefix="qbench-") as folder:
         path = Path(folder, "optimized.onnx")
@@ -58,15 +40,13 @@ def _optimized_nodes(graph: Graph, runtime: Runtime) -> list[onnx.NodeProto]:
 def read_kernels(graph: Graph, runtime: Runtime) -> dict[str, Kernel]:
     """Return the kernel of each of the graph's nodes, by name."""
     nodes = list(graph.by_name.values())
-    optimized = _optimized_nodes(_tagged(graph), runtime)
+    optimized = _optimized_nodes(tagged(graph), runtime)
     writers = {name: proto for proto in optimized for name in proto.output}
 
     def computing(proto: onnx.NodeProto) -> onnx.NodeProto:
         """Step back over what only changes a tensor's type or layout."""
         while proto.input and proto.input[0] in writers:
-            if proto.op_type not in _CONVERSIONS and (
-                proto.op_type != "Transpose" or _TAG.search(proto.name)
-            ):
+            if proto.op_type not in _CONVERSIONS and (proto.op_type != "Transpose" or TAG.search(proto.name)):
                 break
             proto = writers[proto.input[0]]
         return proto
@@ -74,27 +54,27 @@ def read_kernels(graph: Graph, runtime: Runtime) -> dict[str, Kernel]:
     named: dict[str, list[onnx.NodeProto]] = defaultdict(list)  # kernels that bear a node's name
     writing: dict[str, onnx.NodeProto] = {}  # the kernel that computes a node's output
     for proto in optimized:
-        for number in _TAG.findall(proto.name)[:1]:
+        for number in TAG.findall(proto.name)[:1]:
             named[nodes[int(number)].name].append(proto)
         for name in proto.output:
-            if match := re.fullmatch(rf"{_TAG.pattern}\d+", name):
+            if match := re.fullmatch(rf"{TAG.pattern}\d+", name):
                 writing[nodes[int(match[1])].name] = computing(proto)
 
     def kernel(node: Node) -> Kernel:
         own = [p for p in named[node.name] if p.op_type not in _CONVERSIONS or p.op_type == node.op]
-        if own:
-            return Kernel(own[-1].op_type, fused=not _performs(own[-1].op_type, node.op))
+        if own and _performs(own[-1].op_type, node.op):
+            return Kernel(own[-1].op_type)
         # A node without a kernel of its own went into the one that writes its nearest surviving result.
         queue, seen = deque([node]), {node.name}
         while queue:
             current = queue.popleft()
-            found = writing.get(current.name) or next(iter(named[current.name]), None)
-            if found is not None:
+            if found := writing.get(current.name) or next(iter(named[current.name]), None):
                 op = computing(found).op_type
-                if current is node and not _TAG.search(found.name) and not _performs(op, node.op):
-                    return Kernel(_expansion(node, op))
-                survives_alone = current is not node and op == current.op and not _performs(op, node.op)
-                return Kernel("") if survives_alone else Kernel(op, fused=not _performs(op, node.op))
+                if node.op == "HardSwish" and op == "Mul":
+                    return Kernel("HardSigmoid + Mul")  # which is how ONNX Runtime spells it out
+                if current is not node and op == current.op and not _performs(op, node.op):
+                    return Kernel("")  # what follows runs as it was written, so nothing took this node up
+                return Kernel(op, fused=not _performs(op, node.op))
             readers = [r for name in current.outputs for r in graph.readers(name) if r.name not in seen]
             seen.update(reader.name for reader in readers)
             queue += readers
@@ -106,8 +86,3 @@ def read_kernels(graph: Graph, runtime: Runtime) -> dict[str, Kernel]:
 def _performs(kernel: str, op: str) -> bool:
     """Whether a kernel is a form of an operator, as QLinearConv is of Conv, and not a fusion around it."""
     return op in kernel or (op.startswith(("MatMul", "Gemm")) and ("MatMul" in kernel or "Gemm" in kernel))
-
-
-def _expansion(node: Node, last_op: str) -> str:
-    """Name the kernels of an operator that ONNX Runtime spells out in simpler ones."""
-    return "HardSigmoid + Mul" if node.op == "HardSwish" and last_op == "Mul" else last_op

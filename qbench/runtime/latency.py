@@ -11,8 +11,8 @@ from qbench.runtime.runner import Runner
 from qbench.support.errors import QbenchError, suggestion
 from qbench.support.progress import Job
 
-MIN_ROUNDS = 5
-_TURN_SECONDS = 0.01  # a fast model runs several times a turn, so that it is timed with warm caches
+MIN_ROUNDS, MAX_ROUNDS = 5, 40
+_TURN_SECONDS = 0.004  # a fast model runs several times a turn, so that it is timed with warm caches
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ def time_interleaved(
     runs = max(1, round(_TURN_SECONDS / min(turn(*contender, 0, 1) for contender in contenders)))
     rounds: list[list[float]] = []
     start = time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds or len(rounds) < MIN_ROUNDS:
-        job.report("Timing", min(int(100 * elapsed / seconds), 99), 100)
+    while len(rounds) < (MAX_ROUNDS if (elapsed := time.perf_counter() - start) < seconds else MIN_ROUNDS):
+        job.report("Timing", min(int(100 * max(elapsed / seconds, len(rounds) / MAX_ROUNDS)), 99), 100)
         step = -1 if len(rounds) % 2 else 1  # going first or last is a small advantage
         rounds.append([turn(*contender, len(rounds), runs) for contender in contenders[::step]][::step])
     times = 1000 * np.array(rounds)

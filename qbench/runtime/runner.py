@@ -46,7 +46,13 @@ class Runtime:
 class Runner:
     """One session. `run` may be called from several threads at once."""
 
-    def __init__(self, model: Model, runtime: Runtime, optimized_path: Path | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        runtime: Runtime,
+        optimized_path: Path | None = None,
+        profile_prefix: Path | None = None,
+    ) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4  # failures arrive as exceptions
         options.intra_op_num_threads = runtime.threads
@@ -59,6 +65,8 @@ class Runner:
             options.add_session_config_entry(
                 "session.optimized_model_external_initializers_file_name", "data"
             )
+        if profile_prefix:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile_prefix)
         if isinstance(model, Graph):
             model, large = skeleton(model)
             # The session may point into these arrays for as long as it lives.
@@ -86,6 +94,9 @@ class Runner:
                 f"ONNX Runtime failed on a sample with {shapes}: {_message(error)} "
                 "Check that the samples are what the model expects."
             ) from error
+
+    def end_profile(self) -> Path:
+        return Path(self._session.end_profiling())
 
     def output_types(self) -> dict[str, tuple[str, list[int | str | None]]]:
         return {output.name: (output.type, output.shape) for output in self._session.get_outputs()}

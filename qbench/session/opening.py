@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,8 @@ def open_session(
         if splits is None:
             raise QbenchError("Comparing two files needs samples to run them on. Give data.")
         evaluator = Evaluator(source, splits, runtime, metric, memory_mb)
-        return Session(evaluator, recipe or Recipe(), read_candidate(load(quantized), evaluator.graph))
+        candidate = replace(read_candidate(load(quantized), evaluator.graph), budget=recipe and recipe.budget)
+        return Session(evaluator, recipe or Recipe(), candidate)
     if recipe is None:
         recipe = Recipe() if splits else Recipe(defaults={"precision": "dynamic"})
     return Session(Evaluator(source, splits, runtime, metric, memory_mb), recipe)

@@ -9,16 +9,21 @@ from typing import Any, TypeVar
 
 from qbench.analysis.candidate import Candidate
 from qbench.analysis.comparison import Comparison
+from qbench.analysis.diagnosis import Diagnosis, diagnose
 from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.sensitivity import Harm, sensitivity
 from qbench.analysis.tables import NodeRow, TensorRow, node_rows, tensor_rows
+from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning, tune
+from qbench.analysis.tuning.trials import Objective, Trial
 from qbench.data.store import SampleStore
-from qbench.quantization.recipe import Recipe
+from qbench.quantization.recipe import Budget, Recipe
 from qbench.quantization.selection import Nodes
 from qbench.session import edits
 from qbench.session.binding import bind
 from qbench.session.export import Export, write
 from qbench.session.history import History
 from qbench.session.live import Live
+from qbench.session.tried import Tried
 from qbench.session.worker import Pending, Worker, wait_for
 from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike, check_writable
@@ -38,7 +43,9 @@ class Session:
         self.history = History(recipe if fixed else bind(recipe, evaluator))
         self._worker = Worker()
         self._editing = threading.RLock()
-        self._searched: set[str] = set()  # the keys of the sets of samples that a search has seen
+        self._has_searched = False
+        self.harms: list[Harm] = []  # from the last sensitivity run
+        self.tuning: Tuning | None = None  # the last search
         self.live = Live(self, self._worker)
 
     @property
@@ -55,20 +62,19 @@ class Session:
         if not self.evaluator.has_data:
             return None
         splits = self.evaluator.splits
-        return (
-            splits.confirm
-            if splits.live is splits.search or splits.search.key in self._searched
-            else splits.live
-        )
+        return splits.confirm if splits.live is splits.search or self._has_searched else splits.live
 
     # Edits
 
-    def edit(self, change: Callable[[Recipe], Recipe]) -> None:
-        """Make a change one undo step, unless it is refused."""
+    def _check_editable(self) -> None:
         if self.fixed:
             raise QbenchError(
-                "This file is already quantized, so it is read-only. Open the float model to edit."
+                "This file is already quantized, so it is read-only. Open the float model alone."
             )
+
+    def edit(self, change: Callable[[Recipe], Recipe]) -> None:
+        """Make a change one undo step, unless it is refused."""
+        self._check_editable()
         with self._editing:
             recipe = change(self.recipe)
             self.evaluator.planner.outline(recipe)
@@ -144,15 +150,59 @@ class Session:
         statistics, candidate = self.evaluator.statistics, self.candidate(recipe, job)
         return tensor_rows(statistics, candidate, self.evaluator.errors(candidate, job), job)
 
+    def sensitivity(
+        self,
+        recipe: Recipe,
+        job: Job,
+        on_partial: Callable[[list[Harm]], None] | None = None,
+        exhaustive: bool = False,
+    ) -> list[Harm]:
+        self._check_editable()
+        self._has_searched = True
+        self.harms = sensitivity(self.evaluator, recipe, job, on_partial, exhaustive)
+        return self.harms
+
+    def diagnose(self, recipe: Recipe, node: str, job: Job) -> Diagnosis:
+        self._check_editable()
+        self._has_searched = True
+        return diagnose(self.evaluator, recipe, node, job)
+
+    def tune(
+        self,
+        job: Job,
+        budget: Budget | None = None,
+        minimize: Objective = "latency",
+        time_limit_s: float = DEFAULT_TIME_LIMIT_S,
+        on_trial: Callable[[Trial], None] | None = None,
+        confirm: bool = True,
+    ) -> Tuning:
+        """Search from the current recipe, and make the result one undo step."""
+        self._check_editable()
+
+        def note(trial: Trial) -> None:
+            self.live.add_tried(
+                Tried(trial.recipe, trial.label, trial.comparison, trial.latency, by_search=True)
+            )
+            if on_trial:
+                on_trial(trial)
+
+        self._has_searched = True
+        tuning = self.tuning = tune(
+            self.evaluator, self.recipe, budget, minimize, time_limit_s, job, note, confirm
+        )
+        self.edit(lambda _: tuning.recipe)
+        return tuning
+
     def check_output(self, path: PathLike) -> Path:
         target = Path(path).expanduser()
         check_writable(target)
         self.evaluator.source.protect(target)
         return target
 
-    def export(self, recipe: Recipe, path: PathLike, job: Job) -> Export:
-        if self.fixed:
-            raise QbenchError("This file is already quantized, so there is nothing to export.")
+    def export(self, recipe: Recipe, path: PathLike, job: Job, refuse_clear_miss: bool = False) -> Export:
+        self._check_editable()
         target = self.check_output(path)
-        comparison = write(self.evaluator, self.candidate(recipe, job), target, self.verdict_samples, job)
+        comparison = write(
+            self.evaluator, self.candidate(recipe, job), target, self.verdict_samples, job, refuse_clear_miss
+        )
         return Export(target, self.timed_on_demand(comparison, recipe))

@@ -1,6 +1,9 @@
 """How slow work reports its progress and learns that it is no longer wanted."""
 
+import copy
+import math
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -23,6 +26,19 @@ class Job:
     def __init__(self, on_progress: Callable[[Progress], None] = lambda _: None) -> None:
         self._on_progress = on_progress
         self._cancelled = threading.Event()
+        self._deadline = math.inf
+
+    def limited(self, seconds: float) -> "Job":
+        """A view of this job that also counts as cancelled once the time is up."""
+        view = copy.copy(self)
+        view._deadline = min(self._deadline, time.monotonic() + seconds)
+        return view
+
+    def quiet(self) -> "Job":
+        """A view of this job for a small step, whose progress would drown that of the whole."""
+        view = copy.copy(self)
+        view._on_progress = lambda _: None
+        return view
 
     def cancel(self) -> None:
         self._cancelled.set()
@@ -33,7 +49,7 @@ class Job:
 
     def check(self, wait_s: float = 0) -> None:
         """Raise `Cancelled` if the job has been cancelled, or is within `wait_s` seconds."""
-        if self._cancelled.wait(wait_s):
+        if self._cancelled.wait(wait_s) or time.monotonic() > self._deadline:
             raise Cancelled
 
     def report(self, stage: str, done: int, total: int) -> None:

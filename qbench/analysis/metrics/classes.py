@@ -21,7 +21,7 @@ def class_numbers(labels: Array, classes: int | None) -> Array:
         raise QbenchError(f"A sample is labelled {odd:g}, which is no class. For values, use 'rmse'.")
     if classes and labels.max(initial=0) >= classes:
         raise QbenchError(
-            f"A sample is labelled {labels.max():g}, but the model's classes are numbered 0 to {classes - 1}. "
+            f"A sample is labelled {labels.max():g}, but the model has classes 0 to {classes - 1}. "
             "Check that the labels are this model's class numbers."
         )
     return labels.astype(int)

@@ -1,0 +1,179 @@
+"""Why a node does harm, in one line, and the edit that helps most."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qbench.analysis.candidate import Candidate
+from qbench.analysis.comparison import Comparison
+from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.tables import shown_output, weight_sqnr_db
+from qbench.analysis.verdict import default_limits, judge
+from qbench.calibration.summary import Summary
+from qbench.model.graph import Node
+from qbench.quantization.recipe import Recipe, Rule
+from qbench.quantization.structure import MASK_MAGNITUDE
+from qbench.support.errors import QbenchError, suggestion
+from qbench.support.progress import Job
+
+_FEEDS = 64
+_FINE_DB = 36  # a tensor that keeps this much has no fault worth naming
+_UNEQUAL, _OUTLYING, _CLIPPED = 4, 3, 0.002
+_CLOSE_ENOUGH = 0.6  # of what float would gain; a fix that keeps integers is then preferred
+
+
+class Fix(NamedTuple):
+    label: str
+    settings: dict[str, Any]
+    frees_range: str = ""  # a tensor whose range was set by hand
+
+
+class Cause(NamedTuple):
+    kind: str
+    text: str
+    fixes: tuple[Fix, ...]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    node: str
+    cause: str  # mask, mixed scales, clipping, unequal channels, outliers, weights or none
+    text: str
+    fix: str | None = None  # None if no edit to this node helped
+    recipe: Recipe | None = None  # with the fix made
+    before: Comparison | None = None
+    after: Comparison | None = None
+
+    @property
+    def effect(self) -> str:
+        before, after = self.before, self.after
+        if not before or not after:
+            return ""
+        if before.judged_by_kl or before.sqnr_db is None:
+            return f"KL {before.kl:.3g} → {after.kl:.3g} on {after.samples} samples"
+        worst = min(before.outputs, key=lambda name: before.outputs[name])
+        return f"SQNR {before.outputs[worst].value:.1f} → {after.outputs[worst].value:.1f} dB on {after.samples} samples"
+
+    def __repr__(self) -> str:
+        return f"{self.node}: {self.text}" + (f"\nFix: {self.fix} ({self.effect})" if self.fix else "")
+
+
+_EQUALIZE = Fix("equalize its channels", {"equalize": True})
+_COMPENSATE = Fix("use compensated rounding", {"rounding": "compensated"})
+_DYNAMIC = Fix("range its input on each call", {"precision": "dynamic"})
+_WEIGHT_ONLY = Fix("keep its activations in float", {"precision": "w8"})
+_FLOAT = Fix("set it to float", {"precision": "float"})
+
+
+def _tensor_cause(
+    tensor: str, side: str, summary: Summary, evaluator: Evaluator, candidate: Candidate, job: Job
+) -> Cause:
+    view, graph = candidate.tensors[tensor], evaluator.graph
+    assert view.grid and candidate.plan
+    if tensor in candidate.plan.assignment.structure.before_softmax and summary.minimum < -MASK_MAGNITUDE:
+        return Cause(
+            "mask",
+            f"its {side} holds a mask down to {summary.minimum:.3g}, which leaves the scores no steps",
+            (),
+        )
+    writer = graph.producers.get(tensor)
+    if writer and writer.op == "Concat":
+        parts = [
+            evaluator.statistics.summary(n, job)
+            for n in writer.inputs
+            if n in evaluator.statistics.observable
+        ]
+        widths = [part.maximum - part.minimum for part in parts if part.maximum > part.minimum]
+        if widths and max(widths) > 2 * _UNEQUAL * min(widths):
+            return Cause(
+                "mixed scales",
+                f"its {side} joins parts whose ranges differ {max(widths) / min(widths):.0f}×",
+                (),
+            )
+
+    histogram = evaluator.statistics.histogram(tensor, job, view.affine, *view.useful)
+    low, high = view.grid.range
+    if (clipped := histogram.share_outside(low - view.grid.scale, high + view.grid.scale)) > _CLIPPED:
+        fix = Fix("use the full range", {"range_method": "minmax"}, tensor)
+        return Cause("clipping", f"{clipped:.1%} of its {side}'s values are clipped", (fix,))
+    if summary.channels and not view.affine:
+        widths_of = np.subtract(*np.clip([summary.channels.maximum, summary.channels.minimum], *view.useful))
+        typical = float(np.median(widths_of[widths_of > 0])) if widths_of.any() else 0
+        if typical and (high - low) > _UNEQUAL * typical:
+            text = f"its {side}'s range is {(high - low) / typical:.0f}× as wide as a typical channel needs"
+            return Cause("unequal channels", text, (_EQUALIZE,))
+    usual = histogram.quantile(0.999) - histogram.quantile(0.001)
+    if usual and high - low > _OUTLYING * usual:
+        text = f"rare outliers make its {side}'s range {(high - low) / usual:.0f}× as wide as 99.8% of the values need"
+        return Cause(
+            "outliers", text, (Fix("clip them by MSE", {"range_method": "mse"}), _EQUALIZE, _DYNAMIC)
+        )
+    return Cause("none", f"its {side} is evenly spread; 8 bits just round it", (_EQUALIZE,))
+
+
+def _causes(
+    node: Node, evaluator: Evaluator, candidate: Candidate, job: Job
+) -> Iterator[tuple[float, Cause]]:
+    """What each of the node's quantizers keeps, in dB, and what is wrong with it."""
+    errors, statistics = evaluator.errors(candidate, job), evaluator.statistics
+    sides = dict.fromkeys(node.inputs, "input") | {shown_output(evaluator.graph, candidate, node): "output"}
+    for tensor, side in sides.items():
+        view = candidate.tensors.get(tensor)
+        if view and view.grid and tensor in errors:
+            cause = _tensor_cause(tensor, side, statistics.summary(tensor, job), evaluator, candidate, job)
+            yield errors[tensor].local_sqnr_db, cause
+    own = candidate.nodes[node.name]
+    if own.precision == "dynamic":
+        yield (
+            _FINE_DB - 1,
+            Cause("unequal channels", "its input has one range for all channels on each call", (_EQUALIZE,)),
+        )
+    if own.weights:
+        kept = weight_sqnr_db(own)
+        fixes = (Fix("give each channel a scale", {"per_channel": True}), _COMPENSATE)
+        yield kept, Cause("weights", f"its weights keep only {kept:.0f} dB", fixes)
+
+
+def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagnosis:
+    graph = evaluator.graph
+    if name not in graph.by_name:
+        raise QbenchError(f"No node is named {name!r}.{suggestion(name, graph.by_name)}")
+    candidate = evaluator.candidate(recipe, job)
+    assert candidate.plan
+    node = graph.by_name[candidate.plan.steps[name].host or name]
+    step, structure = candidate.plan.steps[node.name], candidate.plan.assignment.structure
+    if step.precision == "float":
+        return Diagnosis(name, "none", f"it is in float ({step.reason}), so it adds no error")
+
+    causes = sorted(_causes(node, evaluator, candidate, job), key=lambda item: item[0])
+    named = [
+        cause
+        for kept, cause in causes
+        if cause.kind != "none" and (kept < _FINE_DB or cause.kind != "weights")
+    ]
+    cause = named[0] if named else Cause("none", "none of its tensors has an unusual fault", ())
+    fixes = [*cause.fixes, *(fix for _, other in causes for fix in other.fixes), _WEIGHT_ONLY, _FLOAT]
+
+    def measure(tried: Recipe) -> tuple[float, Comparison]:
+        comparison = evaluator.compare(evaluator.candidate(tried, job), evaluator.splits.search[:_FEEDS], job)
+        return judge(default_limits(comparison), comparison.samples).load, comparison
+
+    load, before = measure(recipe)
+    results, seen = [], {candidate.key}
+    for fix in {fix.label: fix for fix in fixes}.values():
+        precision = fix.settings.get("precision", "float")
+        if precision not in structure.target.precisions or structure.objection(node.name, precision, True):
+            continue
+        ranges = {tensor: limits for tensor, limits in recipe.ranges.items() if tensor != fix.frees_range}
+        fixed = recipe.replace(ranges=ranges).with_rule(Rule(nodes=(node.name,), settings=fix.settings))
+        if (key := evaluator.candidate(fixed, job).key) not in seen:
+            seen.add(key)
+            new_load, after = measure(fixed)
+            results.append((load - new_load, fix, fixed, after))
+    best = max((gain for gain, *_ in results), default=0)
+    for gain, fix, fixed, after in results:
+        if best > 0 and gain >= _CLOSE_ENOUGH * best:
+            return Diagnosis(name, cause.kind, cause.text, fix.label, fixed, before, after)
+    return Diagnosis(name, cause.kind, f"{cause.text}; no edit to this node alone helped")

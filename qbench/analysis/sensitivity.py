@@ -1,0 +1,210 @@
+"""The harm that each node does when it alone is quantized.
+
+Leaving one node out would say nothing while several each ruin the model. Every trial starts from the
+cached float values before its node, and only the worst nodes go on to more samples.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.scoring import Score
+from qbench.model.graph import Graph
+from qbench.model.opset import raise_opset
+from qbench.quantization.assignment import BY_HAND
+from qbench.quantization.checks import needed_opset
+from qbench.quantization.recipe import Recipe, Rule
+from qbench.quantization.settings import BITS, Precision
+from qbench.rewrite.build import build
+from qbench.runtime.cuts import Cutting
+from qbench.support.cache import Array
+from qbench.support.parallel import ordered_map
+from qbench.support.progress import Job
+
+MAX_EXAMPLES = 64
+# The share of those examples in each round, and the share and least number of nodes that get them.
+_ROUNDS = ((1 / 16, 1, 0), (3 / 16, 0.3, 11), (1 / 2, 0.1, 7))
+_SURE = 5  # this many of the worst nodes always get the last round's samples
+_FLOAT = Rule(pattern="*", settings={"precision": "float"})
+
+
+class Harm(NamedTuple):
+    """In KL for a model that predicts, and otherwise in error power over signal power, on the worst output."""
+
+    name: str
+    op: str
+    harm: float
+    weights: float  # what would remain with float activations
+    activations: float  # the rest
+    samples: int  # 0 for a node that rounds nothing of its own
+
+
+@dataclass
+class _Trial:
+    nodes: tuple[str, ...]  # the node, and the bias and clamp that are a part of it
+    precision: Precision
+    graph: Graph | None = None
+    scores: list[Score] = field(default_factory=list)
+
+
+class _Study:
+    def __init__(self, evaluator: Evaluator, recipe: Recipe, job: Job) -> None:
+        self._evaluator, self._job = evaluator, job
+        self._recipe = recipe.replace(format="qdq", integer_io=False, max_opset=None)
+        samples = evaluator.splits.search
+        samples = samples[: int(np.searchsorted(np.cumsum(samples.batch_sizes), MAX_EXAMPLES)) + 1]
+        predictions = evaluator.scorer.task.predictions
+        self._by_kl = bool(predictions and (predictions.is_certain or not evaluator.scorer.float_outputs))
+
+        # KL comes almost wholly from the samples that the model is unsure of, so those go first.
+        doubts = np.array(samples.batch_sizes, float)
+        if self._by_kl and predictions:
+
+            def doubt(index: int) -> float:
+                logits = predictions.logits(predictions.scores(evaluator.scorer.reference(samples, index)))
+                weights = np.exp(logits - logits.max(-1, keepdims=True))
+                impurity = 1 - np.einsum("bpc,bpc->bp", weights, weights) / weights.sum(-1) ** 2
+                return float(impurity.sum() / max(impurity.shape[1], 1)) + 1e-6
+
+            found = job.track(
+                "Running the float model", ordered_map(doubt, range(len(samples))), len(samples)
+            )
+            doubts = np.nan_to_num(list(found), nan=1e-6)
+        order = np.argsort(-doubts, kind="stable")
+        self.samples, self._doubts = samples.subset(order), doubts[order]
+        self.totals, self.weights = self._trials()
+        self._float = raise_opset(build(evaluator.planner.plan(self._alone(None), job)).graph, self._opset)
+
+    def _trials(self) -> tuple[dict[str, _Trial], dict[str, _Trial]]:
+        planner, recipe = self._evaluator.planner, self._recipe
+        current = planner.plan(recipe, self._job).assignment
+        plain = planner.outline(recipe.with_rule(Rule(settings={"precision": "auto"})))
+        self._opset = max(needed_opset(current, recipe), needed_opset(plain, recipe))
+        totals, weights = {}, {}
+        for name, node in planner.graph.by_name.items():
+            # For a node that the user set to float, this is the harm that they are avoiding.
+            assignment = plain if current.steps[name].reason == BY_HAND else current
+            step, role = assignment.steps[name], assignment.structure.roles[name]
+            if step.precision == "float" or step.host or not role.spec or role.spec.kind == "move":
+                continue
+            parts = (assignment.structure.bias_adds.get(name), assignment.structure.clamps.get(name))
+            nodes = (
+                name,
+                *(part.name for part in parts if part and assignment.steps[part.name].host == name),
+            )
+            totals[name] = _Trial(nodes, step.precision)
+            if role.weights and step.precision in ("w8", "w4", "fp16"):
+                weights[name] = totals[name]
+            elif role.weights and "w8" in assignment.structure.target.precisions:
+                weights[name] = _Trial((node.name,), "w4" if BITS[step.precision].weights == 4 else "w8")
+        return totals, weights
+
+    def _alone(self, trial: _Trial | None) -> Recipe:
+        own = [Rule(nodes=trial.nodes, settings={"precision": trial.precision})] if trial else []
+        return self._recipe.model_copy(update={"rules": (*self._recipe.rules, _FLOAT, *own)})
+
+    def prepare(self, count: int) -> None:
+        """Leave the float model's values at every cut in the cache."""
+        chain = self._evaluator.chain(self._job)
+        for _ in chain.run(self._float, self.samples[:count], lambda *_: None, self._job, Cutting.ANYWHERE):
+            pass
+
+    def extend(self, trial: _Trial, count: int) -> None:
+        evaluator, samples = self._evaluator, self.samples[len(trial.scores) : count]
+        if not samples:
+            return
+        # At one opset, the pieces before the node are the float model's own.
+        trial.graph = trial.graph or raise_opset(
+            build(evaluator.planner.plan(self._alone(trial), self._job.quiet())).graph, self._opset
+        )
+        trial.scores += evaluator.chain(self._job).run(
+            trial.graph,
+            samples,
+            lambda index, outputs: evaluator.scorer.score(samples, index, outputs),
+            self._job,
+            Cutting.ANYWHERE,
+            keep=False,
+        )
+
+    def _noise(self, scores: Sequence[Score]) -> float:
+        power: Array = np.sum([score.power for score in scores], axis=0)
+        if not power.size:  # only decisions come out
+            rows = np.concatenate([score.divergence for score in scores if score.divergence is not None])
+            return float(1 - rows[:, 1].sum() / rows[:, 2].sum())
+        return float((power[:, 1] / np.maximum(power[:, 0], 1e-300)).max())
+
+    def estimate(self, scores: Sequence[Score]) -> float:
+        """For all the samples, from the first few."""
+        if not self._by_kl:
+            return self._noise(scores)
+        rows = np.concatenate([score.divergence for score in scores if score.divergence is not None])
+        seen = (rows[:, 0] / np.maximum(rows[:, 2], 1)).sum()
+        return float(seen * self._doubts.sum() / self._doubts[: len(scores)].sum() / self.samples.examples)
+
+    def suspicion(self, name: str) -> float:
+        """On a few samples KL is noisy, and the output's error is steady but only a proxy. This takes both."""
+        scores = self.totals[name].scores
+        return self.estimate(scores) * self._noise(scores)
+
+    def harms(self) -> list[Harm]:
+        found = []
+        for name, node in self._evaluator.graph.by_name.items():
+            if name not in self.totals:
+                found.append(Harm(name, node.op, 0.0, 0.0, 0.0, 0))
+            elif scores := self.totals[name].scores:
+                harm, share = self.estimate(scores), 0.0
+                if name in self.weights and (own := self.weights[name].scores):
+                    share = min(
+                        np.nan_to_num(
+                            self.estimate(own) / max(self.estimate(scores[: len(own)]), 1e-300), nan=1
+                        ),
+                        1,
+                    )
+                parts = (harm * part if part else 0.0 for part in (share, 1 - share))
+                found.append(Harm(name, node.op, harm, *parts, sum(self.samples.batch_sizes[: len(scores)])))
+        return sorted(found, key=lambda row: -row.harm)
+
+
+def sensitivity(
+    evaluator: Evaluator,
+    recipe: Recipe,
+    job: Job,
+    on_partial: Callable[[list[Harm]], None] | None = None,
+    exhaustive: bool = False,
+) -> list[Harm]:
+    """Every node, the most harmful first. `exhaustive` tries each on all the samples."""
+    study = _Study(evaluator, recipe, job)
+
+    def run(names: Sequence[str], count: int, stage: str, with_weights: bool) -> None:
+        study.prepare(count)
+        for name in job.track(stage, names, len(names)):
+            study.extend(study.totals[name], count)
+            if with_weights and name in study.weights:
+                study.extend(study.weights[name], count)
+            if on_partial:
+                on_partial(study.harms())
+
+    rounds = ((1, 1, 0),) if exhaustive else _ROUNDS
+    names = list(study.totals)
+    counts = [
+        min(
+            len(study.samples),
+            max(2, round(share * MAX_EXAMPLES * len(study.samples) / study.samples.examples)),
+        )
+        for share, _, _ in rounds
+    ]
+    for number, (count, (_, share, least)) in enumerate(zip(counts, rounds, strict=True)):
+        chosen = (
+            sorted(names, key=study.suspicion, reverse=True)[: max(least, round(share * len(names)))]
+            if number
+            else names
+        )
+        run(chosen, count, f"Sensitivity, round {number + 1} of {len(rounds)}", with_weights=number < 2)
+    while unsure := [
+        h.name for h in study.harms()[:_SURE] if h.samples and len(study.totals[h.name].scores) < counts[-1]
+    ]:
+        run(unsure, counts[-1], "Sensitivity, last checks", with_weights=False)
+    return study.harms()

@@ -1,0 +1,1 @@
+"""Searching for the fastest or smallest recipe within a budget."""

@@ -1,0 +1,263 @@
+"""The search: time each precision, repair the promising ones, and move nodes out of them only as needed."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qbench.analysis.comparison import Comparison
+from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.sensitivity import sensitivity
+from qbench.analysis.tuning.moves import Move, rank_moves
+from qbench.analysis.tuning.space import Space
+from qbench.analysis.tuning.trials import Objective, Trial, Trials
+from qbench.quantization.recipe import Budget, Recipe
+from qbench.quantization.settings import BITS, Precision
+from qbench.support.errors import QbenchError
+from qbench.support.progress import Cancelled, Job
+
+DEFAULT_TIME_LIMIT_S = 240.0
+_MAX_BISECTIONS = 5
+_WORTH_A_TRIAL = 0.015  # of the objective
+_MAX_FINALISTS = 8
+
+
+@dataclass(frozen=True)
+class Tuning:
+    recipe: Recipe
+    comparison: Comparison  # on the confirming samples, unless the search was interrupted
+    trials: tuple[Trial, ...]  # the trade-off curve that the search passed through
+    label: str
+    stopped: str = ""  # why the search ended early, if it did
+    was_interrupted: bool = False
+
+    @property
+    def met(self) -> bool:
+        return not self.comparison.verdict.missed
+
+    def __repr__(self) -> str:
+        outcome = "Chose" if self.met else "Budget missed. The nearest is"
+        return f"{outcome} {self.label}, of {len(self.trials)} recipes tried.{self.stopped and ' ' + self.stopped}\n{self.comparison}"
+
+
+class _Family(NamedTuple):
+    """One precision for the whole model, with any nodes that are moved out of it from the start."""
+
+    label: str
+    settings: Mapping[str, Any]
+    moves: Mapping[str, Precision] = {}
+
+    def plus(self, label: str, **settings: Any) -> "_Family":
+        return _Family(f"{self.label}, {label}", {**self.settings, **settings}, self.moves)
+
+
+class _Search:
+    def __init__(self, space: Space, trials: Trials, job: Job) -> None:
+        self._space, self._trials, self._evaluator, self._job = space, trials, trials.evaluator, job
+        self._work = self._evaluator.work(job)
+
+    def _recipe(self, family: _Family) -> Recipe:
+        return self._space.recipe(family.settings, family.moves)
+
+    def _measure(self, family: _Family) -> Trial:
+        return self._trials.measure(self._recipe(family), family.label, self._job)
+
+    def _size(self, family: _Family) -> int:
+        return self._evaluator.candidate(self._recipe(family), self._job).size_bytes
+
+    def run(self) -> None:
+        trials, families = self._trials, self._families()
+        for family in (
+            families[:1] + families[-1:]
+        ):  # so that an early stop has a fast and a safe one to offer
+            self._measure(family)
+        speeds = [
+            latency.speedup for latency in trials.speeds([self._recipe(f) for f in families], self._job)
+        ]
+        ranked = list(zip(families, speeds, strict=True))
+        if len(families) > 1 and speeds[0] < 1.5 and (mixed := self._only_where_faster(families[0])):
+            ranked.append((mixed, trials.speeds([self._recipe(mixed)], self._job)[0].speedup))
+        ranked.sort(
+            key=lambda item: (
+                -item[1] if trials.objective == "latency" else self._size(item[0]) / item[1] ** 0.1
+            )
+        )
+
+        short = []
+        for family, speedup in ranked:
+            if self._size(family) <= trials.max_bytes or family is min(families, key=self._size):
+                if trials.could_win(speedup, self._size(family)):
+                    short += self._repair(family)
+        for family, trial in short:
+            if trial.size_bytes <= trials.max_bytes and trials.could_win(trial.speedup, trial.size_bytes):
+                self._move_nodes(family, trial)
+
+        best = trials.best()
+        rivals = [
+            t for t in trials.all.values() if best and trials.fits(t) and t.speedup >= 0.88 * best.speedup
+        ]
+        if len(rivals) > 1:
+            # The most accurate first, so that of recipes that run alike the right one is among them.
+            trials.retime(
+                sorted(rivals, key=lambda t: (t is not best, t.load.value))[:_MAX_FINALISTS], self._job
+            )
+
+    def _families(self) -> list[_Family]:
+        space, target = self._space, self._space.structure.target
+        free = [
+            name for name, role in space.structure.roles.items() if role.weights and name not in space.held
+        ]
+        if not free:
+            return [_Family("the precisions as set", {})]
+        precisions: list[Precision] = [target.default_precision]
+        # Timings here say nothing of another runtime, so there the target's own precision is kept.
+        if target.is_onnxruntime:
+            matrices = sum(self._work.get(name, 0) for name in free if space.can_move(name, "dynamic"))
+            precisions += ["dynamic"] * (matrices > 0.1 * sum(self._work.values()))
+        if self._trials.objective == "size" or self._size(_Family("", {})) > self._trials.max_bytes:
+            precisions.append("w4")
+        precisions += ["w8"] * target.is_onnxruntime
+        families = [_Family(precision, {"precision": precision}) for precision in precisions]
+        return [family for family in families if space.allows(self._recipe(family))]
+
+    def _slowdowns(self, recipe: Recipe) -> dict[str, float]:
+        """For each node, the share by which the model slows if it computes in float. It may be negative."""
+        evaluator = self._evaluator
+        floats = self._space.recipe({"precision": "float"})
+        here, there = (evaluator.node_times(evaluator.candidate(r, self._job)) for r in (recipe, floats))
+        total, shares = max(sum(here.values()), 1e-6), {}
+        for name in evaluator.graph.by_name:
+            add = self._space.structure.bias_adds.get(name)
+            parts = (name, add.name) if add else (name,)
+            shares[name] = sum(there.get(part, 0) - here.get(part, 0) for part in parts) / total
+        return shares
+
+    def _only_where_faster(self, family: _Family) -> _Family | None:
+        """Integers only for the layers that gain from them, as on a mobile model few do."""
+        if not self._space.structure.target.is_onnxruntime:
+            return None
+        slowdowns = self._slowdowns(self._recipe(family))
+        layers = [name for name in self._work if self._space.can_move(name, "w8")]
+        # An island's own conversions are timed with it, but not the layouts that it breaks for its neighbours.
+        moves: dict[str, Precision] = {name: "w8" for name in layers if slowdowns[name] < 0.1 / len(layers)}
+        return (
+            _Family(f"{family.label} where it is faster", family.settings, moves)
+            if 0 < len(moves) < len(layers)
+            else None
+        )
+
+    def _repair(self, family: _Family) -> list[tuple[_Family, Trial]]:
+        """Try the methods that keep a family's precisions. Return the best attempt if it is not enough."""
+        trials = self._trials
+        steps = self._evaluator.planner.outline(self._recipe(family)).steps.values()
+        precisions = {step.precision for step in steps}
+        has_four_bits = any(BITS[precision].weights == 4 for precision in precisions)
+        has_ranges = any(BITS[precision].activations for precision in precisions)
+
+        rounded = family.plus(
+            "compensated", rounding="compensated", **({"weight_range": "mse"} if has_four_bits else {})
+        )
+        attempts = [(rounded, self._measure(rounded))]
+        if has_ranges or "dynamic" in precisions:
+            equalized = rounded.plus("equalized", equalize=True)
+            attempts.append((equalized, self._measure(equalized)))
+
+        def leader() -> tuple[_Family, Trial]:
+            best = trials.most_accurate([trial for _, trial in attempts])
+            return next(attempt for attempt in attempts if attempt[1] is best)
+
+        if has_ranges:
+            clipped = leader()[0].plus("MSE ranges", range_method="mse")
+            attempts.append((clipped, self._measure(clipped)))
+        return [] if any(trials.fits(trial) for _, trial in attempts) else [leader()]
+
+    def _move_nodes(self, family: _Family, start: Trial) -> None:
+        """Find the shortest run of the ranked moves that meets the budget."""
+        trials, evaluator = self._trials, self._evaluator
+        if all(name in self._space.held for name in self._work):
+            return
+        harms = sensitivity(evaluator, start.recipe, self._job)
+        # A profile is noisy, and misses what a float island costs its neighbours, so work sets a floor.
+        floor = max(start.speedup - 1, 0.1) / 2 / max(sum(self._work.values()), 1)
+        measured = self._slowdowns(start.recipe)
+        slowdowns = {
+            name: max(share, floor * self._work.get(name, 0), 1e-3) for name, share in measured.items()
+        }
+        candidate = evaluator.candidate(start.recipe, self._job)
+        moves = rank_moves(
+            self._space, candidate, harms, slowdowns, trials.objective, trials.max_bytes - start.size_bytes
+        )
+        total = sum(harm.harm for harm in harms if candidate.nodes[harm.name].precision != "float")
+        left = np.nan_to_num(total - np.cumsum([0, *(move.gain for move in moves)]), nan=0).clip(0)
+        costs = np.cumsum([0, *(move.cost for move in moves)])
+
+        failing, passing, last, at = 0, len(moves) + 1, start, 0
+        for attempt in range(_MAX_BISECTIONS + 1):
+            if passing - failing <= 1 or (
+                passing <= len(moves) and costs[passing] - costs[failing] < _WORTH_A_TRIAL
+            ):
+                return
+            # Harms roughly add up, so the last measurement says how much may be left.
+            allowed = left[at] * 0.95 / max(last.load.high, 1e-9) if math.isfinite(last.load.high) else 0
+            at = int(np.clip((left > allowed).sum(), failing + 1, passing - 1))
+            if attempt > 1 and passing <= len(moves):
+                at = (failing + passing) // 2
+            elif attempt > 1:
+                at = len(moves) if attempt == _MAX_BISECTIONS else max(at, failing + (passing - failing) // 3)
+            last = self._measure(_moved(family, moves[:at]))
+            if trials.fits(last):
+                passing = at
+            elif not trials.could_win(last.speedup, last.size_bytes):
+                return
+            else:
+                failing = at
+
+
+def _moved(family: _Family, moves: list[Move]) -> _Family:
+    precisions = {move.node: move.precision for move in moves}
+    counts = {precision: list(precisions.values()).count(precision) for precision in precisions.values()}
+    label = " and ".join(f"{count} in {precision}" for precision, count in counts.items())
+    return _Family(f"{family.label}, {label}", family.settings, {**family.moves, **precisions})
+
+
+def tune(
+    evaluator: Evaluator,
+    recipe: Recipe,
+    budget: Budget | None,
+    objective: Objective,
+    time_limit_s: float,
+    job: Job,
+    on_trial: Callable[[Trial], None],
+    confirm: bool = True,
+) -> Tuning:
+    """If the job is cancelled after a first trial, the best so far is returned, unconfirmed."""
+    if objective not in ("latency", "size"):
+        raise QbenchError(f"minimize must be 'latency' or 'size', not {objective!r}.")
+    if not time_limit_s > 0:
+        raise QbenchError(f"time_limit_s must be positive, not {time_limit_s!r}.")
+    space = Space(recipe.replace(budget=budget), evaluator.planner)
+    trials = Trials(evaluator, budget, objective, on_trial)
+    limited, stopped = job.limited(time_limit_s), ""
+    try:
+        try:
+            _Search(space, trials, limited).run()
+        except Cancelled:
+            job.check()
+            stopped = f"The search stopped at its time limit of {time_limit_s:g} s."
+        best = trials.best() or trials.measure(space.base, "the recipe as it was", job)
+        candidate, comparison = evaluator.candidate(best.recipe, job), best.comparison
+        if confirm:
+            comparison = evaluator.compare_whole(candidate, candidate.graph, evaluator.splits.confirm, job)
+    except Cancelled:
+        if (interrupted := trials.best()) is None:
+            raise
+        best, stopped = (
+            interrupted,
+            "The search was interrupted, so these figures are from the samples it searched on.",
+        )
+        comparison = best.comparison
+    latency = best.latency
+    comparison = replace(comparison, timer=(lambda: latency) if latency else None)
+    return Tuning(best.recipe, comparison, tuple(trials.all.values()), best.label, stopped, job.cancelled)

@@ -1,0 +1,77 @@
+"""Putting a notebook in the working folder, never over another, and opening it in JupyterLab."""
+
+import itertools
+import os
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from qbench.cli.options import Source
+from qbench.support.errors import QbenchError
+from qbench.support.files import replacing
+
+
+def _write(path: Path, content: bytes) -> Path:
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+    print(f"Wrote {path}", flush=True)
+    return path
+
+
+def copy_demo() -> Path:
+    path = Path("qbench-demo.ipynb")
+    if path.exists():
+        print(f"Keeping your {path}. Delete it for a fresh copy.", flush=True)
+        return path
+    return _write(path, files("qbench").joinpath("demo/tour.ipynb").read_bytes())
+
+
+def write_for(model: str | None, sources: Mapping[str, Source], others: Mapping[str, Any]) -> Path:
+    """A notebook that opens the model. One that already starts with the same cell is kept, and used."""
+    import nbformat
+
+    from qbench.model.load import locate
+
+    if model is None and (sources or others):
+        raise QbenchError("Give the model that the data is for.")
+    stem = f"qbench-{locate(model).stem}" if model else "qbench"
+    for source in sources.values():
+        if not Path(source.path).expanduser().exists():
+            raise QbenchError(f"There is no file or folder {source.path}. Check the path.")
+    arguments = [
+        *filter(None, [model and repr(model)]),
+        *(f"{name}={source.code()}" for name, source in sources.items()),
+    ]
+    arguments += [f"{name}={value!r}" for name, value in others.items()]
+    lines = "".join(f"\n    {argument}," for argument in arguments)
+    code = f"import qbench\n\nbench = qbench.Workbench({lines and lines + chr(10)})\nbench"
+
+    for number in itertools.count(1):
+        path = Path(f"{stem}{f'-{number}' * (number > 1)}.ipynb")
+        if not path.exists():
+            break
+        if _starts_with(path, code):
+            print(f"Keeping your {path}.", flush=True)
+            return path
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    notebook = nbformat.v4.new_notebook(
+        cells=[nbformat.v4.new_code_cell(code)], metadata={"kernelspec": kernel}
+    )
+    return _write(path, nbformat.writes(notebook).encode())
+
+
+def _starts_with(path: Path, code: str) -> bool:
+    import nbformat
+
+    try:
+        return bool(nbformat.read(path, as_version=4).cells[0].source == code)
+    except (OSError, ValueError, LookupError, nbformat.ValidationError):
+        return False
+
+
+def launch(path: Path, jupyter_options: list[str]) -> None:
+    from jupyterlab.labapp import main
+
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # as in a container
+    main([str(path), *["--allow-root"] * is_root, *jupyter_options])

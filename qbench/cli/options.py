@@ -1,0 +1,197 @@
+"""Groups of options that several commands share. Nothing heavy is imported until one is used."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from qbench.support.errors import QbenchError
+
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl")
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Show each dataclass parameter to Typer as its fields, and hand it to the command whole."""
+    parameters = inspect.signature(command).parameters
+    groups = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        built = {
+            name: group(**{key: values.pop(key) for key in members[name]}) for name, group in groups.items()
+        }
+        command(**values, **built)
+
+    flat = [
+        member.replace(kind=member.KEYWORD_ONLY)
+        for name, parameter in parameters.items()
+        for member in members.get(name, {name: parameter}).values()
+    ]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _numbers(text: str | None, option: str, kind: type = float) -> Any:
+    if text is None:
+        return None
+    try:
+        numbers = tuple(kind(part) for part in text.replace(",", " ").replace("x", " ").split())
+    except ValueError:
+        numbers = ()
+    if not numbers:
+        raise QbenchError(f"{option} takes numbers separated by commas, not {text!r}.")
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def _shapes(items: list[str] | None, option: str) -> dict[str, Any] | None:
+    if items and not all("=" in item for item in items):
+        raise QbenchError(f"{option} takes NAME=SIZES, such as image=1,3,224,224.")
+    pairs = (item.rpartition("=") for item in items or ())
+    return {name: _numbers(sizes, option, int) for name, _, sizes in pairs} or None
+
+
+@dataclass(frozen=True)
+class Source:
+    """Data as it is given on the command line, which can be read or written out as Python."""
+
+    path: str
+    reader: str = ""  # the name of a function in qbench
+    options: tuple[tuple[str, Any], ...] = ()
+    labels: str | None = None  # of an array file
+
+    def open(self) -> Any:
+        import qbench
+
+        if self.reader:
+            return getattr(qbench, self.reader)(self.path, **dict(self.options))
+        return (self.path, self.labels) if self.labels else self.path
+
+    def code(self) -> str:
+        if self.reader:
+            return f"qbench.{self.reader}({', '.join([repr(self.path), *(f'{k}={v!r}' for k, v in self.options)])})"
+        return repr((self.path, self.labels) if self.labels else self.path)
+
+
+@dataclass(frozen=True)
+class Data:
+    data: Annotated[
+        str | None, Option(help="Samples: .npy, .npz, a folder of those or of images, or text.")
+    ] = None
+    labels: Annotated[str | None, Option(help="An .npy file, a table for images, or a column for text.")] = (
+        None
+    )
+    classes: Annotated[str | None, Option(help="A file of class names, in the model's order.")] = None
+    resize: Annotated[str | None, Option(help="Images: the shorter side, or HEIGHT,WIDTH.")] = None
+    crop: Annotated[str | None, Option(help="Images: the centre crop.")] = None
+    mean: Annotated[str | None, Option(help="Images: of pixels / 255, such as 0.485,0.456,0.406.")] = None
+    std: Annotated[str | None, Option(help="Images: of pixels / 255.")] = None
+    tokenizer: Annotated[str | None, Option(help="Text: a tokenizer.json, or hf://org/repo.")] = None
+    window: Annotated[int | None, Option(help="Text: cut running text into this many tokens.")] = None
+    limit: Annotated[int | None, Option(help="Use at most this many images or texts.")] = None
+    metric: Annotated[str | None, Option(help="Such as top1, top5 or perplexity. By default, inferred.")] = (
+        None
+    )
+    provider: Annotated[list[str] | None, Option(help="An ONNX Runtime execution provider.")] = None
+
+    def source(self, path: str | None, labels: str | None) -> Source | None:
+        if path is None:
+            return None
+        for_images = given(
+            resize=_numbers(self.resize, "--resize", int),
+            crop=_numbers(self.crop, "--crop", int),
+            mean=_numbers(self.mean, "--mean"),
+            std=_numbers(self.std, "--std"),
+        )
+        for_text = given(tokenizer=self.tokenizer, window=self.window)
+        for_both = given(classes=self.classes, limit=self.limit)
+        is_text, is_folder = Path(path).suffix.lower() in _TEXT_SUFFIXES, Path(path).is_dir()
+        stray = for_images if is_text else for_text if is_folder else for_images | for_text | for_both
+        if stray and Path(path).exists():
+            raise QbenchError(f"--{next(iter(stray))} does not apply to {path}. Leave it out.")
+        options = tuple((for_images | for_text | for_both | given(labels=labels)).items())
+        if options and (is_text or is_folder):
+            return Source(path, "texts" if is_text else "images", options)
+        return Source(path, labels=labels)
+
+    def sources(self, validation: str | None = None) -> dict[str, Source]:
+        """Labels go with the samples that are scored. A column or a table may serve both sets."""
+        is_shared = validation is None or (
+            self.data is not None and Path(self.data).suffix.lower() in _TEXT_SUFFIXES
+        )
+        return given(
+            data=self.source(self.data, self.labels if is_shared else None),
+            validation=self.source(validation, self.labels),
+        )
+
+    def arguments(self, validation: str | None = None) -> dict[str, Any]:
+        opened = {name: source.open() for name, source in self.sources(validation).items()}
+        return opened | given(metric=self.metric, providers=self.provider)
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_drop: Annotated[float | None, Option(help="Of the metric, absolute: 0.01 is one point of top-1.")] = (
+        None
+    )
+    max_kl: Annotated[float | None, Option(help="Of the predictions, in nats.")] = None
+    min_sqnr_db: Annotated[float | None, Option(help="Of the worst output.")] = None
+    max_size_mb: Annotated[float | None, Option(help="Of the file.")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        return given(**vars(self))
+
+
+@dataclass(frozen=True)
+class Timing:
+    threads: Annotated[int | None, Option(help="Measure latency on this many threads.")] = None
+    batch_size: Annotated[int | None, Option(help="Measure latency at this batch size.")] = None
+    timing_shape: Annotated[list[str] | None, Option(help="Measure latency at INPUT=SIZES.")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        shapes = _shapes(self.timing_shape, "--timing-shape") or {}
+        shapes = {name: sizes if isinstance(sizes, tuple) else (sizes,) for name, sizes in shapes.items()}
+        return given(
+            timing=given(threads=self.threads, batch_size=self.batch_size, shapes=shapes or None) or None
+        )
+
+
+@dataclass(frozen=True)
+class Deployment:
+    format: Annotated[str | None, Option(help="qdq (the default) or qoperator.")] = None
+    target: Annotated[str | None, Option(help="cpu (the default), cpu-avx2, openvino, tensorrt or qnn.")] = (
+        None
+    )
+    integer_io: Annotated[bool | None, Option("--integer-io", help="Take and give integers.")] = None
+    input_type: Annotated[str | None, Option(help="With --integer-io: uint8 or int8.")] = None
+    input_per_channel: Annotated[bool | None, Option("--input-per-channel", help="With --integer-io.")] = None
+    fold_preprocessing: Annotated[bool | None, Option(help="With --integer-io. On by default.")] = None
+    output_type: Annotated[str | None, Option(help="With --integer-io: uint8, int8 or int32.")] = None
+    max_opset: Annotated[int | None, Option(help="Refuse whatever needs a later opset.")] = None
+    contrib_ops: Annotated[bool | None, Option(help="Whether com.microsoft operators may be written.")] = None
+    shape: Annotated[list[str] | None, Option(help="Fix a free size: batch=1, or image=1,3,224,224.")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        return given(**vars(self) | {"shape": None}, shapes=_shapes(self.shape, "--shape"))
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    per_channel: Annotated[bool | None, Option("--per-channel/--per-tensor", help="Weight scales.")] = None
+    symmetric: Annotated[bool | None, Option("--symmetric", help="Centre activation ranges on zero.")] = None
+    signed: Annotated[bool | None, Option("--signed", help="Store activations as int8.")] = None
+    range_method: Annotated[str | None, Option(help="minmax, percentile, mse or entropy.")] = None
+    reduce_range: Annotated[bool | None, Option(help="7-bit weights, or no headroom at all.")] = None
+    block_size: Annotated[int | None, Option(help="Of w4.")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        return given(**vars(self))

@@ -1,0 +1,173 @@
+"""Whole jobs in one call, for scripts."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qbench.analysis.comparison import Comparison
+from qbench.analysis.metrics import MetricChoice
+from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S
+from qbench.analysis.tuning.trials import Objective
+from qbench.model.load import HUB_PREFIX, load
+from qbench.model.serialize import saving
+from qbench.model.shapes import infer_types
+from qbench.quantization.recipe import Budget, Format, Recipe, make_budget
+from qbench.quantization.settings import Precision, Settings
+from qbench.rewrite.lowering import lower
+from qbench.runtime.runner import Provider, Runner, Runtime
+from qbench.session.edits import OPTIONS
+from qbench.session.export import Export, warn_if_missed
+from qbench.session.opening import as_recipe
+from qbench.support.errors import QbenchError, suggestion
+from qbench.support.files import PathLike, check_writable
+from qbench.workbench import Workbench
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def quantize(
+    model: object,
+    data: Any = None,
+    output: PathLike | None = None,
+    precision: Precision | None = None,
+    recipe: Recipe | PathLike | None = None,
+    **options: Any,
+) -> Path:
+    """Write a quantized model, and return its path: by default `<stem>-int8.onnx` beside the model.
+
+    It tunes to the default budget, so it never writes a collapsed or a slower model. Given `precision`, it
+    holds that, and tunes only ranges, rounding and equalization. Given `recipe`, it replays that. Without
+    `data` it needs a precision that works without: "dynamic", "w8", "w4" or "fp16".
+
+    `options` are `validation`, `metric` and `providers`, as for `Workbench`; the arguments of
+    `Workbench.tune`; the options of `Workbench.configure`; and settings for every node, as for `set`.
+    """
+    export = quantize_and_score(model, data, output, precision, recipe, **options)
+    warn_if_missed(export)
+    return export.path
+
+
+def quantize_and_score(
+    model: object,
+    data: Any = None,
+    output: PathLike | None = None,
+    precision: Precision | None = None,
+    recipe: Recipe | PathLike | None = None,
+    *,
+    validation: Any = None,
+    metric: MetricChoice = None,
+    providers: Sequence[Provider] | None = None,
+    minimize: Objective = "latency",
+    time_limit_s: float = DEFAULT_TIME_LIMIT_S,
+    **options: Any,
+) -> Export:
+    known = [*Settings.model_fields, *Budget.model_fields, *OPTIONS]
+    for name in options:
+        if name not in known:
+            hint = suggestion(name, [*known, "validation", "metric", "providers", "minimize", "time_limit_s"])
+            raise QbenchError(f"There is no option {name!r}.{hint}")
+    budget = make_budget(**{name: options.pop(name) for name in Budget.model_fields if name in options})
+    settings = {name: options.pop(name) for name in Settings.model_fields if name in options}
+    settings |= {"precision": precision} if precision else {}
+    if recipe is not None and settings:
+        raise QbenchError(
+            f"A recipe is replayed as it is, so it cannot be given with {next(iter(settings))}."
+        )
+    if data is None and recipe is None and precision is None:
+        raise QbenchError(
+            "Give data to calibrate on, or a precision that needs none: dynamic, w8, w4 or fp16."
+        )
+    if data is None and budget and budget != Budget(max_size_mb=budget.max_size_mb):
+        raise QbenchError("An accuracy budget needs data to measure accuracy on. Give data.")
+    if output is not None:
+        check_writable(Path(output).expanduser())
+
+    start = (as_recipe(recipe) or Recipe(defaults=settings)).replace(
+        **options, **({"budget": budget} if budget else {})
+    )
+    session = Workbench(model, data, validation, metric, start, providers=providers).session
+    path = session.check_output(output or _default_output(model, session.evaluator.source.path))
+    is_tuned = recipe is None and data is not None
+    if is_tuned:
+        arguments: dict[str, Any] = {
+            "budget": start.budget,
+            "minimize": minimize,
+            "time_limit_s": time_limit_s,
+        }
+        tuning = session.call(functools.partial(session.tune, **arguments, confirm=False))
+        if tuning.was_interrupted:
+            raise KeyboardInterrupt
+    refuses = is_tuned and not (start.budget or precision)
+    return session.call(functools.partial(session.export, session.recipe, path, refuse_clear_miss=refuses))
+
+
+def _default_output(model: object, path: Path | None) -> Path:
+    if path is None:
+        raise QbenchError("The model has no file for the result to go beside. Give an output path.")
+    is_cached = isinstance(model, str) and model.startswith(HUB_PREFIX)
+    return (Path.cwd() if is_cached else path.parent) / f"{path.stem}-int8.onnx"
+
+
+@dataclass(frozen=True, repr=False)
+class FileComparison(Comparison):
+    """A comparison of two files. Its read-only `workbench` shows their tables, kernels and histograms."""
+
+    workbench: Workbench = field(kw_only=True, compare=False)
+
+    def nodes(self) -> pd.DataFrame:
+        return self.workbench.nodes()
+
+    def tensors(self) -> pd.DataFrame:
+        return self.workbench.tensors()
+
+
+def compare(
+    float_model: object,
+    quantized_model: object,
+    data: Any,
+    metric: MetricChoice = None,
+    *,
+    max_drop: float | None = None,
+    max_kl: float | None = None,
+    min_sqnr_db: float | None = None,
+    max_size_mb: float | None = None,
+    providers: Sequence[Provider] | None = None,
+    timing: Any = None,
+) -> FileComparison:
+    """Score any tool's quantized file against its float model, on all of `data`.
+
+    The limits make the result's `verdict` a gate; `timing` is as for `Workbench.configure`.
+    """
+    budget = make_budget(max_drop=max_drop, max_kl=max_kl, min_sqnr_db=min_sqnr_db, max_size_mb=max_size_mb)
+    recipe = Recipe(budget=budget, timing=timing or {})
+    bench = Workbench(float_model, data, None, metric, recipe, quantized=quantized_model, providers=providers)
+    comparison = bench.compare()
+    _ = comparison.verdict  # a limit that does not apply fails here, and not when the result is printed
+    return FileComparison(
+        **{f.name: getattr(comparison, f.name) for f in fields(comparison)}, workbench=bench
+    )
+
+
+def convert(model: object, output: PathLike, format: Format = "qdq") -> Path:
+    """Rewrite a quantized file: a legacy Caffe2-style one as QDQ, or either as integer operators."""
+    Recipe(format=format)
+    source, path = load(model), Path(output).expanduser()
+    source.protect(path)
+    ops = {node.op for node in source.graph.by_name.values()}
+    if "DequantizeLinear" not in ops:
+        raise QbenchError(
+            f"{source.name} is neither a QDQ nor a Caffe2-style model. To quantize it, use quantize."
+        )
+    if format == "qdq" and any(op.startswith(("QLinear", "QGemm")) for op in ops):
+        raise QbenchError(
+            f"{source.name} has integer operators, which are not turned back into QDQ. Use its QDQ source."
+        )
+    graph = infer_types(source.graph)
+    with saving(lower(graph) if format == "qoperator" else graph, path) as draft:
+        Runner(draft, Runtime())
+    return path

@@ -1,0 +1,43 @@
+"""How long each node takes, from ONNX Runtime's profiler."""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from qbench.data.store import Feed
+from qbench.model.graph import Graph
+from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.tags import TAG, tagged
+
+_RUNS = 5
+
+
+def node_times(graph: Graph, feeds: Sequence[Feed], runtime: Runtime) -> dict[str, float]:
+    """Median milliseconds a run, by the float model's node. Conversions count for the node they serve."""
+    nodes = list(graph.by_name.values())
+    with tempfile.TemporaryDirectory(prefix="qbench-") as folder:
+        runner = Runner(tagged(graph), runtime, profile_prefix=Path(folder, "profile"))
+        for run in range(_RUNS + 1):
+            runner.run(feeds[run % len(feeds)])
+        events = json.loads(runner.end_profile().read_bytes())
+
+    runs: list[dict[str, float]] = [defaultdict(float)]
+    owner = nodes[0] if nodes else None
+    for event in events:
+        if event["name"] == "model_run":
+            runs.append(defaultdict(float))
+        elif event["name"].endswith("_kernel_time") and owner:
+            # What ONNX Runtime adds itself, such as a change of layout, has no tag and goes with the node before.
+            match = TAG.search(event["name"])
+            owner = nodes[int(match[1])] if match else owner
+            if not owner.bodies:
+                runs[-1][owner.origin or owner.name] += event["dur"] / 1000
+    timed = runs[1:-1]  # the first run allocates
+    return {
+        name: float(np.median([run[name] for run in timed]))
+        for name in {name for run in timed for name in run}
+    }
