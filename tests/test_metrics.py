@@ -412,7 +412,7 @@ def test_a_whole_set_function_that_fails_on_a_part_has_no_interval():
 @pytest.mark.parametrize(
     ("labels", "metric", "message"),
     [
-        (LABELS + 10, None, "classes are numbered 0 to 9"),
+        (LABELS + 10, None, "has classes 0 to 9"),
         (LABELS + 0.5, "top1", "which is no class"),
         (np.ones((40, 10), int), None, r"one class number for each prediction.*shaped \[1, 10\]"),
         (None, "top1", "has no label"),
