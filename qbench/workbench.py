@@ -73,10 +73,13 @@ class Workbench:
         def open_inputs(read: Sequence[Any], given: Sequence[Any], job: Job) -> tuple[Session, Opening]:
             """Both hold a model, data, validation data and a quantized file. The loader reads them ahead."""
             model, data, validation, quantized = read
+            first = as_recipe(recipe)
             session = open_session(
-                model, data, validation, metric, as_recipe(recipe), quantized, providers, memory_mb, job
+                model, data, validation, metric, first, quantized, providers, memory_mb, job
             )
-            opening = opening_of(*given[:2], validation=given[2], metric=metric, providers=providers)
+            opening = opening_of(
+                given[0], given[1], first, validation=given[2], metric=metric, providers=providers
+            )
             self._opened = session, opening
             return self._opened
 

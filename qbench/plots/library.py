@@ -79,6 +79,13 @@ class Plots:
         rows = self._measured(lambda _, job: self._session.tensors(self._session.recipe, job))
         return figure(*overview.ranges(rows), width=10)
 
+    def sensitivity(self) -> Figure:
+        """Each node's harm, along the graph. It is measured first, if it has not been."""
+        session = self._session
+        harms = session.harms or session.call(lambda job: session.sensitivity(session.recipe, job))
+        measured = {harm.name: harm.harm for harm in harms if harm.samples}
+        return figure(overview.sensitivity(measured, list(self._evaluator.graph.by_name)), width=10)
+
     def tradeoff(self, cost: Cost = "size", accuracy: str | None = None) -> Figure:
         """The recipes scored so far. `accuracy` is "KL", "SQNR", "agreement" or the metric's name."""
         tried = self._session.live.state.tried

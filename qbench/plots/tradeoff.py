@@ -70,7 +70,10 @@ def tradeoff(
     if current is not None:
         layers.append(Layer("rings", "current", "red", x[[current]], shown[[current]]))
     unit = "MB" if cost == "size" else "% of float's time"
-    tips = [f"{i + 1}. {trial.label}\n{y[i]:.3g} at {x[i]:.3g} {unit}" for i, trial in enumerate(tried)]
+    tips = [
+        f"{i + 1}. {trial.label}\n{y[i]:.3g} at {x[i]:.3g} {unit}, on {trial.comparison.samples} samples"
+        for i, trial in enumerate(tried)
+    ]
     meaning = (
         "Each point is a recipe that was measured. The line joins those that no other beats on both axes."
     )

@@ -42,8 +42,9 @@ class State:
     tensors: Sequence[TensorRow] = ()
     errors: Mapping[str, TensorError] = field(default_factory=dict)
     latency: Latency | None = None
+    node_ms: Mapping[str, float] = field(default_factory=dict)
     tried: Sequence[Tried] = ()  # every recipe that has been scored, oldest first
-    stale: frozenset[str] = frozenset({"candidate", "comparison", "kernels", "errors", "latency"})
+    stale: frozenset[str] = frozenset({"candidate", "comparison", "kernels", "errors", "latency", "times"})
     progress: Progress | None = None
     failure: str = ""
 
@@ -110,20 +111,19 @@ class Live:
     def record(self, recipe: Recipe, comparison: Comparison, latency: Latency | None = None) -> None:
         """Note the figures of a recipe that was made by editing."""
         with self._lock:
-            known = next((trial for trial in self.state.tried if trial.recipe == recipe), None)
-            if known:
-                label, latency = known.label, latency or known.latency
-            elif recipe == self._first:
-                label = "as opened"
-            else:
+            label = "as opened"
+            if recipe != self._first:
                 label = change_label(self._last_scored, recipe, self._session.evaluator.graph)
             self._last_scored = recipe
-            self.add_tried(Tried(recipe, label, comparison, latency, bool(known and known.by_search)))
+            self.add_tried(Tried(recipe, label, comparison, latency))
 
     def add_tried(self, trial: Tried) -> None:
-        """A recipe that was tried before keeps its place."""
+        """A recipe that was tried before keeps its place, its label, and the figures from more samples."""
         with self._lock:
-            tried = {old.recipe: old for old in self.state.tried} | {trial.recipe: trial}
+            tried = {old.recipe: old for old in self.state.tried}
+            old = tried.get(trial.recipe, trial)
+            comparison = max(trial.comparison, old.comparison, key=lambda figures: figures.samples)
+            tried[trial.recipe] = old._replace(comparison=comparison, latency=trial.latency or old.latency)
             self._publish(tried=tuple(tried.values()))
 
     def _publish(self, **changes: Any) -> None:
@@ -189,7 +189,7 @@ class Live:
         job.check(_IDLE_S if self.state.revision else 0)
         self._deliver(job, "kernels", nodes=rows(True, self.state.errors))
         if samples is None:
-            self._deliver(job, "errors", "latency")
+            self._deliver(job, "errors", "latency", "times")
             return
         if not evaluator.check(candidate, job):
             comparison = compare()
@@ -200,6 +200,7 @@ class Live:
         latency = evaluator.latency(candidate, recipe.timing, job)
         self.record(recipe, comparison, latency)
         self._deliver(job, "latency", latency=latency)
+        self._deliver(job, "times", node_ms=evaluator.node_times(candidate))
 
 
 def explain_failure(error: BaseException) -> str:

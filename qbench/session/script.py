@@ -3,6 +3,8 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from pprint import pformat
+from textwrap import indent
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -20,10 +22,9 @@ _LINE = 72
 
 
 class Opening(NamedTuple):
-    """The arguments of `Workbench` as source code, and the names in it that the reader has to supply."""
-
-    arguments: tuple[str, ...]
-    unknown: tuple[str, ...]
+    arguments: tuple[str, ...]  # of `Workbench`, as source code
+    unknown: tuple[str, ...]  # the names in them that the reader has to supply
+    recipe_read_data: bool  # so that the data would be preprocessed otherwise without one
 
 
 class _NotLiteral(Exception):
@@ -52,7 +53,7 @@ def _reader(name: str, source: Any, options: Mapping[str, Any]) -> str:
     return f"qbench.{name}({', '.join([_source(source), *given])})"
 
 
-def opening_of(model: object, data: Any, **options: Any) -> Opening:
+def opening_of(model: object, data: Any, recipe: Recipe | None, **options: Any) -> Opening:
     """Files are named. What exists only in memory is left as a variable."""
     is_demo = isinstance(model, os.PathLike) and model == demo.MODEL
     arguments, unknown = [], []
@@ -69,13 +70,16 @@ def opening_of(model: object, data: Any, **options: Any) -> Opening:
             except _NotLiteral:
                 unknown.append(text := name)
         arguments.append(f"{name}={text}" if name in options else text)
-    return Opening(tuple(arguments), tuple(unknown))
+    return Opening(tuple(arguments), tuple(unknown), bool(recipe and recipe.preprocessing))
 
 
 def _call(function: str, *arguments: str, **keywords: Any) -> str:
-    parts = [*arguments, *(f"{name}={value!r}" for name, value in keywords.items())]
+    parts = [
+        *arguments,
+        *(f"{name}={pformat(value, width=_LINE, sort_dicts=False)}" for name, value in keywords.items()),
+    ]
     line = f"{function}({', '.join(parts)})"
-    return line if len(line) <= _LINE else "\n    ".join([f"{function}(", *(f"{p}," for p in parts)]) + "\n)"
+    return line if len(line) <= _LINE else f"{function}(\n" + indent(",\n".join(parts), "    ") + ",\n)"
 
 
 def _changed(now: BaseModel, before: BaseModel, names: Iterable[str]) -> dict[str, Any]:
@@ -94,7 +98,7 @@ def _edits(recipe: Recipe, plain: Recipe, planner: Planner) -> Iterator[tuple[st
         nodes = rule.pattern if not rule.nodes else rule.nodes[0] if len(rule.nodes) == 1 else [*rule.nodes]
         made = edits.with_settings(made, planner, nodes, rule.op, rule.settings)
         keywords = {"op": rule.op, **rule.settings} if rule.op else rule.settings
-        yield _call("bench.set", *[repr(nodes)] * bool(nodes), **keywords), made
+        yield _call("bench.set", *[pformat(nodes, width=_LINE)] * bool(nodes), **keywords), made
     for tensor, limits in recipe.ranges.items():
         made = made.replace(ranges=edits.with_range(made, planner, tensor, limits).ranges)
         yield _call("bench.set_range", repr(tensor), *map(repr, limits)), made
@@ -109,9 +113,11 @@ def script(opening: Opening, recipe: Recipe, plain: Recipe, planner: Planner, ou
         steps = list(_edits(recipe, plain, planner))
     except QbenchError:  # such as a range on a tensor that has since lost its quantizer
         steps = []
-    lines, arguments = [line for line, _ in steps], opening.arguments
-    if (steps[-1][1] if steps else plain) != recipe:
-        lines, arguments = [], (*arguments, f"recipe=qbench.Recipe.from_json({recipe.to_json(None)!r})")
-    supply = [f"# Define {' and '.join(opening.unknown)} as before."] * bool(opening.unknown)
+    before = [f"# Define {' and '.join(opening.unknown)} as before."] * bool(opening.unknown)
+    after, arguments = [line for line, _ in steps], opening.arguments
+    if opening.recipe_read_data or (steps[-1][1] if steps else plain) != recipe:
+        fields = recipe.model_dump(exclude_defaults=True) | _changed(recipe, Recipe(), ["preprocessing"])
+        before.append(_call("recipe = qbench.Recipe", **fields))
+        after, arguments = [], (*arguments, "recipe=recipe")
     opened = _call("bench = qbench.Workbench", *arguments)
-    return "\n".join(["import qbench", "", *supply, opened, *lines, _call("bench.export", repr(output))])
+    return "\n".join(["import qbench", "", *before, opened, *after, _call("bench.export", repr(output))])

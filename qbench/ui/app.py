@@ -16,6 +16,7 @@ from qbench.ui.panels.inspector import Inspector
 from qbench.ui.panels.loader import Loader, Opener
 from qbench.ui.panels.ranges import Ranges
 from qbench.ui.panels.samples import Samples
+from qbench.ui.panels.search import Diagnoser, Search
 from qbench.ui.panels.table import Nodes, Outline
 from qbench.ui.panels.tradeoff import Tradeoff
 from qbench.ui.scene import Scene
@@ -44,7 +45,11 @@ class App:
 
         quickest_first = (Toolbar, Strip, Inspector, Outline, Nodes, Colouring, Ranges, Samples, Tradeoff)
         panels: list[Panel] = [scene, *(kind(scene) for kind in quickest_first), Exporter(scene, opening)]
-        panels += [] if session.fixed else [Resume(scene)]
+        if not session.fixed:
+            panels += [
+                Resume(scene),
+                *([Diagnoser(scene), Search(scene)] if session.evaluator.has_data else []),
+            ]
         desk.post(functools.partial(desk.add, *panels))
         session.live.subscribe(lambda state: desk.post(functools.partial(take, state)))
 

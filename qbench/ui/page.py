@@ -10,7 +10,7 @@ from pydantic_core import to_json
 _STATIC = Path(__file__).with_name("static")
 _PANELS = (
     *("status", "loader", "toolbar", "strip", "selection", "outline", "nodes", "inspector", "diagnosis"),
-    *("colouring", "ranges", "samples", "tradeoff", "tuning", "export", "resume"),
+    *("colouring", "ranges", "samples", "tradeoff", "search", "export", "resume"),
 )
 
 

@@ -1,8 +1,9 @@
 """What the panels of an open model share: its latest results, and what the user is looking at."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+from qbench.analysis.sensitivity import Harm
 from qbench.analysis.tables import shown_output
 from qbench.quantization.recipe import Recipe
 from qbench.session.live import State
@@ -12,6 +13,10 @@ from qbench.support.progress import Job
 from qbench.ui.desk import Desk, Panel
 
 T = TypeVar("T")
+
+
+def _by_name(harms: Sequence[Harm]) -> dict[str, Harm]:
+    return {harm.name: harm for harm in harms if harm.samples}
 
 
 class Scene(Panel):
@@ -26,6 +31,8 @@ class Scene(Panel):
         self.node = ""
         self._tensor = ""  # if it is not the node's output
         self._origin = ""
+        self._harms: Mapping[str, Harm] = {}
+        self._finished_harms: Sequence[Harm] = ()
         self._tabs: dict[str, str] = {}  # by view, since a workbench can be shown more than once
 
     def take(self, state: State) -> None:
@@ -40,11 +47,24 @@ class Scene(Panel):
             return self._tensor
         return shown_output(self.graph, self.state.candidate, self.graph.by_name[self.node])
 
+    @property
+    def harms(self) -> Mapping[str, Harm]:
+        """By node, from the latest sensitivity run, even one that is under way or was cancelled."""
+        if self._finished_harms is not self.session.harms:
+            self._finished_harms = self.session.harms
+            self._harms = _by_name(self._finished_harms)
+        return self._harms
+
+    def show_harms(self, harms: Sequence[Harm]) -> None:
+        self._harms = _by_name(harms)
+
     def shows(self, tab: str) -> bool:
         return tab in self._tabs.values()
 
-    def run(self, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> None:
-        self.desk.watch(label, self.session.submit(work), then)
+    def run(self, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> Job:
+        pending = self.session.submit(work)
+        self.desk.watch(label, pending, then)
+        return pending.job
 
     def restore(self, recipe: Recipe) -> None:
         with self.desk.showing_warnings():

@@ -14,7 +14,7 @@ from pathlib import Path
 from jupyter_client import BlockingKernelClient
 from playwright.sync_api import expect, sync_playwright
 
-TIMEOUT_S = 90
+TIMEOUT_S = float(os.environ.get("QBENCH_BROWSER_TIMEOUT_S", 90))
 TOUR = Path(__file__).parents[2] / "notebooks" / "tour.ipynb"
 
 _BROWSER_FLAGS = [
@@ -140,7 +140,7 @@ class Lab:
 
     def python(self, expression="None", run=""):
         """Run statements in the kernel, and return an expression's value, which must print as a literal."""
-        wanted = {"value": f"repr({expression})"}
+        wanted = {"value": f"repr(({expression}))"}
         reply = self._client.execute(run, silent=True, user_expressions=wanted, reply=True, timeout=TIMEOUT_S)
         for outcome in (reply["content"], value := reply["content"].get("user_expressions", {}).get("value")):
             assert outcome["status"] == "ok", "\n".join(outcome["traceback"])
@@ -191,3 +191,14 @@ def press(ui, label):
 
 def open_tab(ui, label):
     ui.get_by_role("tab", name=label, exact=True).click()
+
+
+def type_into(ui, label, text):
+    field = ui.get_by_label(label, exact=True)
+    field.click(click_count=3)
+    field.press_sequentially(text)
+    field.press("Enter")
+
+
+def names_in(ui):
+    return ui.locator(".qb-tbody .qb-tr").evaluate_all("(rows) => rows.map((row) => row.dataset.name)")

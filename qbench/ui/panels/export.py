@@ -6,6 +6,7 @@ from typing import Any
 
 from qbench.analysis.wording import figures
 from qbench.quantization.recipe import Recipe
+from qbench.report import write_report, write_table
 from qbench.session.binding import bind
 from qbench.session.export import Export
 from qbench.session.script import Opening, script
@@ -46,7 +47,8 @@ class Exporter(ScenePanel):
             "model": f"{stem}-int8.onnx",
             "recipe": f"{stem}-recipe.json",
             "report": f"{stem}-report.html",
-            "table": f"{stem}-nodes.csv",
+            "nodes": f"{stem}-nodes.csv",
+            "tensors": f"{stem}-tensors.csv",
         }
         self._replaceable: set[Path] = set()
         self._written: tuple[Recipe, Export] | None = None
@@ -90,6 +92,16 @@ class Exporter(ScenePanel):
     def on_load(self) -> None:
         self.scene.restore(Recipe.load(Path(self._paths["recipe"]).expanduser()))
 
+    def on_report(self, include_samples: bool) -> None:
+        target, recipe = self._target("report"), self.session.recipe
+        work = functools.partial(write_report, self.session, recipe, target, include_samples=include_samples)
+        self.scene.run("Writing the report", work, self._wrote)
+
+    def on_table(self, table: str) -> None:
+        target, recipe = self._target(table), self.session.recipe
+        rows = self.session.nodes if table == "nodes" else self.session.tensors
+        self.scene.run("Writing the table", lambda job: write_table(rows(recipe, job), target), self._wrote)
+
     def inputs(self) -> object:
         return (self.state.revision, self._written) if self.scene.shows(self.name) else None
 
@@ -110,7 +122,7 @@ class Exporter(ScenePanel):
     def draw(self) -> object:
         recipe, evaluator = self.state.recipe, self.session.evaluator
         if self.session.fixed:
-            return {"paths": {kind: self._paths[kind] for kind in ("report", "table")}}
+            return {"paths": {kind: self._paths[kind] for kind in ("report", "nodes", "tensors")}}
         plain = bind(Recipe(defaults={} if evaluator.has_data else {"precision": "dynamic"}), evaluator)
         return {
             "paths": self._paths,

@@ -29,14 +29,16 @@ class Colouring(ScenePanel):
         self._scale = scale
 
     def inputs(self) -> object:
-        return (self.state.nodes, self.scene.node) if self.scene.shows("graph") else None
+        return (self.state.nodes, self.scene.node, self.scene.harms) if self.scene.shows("graph") else None
 
     def draw(self) -> object:
         rows = self.state.nodes
         values: dict[Scale, Any] = {
             "error": {row.name: row.sqnr_db for row in rows},
+            "sensitivity": {name: harm.harm for name, harm in self.scene.harms.items()},
             "precision": {row.name: row.precision for row in rows},
         }
         self._view.colour_by(self._scale, values.get(self._scale))
         self._view.selected = self._shared = self.scene.node
-        return {"scale": self._scale}
+        is_unmeasured = self._scale == "sensitivity" and not self.scene.harms
+        return {"scale": self._scale, "hint": "Press Sensitivity to measure it." * is_unmeasured}

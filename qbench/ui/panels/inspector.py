@@ -19,7 +19,7 @@ _MEANINGS = {
     "shape": "In the largest calibration sample.",
     "scale": "The size of one integer step: real = (q − zero point) × scale.",
     "zero point": "The integer that stands for 0.",
-    "clipped": "The share of calibration values outside the clip range.",
+    "clipped": "The share of calibration values outside the clip range, where that matters downstream.",
     "own SQNR": "Signal to noise of this tensor's quantizer alone. Higher is better.",
     "SQNR": "Signal to noise against the float model, with all the error gathered so far. Higher is better.",
     "channels": "Output channels, each a row of weights.",
@@ -92,8 +92,9 @@ class Inspector(ScenePanel):
             facts["type"] += ", equalized" * bool(view.affine)
             facts |= {"scale": f"{view.grid.scale:.3g}", "zero point": str(view.grid.zero_point)}
             if not view.affine:
-                facts["clipped"] = f"{100 * summary.histogram.share_outside(low - half, high + half):.2g}%"
-            is_by_hand = tensor in (state.candidate.recipe or state.recipe).ranges
+                clipped = summary.histogram.clamped(*view.useful).share_outside(low - half, high + half)
+                facts["clipped"] = f"{100 * clipped:.2g}%"
+            is_by_hand = tensor in state.recipe.ranges
             shown["range"] = {"low": low, "high": high, "byHand": is_by_hand}
         drawn: list[tuple[Chart | None, bool]] = [(charts.value_histogram(summary, view, self._log), False)]
         is_stale = "errors" in state.stale

@@ -1,5 +1,6 @@
 """The node table. The browser filters, sorts and groups it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -55,16 +56,16 @@ class Nodes(ScenePanel):
         state = self.state
         if not state.nodes:
             return None
-        return state.nodes, state.revision, state.stale - {"comparison", "latency"}
+        return state.nodes, state.revision, state.stale - {"comparison", "latency"}, self.scene.harms
 
     def draw(self) -> object:
-        state, graph = self.state, self.scene.graph
+        state, graph, harms = self.state, self.scene.graph, self.scene.harms
         by_name = {row.name: row for row in state.nodes}
         rows = [by_name[name] for name in graph.by_name]
         edited = {
             name
             for rule in state.recipe.rules
-            if rule.settings != {"precision": "auto"}
+            if not rule.tuned and rule.settings != {"precision": "auto"}
             for name in selected(rule, graph)
         }
         columns = {name: [getattr(row, name) for row in rows] for name in ("precision", "kernel", "reason")}
@@ -74,6 +75,10 @@ class Nodes(ScenePanel):
             "columns": {
                 **columns,
                 "sqnr": [round(row.sqnr_db, 1) for row in rows],
+                "harm": [harms[name].harm if name in harms else math.nan for name in graph.by_name]
+                if harms
+                else None,
+                "ms": [round(state.node_ms.get(name, math.nan), 4) for name in graph.by_name],
                 "bytes": [row.weight_bytes for row in rows],
                 "isLayer": [int(row.multiply_adds > 0 or row.weight_bytes > 256) for row in rows],
                 "isEdited": [int(name in edited) for name in graph.by_name],

@@ -56,7 +56,7 @@ function statusViews(app) {
   app.watch("status", (status) => {
     const [stage, done, total] = status?.progress ?? [];
     progress.hidden = !stage && !status?.task;
-    text.textContent = [...new Set([status?.task, stage])].filter(Boolean).join(": ");
+    text.textContent = stage?.startsWith(status.task) ? stage : [status?.task, stage].filter(Boolean).join(": ");
     total ? (bar.value = done / total) : bar.removeAttribute("value");
     cancel.hidden = !status?.task;
     messages.show(status && { failure: status.failure, notice: status.notice });
@@ -81,22 +81,29 @@ function workbench(app, root, { progress, messages }) {
     root.popover = root.popover ? null : "manual";
     if (root.popover) root.showPopover();
   };
-  root.onkeydown = (event) => {
-    if (event.key === "Escape" && root.popover) app.toggleSize();
-    const isTyping = event.target.matches("input:not([type=checkbox])");
-    if (event.key.toLowerCase() !== "z" || !(event.ctrlKey || event.metaKey) || isTyping) return;
-    event.preventDefault();
-    app.send("toolbar", "move", { steps: event.shiftKey ? 1 : -1 });
-  };
   fill(root, toolbarView(app), resumeView(app), stripView(app, progress), body, messages);
   app.open("nodes");
 }
 
+function handleKey(app, root, event) {
+  const { key, target, ctrlKey, metaKey, shiftKey } = event;
+  if (key === "Escape" && root.popover) app.toggleSize();
+  if (target.matches("input:not([type=checkbox])")) {
+    if (key !== "Enter") return;
+    // JupyterLab cancels Enter inside a cell, and with it the change event. Leaving the field sends one.
+    target.blur();
+    target.focus();
+  } else if (key.toLowerCase() === "z" && (ctrlKey || metaKey) && app.facts) {
+    event.preventDefault();
+    app.send("toolbar", "move", { steps: shiftKey ? 1 : -1 });
+  }
+}
+
 export function render(context) {
   const app = connect(context);
-  const root = h("", { className: "qb", tabIndex: -1 });
+  const root = h("", { className: "qb", tabIndex: -1, onkeydown: (event) => handleKey(app, root, event) });
   root.dataset.lmSuppressShortcuts = true; // or the notebook would take the keys
-  root.onmousedown = (event) => event.shiftKey && event.stopPropagation(); // or it would select cells
+  root.addEventListener("mousedown", (event) => event.shiftKey && event.stopPropagation()); // or it would select cells
   fill(context.el, root, h("style", `.qb-summary-${app.model.get("summary_id")} { display: none }`));
   const status = statusViews(app);
   app.watch("toolbar", (facts) => {

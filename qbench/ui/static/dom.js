@@ -9,7 +9,12 @@ export function h(selector, ...children) {
   element.className = classes.map((name) => `qb-${name}`).join(" ");
   const properties = children[0]?.constructor === Object ? children.shift() : {};
   element.append(...present(children));
-  return Object.assign(element, properties);
+  for (const [name, value] of Object.entries(properties)) {
+    // As a property, a handler that happened to return false would cancel its event.
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else element[name] = value;
+  }
+  return element;
 }
 
 export function svg(tag, attributes = {}, ...children) {

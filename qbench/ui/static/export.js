@@ -51,7 +51,7 @@ export function exportView(app) {
     fileRow("report", button("Write report", "Write the report", () => send("report", { include_samples: withSamples.checked }))),
     h("label.row", withSamples, "Include the worst samples' pictures or text"),
     h("h4.term", { title: "CSV or JSON, by the file's suffix." }, "Tables"),
-    fileRow("table", ["nodes", "tensors"].map((table) => button(`Write ${table}`, `Write the table of ${table}`, () => send("table", { table })))),
+    ["nodes", "tensors"].map((table) => fileRow(table, button(`Write ${table}`, `Write the table of ${table}`, () => send("table", { table })))),
   );
   const python = h("section", h(".row", h("h4.grow", "Python that reproduces this"), copy), code);
 
@@ -67,5 +67,5 @@ export function exportView(app) {
   }
   app.watch("export", show);
   app.onRefusal(() => show(shown, true));
-  return app.facts.readOnly ? h(".page.export", report) : h(".page.export", h("", model, recipe), h("", report, python));
+  return app.facts.readOnly ? h(".page.export", report) : h(".page.export", h("", model, python), h("", recipe, report));
 }

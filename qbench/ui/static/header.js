@@ -1,6 +1,7 @@
 // The toolbar, the offer to resume, and the verdict strip.
 
 import { button, fill, h, mark, menu, region, svg } from "./dom.js";
+import { searchViews } from "./search.js";
 
 const SIGNS = { met: "✓", missed: "✕", inconclusive: "?", unmeasured: "–" };
 const VERDICT_MEANING =
@@ -8,21 +9,23 @@ const VERDICT_MEANING =
   "Inconclusive: the figures are within the budget, but their 95% intervals are not.";
 
 export function toolbarView(app) {
-  const { model, samples, readOnly } = app.facts;
+  const { model, samples, readOnly, hasData } = app.facts;
   const move = (steps) => () => app.send("toolbar", "move", { steps });
   const undo = button("Undo", "Go back one edit (Ctrl+Z)", move(-1));
   const redo = button("Redo", "Go forward one edit (Ctrl+Shift+Z)", move(1));
   app.watch("toolbar", ({ canUndo, canRedo }) => ([undo.disabled, redo.disabled] = [!canUndo, !canRedo]));
   const corners = svg("svg", { class: "qb-icon", viewBox: "0 0 12 12" }, svg("path", { d: "M1 4V1h3M8 1h3v3M11 8v3H8M4 11H1V8" }));
   const meaning = "Calibration samples set the ranges. Other samples are scored after each edit.";
-  return h(
+  const search = !readOnly && hasData && searchViews(app);
+  const bar = h(
     ".toolbar",
     h("b.title", { title: model }, model),
     h("span.muted.grow", { title: meaning }, samples),
-    readOnly ? h("span.chip", { title: "Open the float model to edit." }, "read-only") : [undo, redo],
+    readOnly ? h("span.chip", { title: "Open the float model to edit." }, "read-only") : [undo, redo, search.buttons],
     !readOnly && button("Export…", "Write the quantized model", () => app.open("export"), ".primary"),
     Object.assign(button(corners, "Fill the window (Esc to leave)", () => app.toggleSize()), { ariaLabel: "Fill the window" }),
   );
+  return [bar, search.sheet];
 }
 
 export function resumeView(app) {

@@ -3,6 +3,7 @@
 import { chartView } from "./chart.js";
 import { button, count, h, menu, region, short, tabs, tail } from "./dom.js";
 import { form } from "./form.js";
+import { diagnosisView } from "./search.js";
 
 const SECTIONS = [
   ["activation", "Activation", "The values that flow out of the node, or into it"],
@@ -45,7 +46,7 @@ export function inspectorView(app) {
   const empty = region(".empty", (text) => text);
   const charts = Array.from({ length: 5 }, () => chartView());
   const content = h(".inspector-body", h(".row", picker, scale), empty, charts[0], range, facts, charts.slice(1), settings);
-  const element = h(".inspector", head, sections, content);
+  const element = h(".inspector", head, sections, content, diagnosisView(app));
 
   let shown;
   function show(data = shown, evenIfSame = false) {

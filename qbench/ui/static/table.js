@@ -82,7 +82,7 @@ export function tableView(app) {
     if (top >= 0) scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, top + 2 * ROW_PX - scroller.clientHeight));
   }
 
-  body.onclick = (event) => {
+  body.addEventListener("click", (event) => {
     const row = event.target.closest(".qb-tr")?.row;
     if (!row) return;
     if (event.target.closest("select")) return marks.selected.has(row.name) || row.members || goTo(row);
@@ -92,7 +92,7 @@ export function tableView(app) {
     if (!row.members) return goTo(row);
     marks.focused = row.key;
     expand(row);
-  };
+  });
 
   function onkeydown(event) {
     if (event.target !== scroller || !rows.length) return;

@@ -1,0 +1,128 @@
+"""The buttons that search: sensitivity and auto-tune, and the diagnosis of one node."""
+
+import functools
+import time
+from typing import Any
+
+from qbench.analysis.diagnosis import Diagnosis
+from qbench.analysis.sensitivity import Harm
+from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning
+from qbench.analysis.tuning.trials import Objective
+from qbench.quantization.recipe import Budget, Recipe, make_budget
+from qbench.support.errors import QbenchError
+from qbench.support.progress import Job
+from qbench.ui.forms import field, fields_of
+from qbench.ui.scene import Scene, ScenePanel
+
+_PARTIAL_S = 0.5
+_NO_LIMITS = Budget.model_validate({})
+_LIMITS = {
+    "max_drop": "The most that the metric may fall, in its own units: 0.01 is one point of top-1.",
+    "max_kl": "The most that predictions may diverge from the float model's, in nats.",
+    "min_sqnr_db": "The least signal to noise of any output.",
+    "max_size_mb": "The largest file.",
+}
+
+
+class Search(ScenePanel):
+    name = "search"
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._values: dict[str, Any] = {"minimize": "latency", "time_limit_s": DEFAULT_TIME_LIMIT_S}
+        self._budget = self._recipes_budget = self.state.recipe.budget
+
+    def on_sensitivity(self) -> None:
+        shown = 0.0
+
+        def show(harms: list[Harm]) -> None:
+            nonlocal shown
+            if time.monotonic() > shown + _PARTIAL_S:
+                shown = time.monotonic()
+                self.desk.post(functools.partial(self.scene.show_harms, harms))
+
+        def select_worst(harms: list[Harm]) -> None:
+            self.scene.show_harms(harms)
+            self.scene.on_nodes([harm.name for harm in harms[:1]])
+
+        work = functools.partial(self.session.sensitivity, self.session.recipe, on_partial=show)
+        self.scene.run("Sensitivity", work, select_worst)
+
+    def on_option(self, name: str, value: Any) -> None:
+        if name in _LIMITS:
+            self._budget = make_budget(**dict(self._budget or _NO_LIMITS) | {name: value})
+        elif name == "time_limit_s" and not isinstance(value, int | float):
+            raise QbenchError("The time limit is a number of seconds.")
+        else:
+            self._values[name] = value
+
+    def on_budget(self) -> None:
+        self.session.configure({"budget": self._budget})
+
+    def on_tune(self) -> None:
+        def tell(tuning: Tuning) -> None:
+            comparison = tuning.comparison
+            outcome = f"Auto-tune chose {tuning.label}, of {len(tuning.trials)} recipes."
+            verdict = f"On {comparison.samples} {'' if tuning.was_interrupted else 'confirming '}samples"
+            text = f"{outcome} {verdict}, the budget is {comparison.verdict.text}. {tuning.stopped}"
+            self.desk.tell("note" if tuning.met else "warning", text)
+
+        self.scene.run(
+            "Auto-tune", functools.partial(self.session.tune, budget=self._budget, **self._values), tell
+        )
+
+    def inputs(self) -> object:
+        return (self.state.recipe.budget,)
+
+    def draw(self) -> object:
+        if self._recipes_budget != self.state.recipe.budget:  # as after an undo
+            self._budget = self._recipes_budget = self.state.recipe.budget
+        return [
+            *fields_of(self._budget or _NO_LIMITS, _LIMITS),
+            field("minimize", "What to make least, within the limits.", Objective, self._values["minimize"]),
+            field("time_limit_s", "The search then keeps its best.", float, self._values["time_limit_s"]),
+        ]
+
+
+class Diagnoser(ScenePanel):
+    """A diagnosis holds for one node under one recipe."""
+
+    name = "diagnosis"
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._found: dict[str, Diagnosis] = {}
+        self._recipe: Recipe | None = None
+        self._job = Job()
+
+    def on_diagnose(self) -> None:
+        recipe, node = self.session.recipe, self.scene.node
+        if recipe != self._recipe:
+            self._recipe, self._found = recipe, {}
+        self._job.cancel()
+        work = functools.partial(self.session.diagnose, recipe, node)
+        self._job = self.scene.run("Diagnosing", work, functools.partial(self._found.__setitem__, node))
+
+    def _current(self) -> Diagnosis | None:
+        return self._found.get(self.scene.node) if self._recipe == self.session.recipe else None
+
+    def on_fix(self) -> None:
+        if (diagnosis := self._current()) and diagnosis.recipe:
+            self.scene.restore(diagnosis.recipe)
+
+    def inputs(self) -> object:
+        return self.scene.node, self.state.revision, len(self._found), self.scene.harms.get(self.scene.node)
+
+    def draw(self) -> object:
+        if self._recipe != self.session.recipe:  # the edit should not wait for an answer that is out of date
+            self._job.cancel()
+        shown: dict[str, Any] = {}
+        if (harm := self.scene.harms.get(self.scene.node)) and harm.harm > 0:
+            shown["harm"] = {"total": harm.harm, "fromWeights": harm.weights / harm.harm}
+        if found := self._current():
+            shown |= {
+                "text": found.text[:1].upper() + found.text[1:],
+                "fix": found.fix,
+                "effect": found.effect,
+            }
+        return shown

@@ -1,0 +1,142 @@
+"""The inspector, and the Graph, Ranges, Samples and Trade-off tabs."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.ui.lab import eventually, figure, open_tab, press, row, type_into, wait_for_figures
+
+NODE = "/block1/depthwise/conv/Conv"
+TENSOR = "/block1/act_1/Relu_output_0"
+
+
+def inspect(ui, name):
+    row(ui, name).locator(".qb-name").click()
+    expect(ui.locator(".qb-inspector")).to_have_attribute("data-node", name)
+
+
+def centre(locator):
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def chart_titles(ui):
+    return ui.locator(".qb-inspector .qb-chart:visible .qb-chart-head b")
+
+
+def test_drag_type_and_reset_a_clip_range(lab, ui):
+    wait_for_figures(ui, settled=True)
+    inspect(ui, NODE)
+    calibrated = float(ui.get_by_label("Clip high").input_value())
+    (zero, y), (high, _) = (centre(ui.locator(f".qb-handle[data-side='{side}']")) for side in (0, 1))
+    lab.page.mouse.move(high, y)
+    lab.page.mouse.down()
+    lab.page.mouse.move((zero + high) / 2, y, steps=4)
+    lab.page.mouse.up()
+    wait_for_figures(ui, 1)
+    assert lab.python("dict(bench.recipe.ranges)") == {TENSOR: pytest.approx((0, calibrated / 2), rel=0.05)}
+
+    type_into(ui, "Clip high", "1.5")
+    wait_for_figures(ui, 2)
+    assert lab.python(f"float(bench.tensors().range_max[{TENSOR!r}])") == pytest.approx(1.5)
+
+    type_into(ui, "Clip high", "-3")
+    expect(ui.get_by_role("alert")).to_contain_text("from low to high")
+    expect(ui.get_by_label("Clip high")).to_have_value("1.5")
+    press(ui, "Reset")
+    wait_for_figures(ui, 3)
+    assert lab.python("dict(bench.recipe.ranges)") == {}
+
+
+def test_inspector_charts_and_settings(lab, ui):
+    inspect(ui, NODE)
+    shared = ["Error", "Against float", "Range by channel", "Error by channel"]
+    expect(chart_titles(ui)).to_have_text(["Values", *shared])
+    bars = ui.locator(".qb-inspector .qb-layer-steps").first
+    on_log_scale = bars.get_attribute("d")
+    open_tab(ui, "linear")
+    expect(bars).not_to_have_attribute("d", on_log_scale)
+    open_tab(ui, "Weights")
+    expect(chart_titles(ui)).to_have_text(["Weights", *shared])
+
+    open_tab(ui, "Settings")
+    settings = ui.locator(".qb-settings")
+    expect(settings.locator(".qb-field")).to_have_count(lab.python("len(dict(bench.recipe.defaults))"))
+    settings.get_by_label("per_channel").click()
+    wait_for_figures(ui, 1)
+    settings.get_by_label("range_method").select_option("percentile")
+    wait_for_figures(ui, 2)
+    type_into(settings, "percentile", "99.5")
+    wait_for_figures(ui, 3)
+    rules = lab.python("[(rule.nodes, dict(rule.settings)) for rule in bench.recipe.rules]")
+    wanted = {"per_channel": False}, {"range_method": "percentile"}, {"percentile": 99.5}
+    assert rules == [((NODE,), setting) for setting in wanted]
+
+
+def test_the_graph_shares_the_selection(lab, ui):
+    inspect(ui, NODE)
+    open_tab(ui, "Graph")
+    frame = ui.frame_locator("iframe")
+    expect(frame.locator(f"[id='node-name-{NODE}']")).to_be_in_viewport()
+    open_tab(ui, "precision")
+    expect(ui.locator(".qb-graph-legend")).to_contain_text("w8a8")
+
+    frame.locator("[id='node-name-/block1/act_1/Relu'] .node-item-type").click()
+    expect(ui.locator(".qb-inspector")).to_have_attribute("data-node", "/block1/act_1/Relu")
+    assert lab.python("bench.selection") == ["/block1/act_1/Relu"]
+    open_tab(ui, "Nodes")
+    expect(row(ui, "/block1/act_1/Relu")).to_have_attribute("aria-selected", "true")
+
+
+def test_a_click_in_ranges_selects_the_tensor(lab, ui):
+    wait_for_figures(ui, settled=True)
+    open_tab(ui, "Ranges")
+    frame = ui.locator(".qb-ranges .qb-frame").first
+    left, width = frame.evaluate(
+        "(path) => ['left', 'width'].map((key) => path.getBoundingClientRect()[key])"
+    )
+    tensors = lab.python("list(bench.tensors().index)")
+    lab.page.mouse.click(left + width * (tensors.index(TENSOR) + 0.5) / len(tensors), centre(frame)[1])
+    expect(ui.get_by_label("Tensor", exact=True)).to_have_value(f"output: {TENSOR}")
+    assert lab.python("bench.selection") == [NODE]
+
+
+def test_samples_show_each_changed_prediction(lab, ui):
+    lab.python(run=f"bench.set_range({TENSOR!r}, 0, 0.2)")
+    wait_for_figures(ui, 1)
+    open_tab(ui, "Samples")
+    changed = lab.python("round((1 - (c := bench.compare()).agreement) * c.samples)")
+    assert changed > 0
+    expect(ui.locator(".qb-changed h4")).to_have_text(f"Changed predictions ({changed})")
+    classes = ui.locator(".qb-changed .qb-card").first.locator(".qb-line .qb-grow").all_inner_texts()
+    assert set(classes) <= set(lab.python("qbench.demo.CLASSES"))
+    assert classes[1] != classes[2]
+
+    worst = ui.locator(".qb-worst .qb-card")
+    largest_kl = lab.python("max(float(score.divergence[0, 0]) for score in c.scores)")
+    expect(worst.first).to_contain_text(f"KL {largest_kl:.2g}")
+    eventually(lambda: worst.first.locator("img").evaluate("(image) => image.naturalWidth") == 28)
+    expect(ui.locator(".qb-page .qb-grid")).to_contain_text(f"logits{lab.python('c.sqnr_db'):.1f}")
+    press(ui.locator(".qb-worst"), "Show more")
+    expect(worst).to_have_count(36)
+
+
+def test_compare_and_restore_recipes(lab, ui):
+    plain_kl = figure(ui, "KL").inner_text()
+    row(ui, NODE).get_by_label("precision").select_option("float")
+    wait_for_figures(ui, 1)
+    float_kl = figure(ui, "KL").inner_text()
+    open_tab(ui, "Trade-off")
+    for number in (1, 2):
+        ui.get_by_label(f"Compare {number}").click()
+    expect(ui.locator(".qb-comparison")).to_contain_text(f"KL{plain_kl}{float_kl}")
+    expect(ui.locator(".qb-comparison")).to_contain_text(f"{NODE}: precision float")
+
+    first_dot = """(path) => {
+        const [x, y] = path.getAttribute("d").match(/[\\d.]+/g);
+        const box = path.ownerSVGElement.getBoundingClientRect();
+        return [box.left + +x, box.top + +y];
+    }"""
+    lab.page.mouse.click(*ui.locator(".qb-tradeoff .qb-layer-dots").evaluate(first_dot))
+    wait_for_figures(ui, 2)
+    assert lab.python("bench.recipe.rules") == ()
+    assert figure(ui, "KL").inner_text() == plain_kl
