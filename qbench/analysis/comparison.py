@@ -65,11 +65,9 @@ class Comparison:
     @property
     def drop(self) -> Interval | None:
         """How much worse the metric got."""
-        return (
-            self.change.negated()
-            if self.change and self.measure and self.measure.higher_is_better
-            else self.change
-        )
+        if not (self.change and self.measure and self.measure.higher_is_better):
+            return self.change
+        return Interval(*(x + 0.0 for x in self.change.negated()))  # or no change would print as -0
 
     @property
     def is_final(self) -> bool:

@@ -80,7 +80,7 @@ class Scorer:
         self._slots: dict[str, dict[str, Slot]] = {}
         self._float_metrics: dict[tuple[str, str], Array] = {}
         self._feeds_to_doubt = len(set(samples.sample_keys))
-        self._doubt = ""
+        self.doubt = ""  # about the float model, once a whole set has been scored
         self._lock = threading.Lock()
         outputs = self.reference(samples, 0)
         self.task = infer_task(scoring, samples, outputs, reference.run)
@@ -99,7 +99,7 @@ class Scorer:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(filter(None, [self._doubt, f"Task: {self.task.describe()}"]))
+        return tuple(filter(None, [self.doubt, f"Task: {self.task.describe()}"]))
 
     def reference(self, samples: SampleStore, index: int) -> Outputs:
         key = samples.sample_keys[index]
@@ -146,9 +146,9 @@ class Scorer:
 
     def _doubt_float_model(self, rows: Array) -> None:
         with np.errstate(all="ignore"):
-            self._doubt = self.metric.doubt(rows) if self.metric else ""
-        if self._doubt:
-            warnings.warn(self._doubt, QbenchWarning, stacklevel=2)
+            self.doubt = self.metric.doubt(rows) if self.metric else ""
+        if self.doubt:
+            warnings.warn(self.doubt, QbenchWarning, stacklevel=2)
 
     def _compare_predictions(
         self, feed: Feed, reference: Outputs, outputs: Outputs

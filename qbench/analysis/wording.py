@@ -19,6 +19,8 @@ class Figure(NamedTuple):
 
 
 def size_text(count: float) -> str:
+    if count < 1000:
+        return f"{count:.0f} B"
     return f"{count / 1e6:.{1 if count >= 1e7 else 2}f} MB" if count >= 1e6 else f"{count / 1e3:.3g} kB"
 
 

@@ -1,1 +1,6 @@
-"""The offline HTML report."""
+"""The offline HTML report, and tables as CSV or JSON."""
+
+from qbench.report.page import write_report
+from qbench.report.tables import write_table
+
+__all__ = ["write_report", "write_table"]

@@ -1,0 +1,161 @@
+"""What the report's sections show, measured by the session."""
+
+import json
+import math
+import platform
+from collections import Counter, defaultdict
+from importlib.metadata import version
+from typing import NamedTuple
+
+from qbench.analysis.tables import NodeRow, integer_share
+from qbench.analysis.tensor_errors import FEEDS
+from qbench.analysis.wording import Figure, figures
+from qbench.plots import overview, tensors
+from qbench.plots.tradeoff import accuracies, tradeoff
+from qbench.quantization.recipe import Recipe
+from qbench.report.charts import Picture, draw, side_by_side
+from qbench.report.samples import Card, worst_cards
+from qbench.runtime.runner import versions
+from qbench.session.session import Session
+from qbench.session.tried import differences
+from qbench.support.parallel import CORES
+from qbench.support.progress import Job
+
+_WORST_TENSORS = 3
+_WORST_NODES = 10
+
+
+class CloseUp(NamedTuple):
+    tensor: str
+    local_sqnr_db: float
+    pictures: list[Picture]
+
+
+class Sections:
+    """The figures are measured on creation. The methods draw and group them, as the template asks."""
+
+    def __init__(self, session: Session, recipe: Recipe, job: Job) -> None:
+        self._session, self._recipe, self._job = session, recipe, job
+        self._evaluator = evaluator = session.evaluator
+        self._candidate = candidate = session.candidate(recipe, job)
+        self._samples = samples = session.verdict_samples
+        self.name, self.is_read_only = evaluator.source.name, session.fixed is not None
+        if samples is not None:
+            evaluator.check(candidate, job)
+        self.comparison = evaluator.compare(candidate, samples, job)
+        self.doubt = "" if samples is None else evaluator.scorer.doubt
+        self.nodes = session.nodes(recipe, job)
+        self._tensors = [] if samples is None else session.tensors(recipe, job)
+        self._latency = None if samples is None else evaluator.latency(candidate, recipe.timing, job)
+        self.error_feeds = 0 if samples is None else min(FEEDS, len(evaluator.splits.live))
+        self.harms = [harm for harm in session.harms if harm.samples][:_WORST_NODES]
+        self.tried = session.live.state.tried
+        self.current = next((i for i, trial in enumerate(self.tried) if trial.recipe == recipe), None)
+
+    # The verdict
+
+    def figures(self) -> list[Figure]:
+        return figures(self.comparison, self._latency)
+
+    def conditions(self) -> dict[str, str]:
+        """On what data and machine the figures were measured."""
+        here, timing = versions(), self._recipe.timing
+        system = f"{platform.system()}, {here['cpu']}, {CORES} core{'s' * (CORES > 1)}"
+        runtime = f"ONNX Runtime {here['onnxruntime']} ({', '.join(self._evaluator.runtime.provider_names)})"
+        conditions = {"Data": self._data_text(), "Machine": f"{system}; {runtime}"}
+        if self._latency:
+            shapes = ", ".join(f"{name} {list(shape)}" for name, shape in timing.shapes.items())
+            size = shapes or (
+                f"batch size {timing.batch_size}" if timing.batch_size else "the samples' shapes"
+            )
+            threads = f"threads: {timing.threads}" if timing.threads else "ONNX Runtime's default threads"
+            conditions["Timing"] = f"Median of one run, at {size}, with {threads}"
+        if not self.is_read_only:
+            integers = ", with integer inputs and outputs" * self._recipe.integer_io
+            conditions["File"] = f"{self._recipe.format} format, for target {self._recipe.target}{integers}"
+        return conditions
+
+    def _data_text(self) -> str:
+        if self._samples is None:
+            return "None was given, so accuracy and speed were not measured"
+        splits, samples = self._evaluator.splits, self._samples
+        scored = f"{samples.examples:,} {'labelled' if samples.labelled else 'unlabelled'} samples"
+        if self.is_read_only:
+            return f"{scored}; what the file was calibrated on is unknown"
+        if not splits.held_out:
+            return f"{scored}, which also calibrated the model, so the figures may flatter it"
+        role = "the validation set" if samples is splits.live else "kept apart from editing and tuning"
+        return f"{scored}, {role}; calibrated on {splits.calibration.examples:,}"
+
+    # Charts
+
+    def overview(self) -> list[Picture]:
+        return [draw(chart) for chart in overview.ranges(self._tensors)] if self._tensors else []
+
+    def close_ups(self) -> list[CloseUp]:
+        """The tensors whose own quantizers lose the most."""
+        rounded = [row for row in self._tensors if row.local_sqnr_db < math.inf]
+        errors, close_ups = self._evaluator.errors(self._candidate, self._job), []
+        for row in sorted(rounded, key=lambda row: row.local_sqnr_db)[:_WORST_TENSORS]:
+            summary = self._evaluator.statistics.summary(row.name, self._job)
+            values = tensors.value_histogram(summary, self._candidate.tensors.get(row.name))
+            pictures = side_by_side([values, tensors.error_histogram(errors[row.name])])
+            close_ups.append(CloseUp(row.name, row.local_sqnr_db, pictures))
+        return close_ups
+
+    def sensitivity(self) -> Picture:
+        harms = {harm.name: harm.harm for harm in self._session.harms if harm.samples}
+        return draw(overview.sensitivity(harms, [row.name for row in self.nodes]))
+
+    def tradeoffs(self) -> list[Picture]:
+        if not accuracies(self.tried[0].comparison):
+            return []
+        charts = [tradeoff(self.tried, "size", current=self.current)]
+        if sum(trial.latency is not None for trial in self.tried) > 1:
+            charts.append(tradeoff(self.tried, "latency", current=self.current))
+        return side_by_side(charts)
+
+    def worst_samples(self) -> list[Card]:
+        return [] if self._samples is None else worst_cards(self.comparison, self._samples)
+
+    # Nodes
+
+    def precisions(self) -> list[tuple[str, int]]:
+        return Counter(row.precision for row in self.nodes).most_common()
+
+    def integer_share(self) -> float | None:
+        work = self._evaluator.work(self._job)
+        return (
+            integer_share(self._candidate, work, self._evaluator.kernels(self._candidate)) if work else None
+        )
+
+    def left_in_float(self) -> list[tuple[str, list[NodeRow]]]:
+        """The nodes that are not simply quantized, by reason, with the most work first."""
+        groups = defaultdict(list)
+        for row in self.nodes:
+            if row.precision == "float" or row.reason:
+                groups[row.reason].append(row)
+        return sorted(groups.items(), key=lambda group: -sum(row.multiply_adds + 1 for row in group[1]))
+
+    # Reproducing
+
+    def choices(self) -> list[str]:
+        return differences(Recipe(), self._recipe, self._evaluator.graph)
+
+    def recipe_json(self) -> str:
+        """One line for each field, which takes a third of the paper that the saved form would."""
+        fields = json.loads(self._recipe.to_json())
+        lines = (
+            f"  {json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()
+        )
+        return "{\n" + ",\n".join(lines) + "\n}"
+
+    def provenance(self) -> dict[str, str]:
+        known = {"Float model (SHA-256)": self._evaluator.source.sha256}
+        known["Quantized graph (XXH3)"] = self._candidate.graph.key
+        if self._samples is not None:
+            known["Scored samples (XXH3)"] = self._samples.key
+            if not self.is_read_only:
+                known["Calibration samples (XXH3)"] = self._evaluator.splits.calibration.key
+        known |= {name: version(name) for name in ("qbench", "onnx")}
+        return known | versions() | {"python": platform.python_version()}

@@ -1,0 +1,47 @@
+"""Rows of a table as a CSV or JSON file."""
+
+import csv
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qbench.analysis.comparison import strict_json
+from qbench.support.errors import QbenchError
+from qbench.support.files import PathLike, replacing
+
+_STARTS_FORMULA = ("=", "+", "-", "@")
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, str):
+        return (
+            f"'{value}" if value.lstrip().startswith(_STARTS_FORMULA) or value[:1] in ("\t", "\r") else value
+        )
+    if isinstance(value, float) and not math.isfinite(value):
+        return "" if math.isnan(value) else _cell(str(value))
+    return value
+
+
+def write_table(rows: Sequence[NamedTuple], path: PathLike) -> Path:
+    """Write CSV or JSON, as the suffix says. In JSON, a number that is not finite is null."""
+    path = Path(path).expanduser()
+    suffix = path.suffix.lower()
+    if suffix not in (".csv", ".json"):
+        raise QbenchError(f"Cannot write a table as {path.name}. Name it *.csv or *.json.")
+    records = [{name: _plain(value) for name, value in row._asdict().items()} for row in rows]
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        if suffix == ".json":
+            json.dump(strict_json(records), file, indent=2, allow_nan=False, ensure_ascii=False)
+            file.write("\n")
+        elif records:
+            csv.writer(file).writerows([list(records[0]), *(map(_cell, row.values()) for row in records)])
+    return path
