@@ -52,6 +52,7 @@ class DrawnGraph {
   constructor(view, onSelect) {
     this.view = view;
     this.figures = new Map();
+    this.unfolding = Promise.resolve();
     this.fills = document.head.appendChild(document.createElement("style"));
     this.outline = document.head.appendChild(document.createElement("style"));
     const rules = [...document.styleSheets].flatMap((sheet) => [...sheet.cssRules]);
@@ -102,12 +103,19 @@ class DrawnGraph {
     this.outline.textContent = `${selectorOf(name)} > .node-border { ${OUTLINE} }`;
     view._sidebar.close();
     view.target?.select(null);
-    const folded = bodiesAround(view.activeTarget, name)?.filter((body) => !view.target?.blocks.has(body));
-    if (view.target && folded?.length) {
-      folded.forEach((body) => view.target.blocks.add(body));
-      await view.refresh();
-    }
+    // One at a time, since a second layout would abort the first.
+    this.unfolding = this.unfolding.then(() => this.unfold()).catch(console.warn);
+    await this.unfolding;
     this.reveal();
+  }
+
+  async unfold() {
+    const { activeTarget, target } = this.view;
+    const folded = target && bodiesAround(activeTarget, this.selected)?.filter((body) => !target.blocks.has(body));
+    if (folded?.length) {
+      folded.forEach((body) => target.blocks.add(body));
+      await this.view.refresh();
+    }
   }
 
   reveal() {
