@@ -10,6 +10,8 @@ from qbench.calibration.summary import Channels, in_channels
 from qbench.support.cache import Array
 
 _BINS_PER_CHANNEL = 96
+# How far the records lie apart, over their size, in a network's first layers and in its last.
+_FICKLE = (0.25, 0.6)
 _RECORDS = 6  # how many examples' extremes are kept for each channel
 _MAX_PARTS = 16  # that a batch is split into, to tell its examples apart
 
@@ -60,8 +62,10 @@ class Spread:
         for records, centre in zip(np.sort(self._records, axis=1)[:, -_RECORDS:], (-1, 1), strict=True):
             best, gap = records[-1], records[-1] - records[0]
             reach = np.maximum(best - centre * self._channels.mean, 1e-30)
-            fickleness = min(float(np.mean(gap / np.maximum(reach, gap))), 1)
-            ends.append(np.minimum(best + gap + fickleness**2 * np.median(reach), best.max()))
+            fickleness = float(np.mean((gap / np.maximum(reach, gap))[gap > 0])) if gap.any() else 0
+            typical, wide = np.quantile(reach, (0.5, 0.9))
+            unseen = fickleness**2 * typical + np.interp(fickleness, _FICKLE, (0, 1)) ** 2 * wide
+            ends.append(np.minimum(best + gap + unseen, best.max()))
         return -ends[0], ends[1]
 
     def histogram(self, affine: Affine, low: float, high: float) -> Histogram:

@@ -15,7 +15,8 @@ from qbench.support.progress import Job
 _MAX_ROWS = 256  # of a weight, which are enough to estimate its error from
 _COMPENSATED_SHARE = 0.3  # about what compensated rounding leaves of a weight's error
 _WORTH_AN_OPERATOR = 0.7  # an extra Mul or Add must cut the estimated error to this share
-_MARGIN = 0.1  # of the typical channel's range, added to each: calibration has not seen everything
+_STRENGTHS = (0.25, 0.5, 0.75, 1)
+_MARGIN = 0.01  # of the typical channel's size, added to each so that a dead one gets a usable factor
 
 
 class Reader(NamedTuple):
@@ -130,7 +131,7 @@ def _scalings(problem: Problem, tensors: list[_Tensor], spans: list[Array]) -> I
     if problem.strength is not None:
         yield widths**problem.strength / reach ** (1 - problem.strength)
         return
-    yield from (widths**strength for strength in (0.25, 0.5, 0.75, 0.9))
+    yield from (widths**strength for strength in _STRENGTHS)
     if columns:
         yield from (widths**strength / reach ** (1 - strength) for strength in (0.35, 0.5, 0.65, 0.8))
     for tensor in tensors:
@@ -154,9 +155,10 @@ def solve(problem: Problem, statistics: Statistics, job: Job) -> dict[str, Affin
 
     # All channels share one zero point, so a tensor that leans to one side does best keeping that lean.
     leans = [np.clip(np.median(t.high) / max(-np.median(t.low), 1e-30), 1 / 16, 16) for t in tensors]
+    does_lean = any(t.low.min() < 0 and not 0.7 < lean < 1.4 for t, lean in zip(tensors, leans, strict=True))
     options = [
-        best([np.maximum(-t.low, t.high) for t in tensors]),
-        best([np.maximum(-t.low * lean, t.high) for t, lean in zip(tensors, leans, strict=True)]),
+        best([np.maximum(-t.low * lean**power, t.high) for t, lean in zip(tensors, leans, strict=True)])
+        for power in ((0, 0.5, 1) if does_lean else (0,))
     ]
     error, factors, offsets = min(options, key=lambda option: option[0])
     if problem.may_shift:

@@ -7,7 +7,11 @@ Next to a float node it takes one Mul; before a transformer's MatMul, that is Sm
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from qbench.calibration.affine import Affine
 from qbench.calibration.statistics import Statistics
@@ -15,9 +19,10 @@ from qbench.calibration.summary import Summary
 from qbench.model.graph import Node
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.balance import Member, Problem, Reader, solve
-from qbench.quantization.grids import settings_of, useful_range
+from qbench.quantization.grids import Key, settings_of, useful_range
 from qbench.quantization.layer import Layer
 from qbench.quantization.layers import Layers
+from qbench.quantization.qtensor import Grid
 from qbench.support.cache import Cache
 from qbench.support.progress import Job
 
@@ -32,6 +37,7 @@ class Equalizer:
     def __init__(self, statistics: Statistics) -> None:
         self._statistics = statistics
         self._solved = Cache[dict[str, Affine]](1 << 14)
+        self._aligned = Cache[Affine](1 << 14)
 
     def choose(
         self, assignment: Assignment, layers: Layers, fixed: Collection[str], job: Job
@@ -47,6 +53,25 @@ class Equalizer:
         for problem in problems:
             affines |= self._solved.get(problem) or {}
         return affines
+
+    def aligned(self, affines: Mapping[str, Affine], grids: Mapping[Key, Grid]) -> dict[str, Affine]:
+        """Nudge the offsets so that each channel's mean falls on a step.
+
+        Many channels rest at one value, as an edge filter does on flat ground. Between steps, that value
+        would be off the same way everywhere.
+        """
+
+        def align(tensor: str, affine: Affine, grid: Grid) -> Affine:
+            summary = self._statistics.known(tensor)
+            assert summary and summary.channels and affine.offsets is not None
+            mean, steps = summary.channels.mean, affine.factors * np.float32(grid.scale)
+            return replace(affine, offsets=mean + np.rint((affine.offsets - mean) / steps) * steps)
+
+        result = dict(affines)
+        for tensor, affine in affines.items():
+            if affine.offsets is not None and (grid := grids.get((tensor, 8))):
+                result[tensor] = self._aligned.fetch((tensor, affine, grid), partial(align, tensor, affine, grid))
+        return result
 
 
 class _Groups:

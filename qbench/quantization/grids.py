@@ -119,8 +119,15 @@ class GridChooser:
         request = Request(2**bits, settings.symmetric, settings.percentile)
 
         def choose() -> Bounds:
-            histogram = self._statistics.histogram(tensor, job, affine, *useful_range(structure, tensor))
-            return choose_range(histogram, settings.range_method, request)
+            useful = useful_range(structure, tensor)
+            histogram = self._statistics.histogram(tensor, job, affine, *useful)
+            low, high = choose_range(histogram, settings.range_method, request)
+            # Where the readers go flat, the last step must lie past that point, however the zero point rounds.
+            # Otherwise every saturated value would carry the same small error.
+            summary, step = self._statistics.summary(tensor, job), (high - low) / (request.levels - 3)
+            is_clamp = all(node.op in ("Relu", "Clip") for node in graph.readers(tensor))
+            below, above = summary.minimum < useful[0] < 0 and not is_clamp, summary.maximum > useful[1] and not is_clamp
+            return low - step * below, high + step * above
 
         limits = self._ranges.fetch((tensor, affine, settings.range_method, request), choose)
         return Grid.covering(*limits, dtype, settings.symmetric)

@@ -86,6 +86,7 @@ class Planner:
             fixed = {*recipe.ranges, *leadings, *(leading.tensor for leading in leadings.values())}
             draft.affines = self._equalizer.choose(assignment, draft.layers, fixed, job)
             draft.grids = self._grids.choose(assignment, recipe.ranges, draft.affines, job)
+            draft.affines = self._equalizer.aligned(draft.affines, draft.grids)
         entries = {name: self._entry(name, leading, draft, job) for name, leading in leadings.items()}
         weights = self._weights.make(draft.layers, assignment, draft.grids, draft.affines, job)
         floats = [name for name in self.graph.outputs if self.graph.is_float(name) and recipe.integer_io]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from qbench.data.store import Feed, SampleStore
 from qbench.model.graph import Graph
 from qbench.runtime.cuts import Cutter, Cutting
+from qbench.runtime.handoff import with_channels_last
 from qbench.runtime.runner import Runner, Runtime
 from qbench.support.cache import Cache, digest
 from qbench.support.parallel import lanes_for, ordered_map
@@ -82,7 +83,7 @@ class Chain:
         `prepare` turns a sample's feed into the graph's, and `prepare_key` differs whenever its results do.
         `keep=False` suits a trial that nothing will build on: it reads the cache, but adds no values to it.
         """
-        links = _links(self._cutter.split(graph, cutting), prepare_key)
+        links = _links(with_channels_last(self._cutter.split(graph, cutting), graph), prepare_key)
         last = {i for i, link in enumerate(links) if not set(link.piece.outputs).isdisjoint(graph.outputs)}
         constants = {name: graph.constants[name].array for name in graph.outputs if name in graph.constants}
 

@@ -18,7 +18,9 @@ def digest(*parts: object) -> str:
     state = xxhash.xxh3_128()
     for part in parts:
         if isinstance(part, np.ndarray) and part.dtype != object:
-            state.update(f"{part.dtype}{part.shape}".encode())
+            # The short form is far quicker to get, but is the same for all of ml_dtypes' types.
+            kind = part.dtype.name if part.dtype.kind == "V" else part.dtype.str
+            state.update(f"{kind}{part.shape}".encode())
             state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
             state.update(repr(part.tolist() if isinstance(part, np.ndarray) else part).encode())
