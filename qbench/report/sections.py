@@ -23,6 +23,7 @@ from qbench.support.progress import Job
 
 _WORST_TENSORS = 3
 _WORST_NODES = 10
+_MAX_UNFOLDED_NODES = 100
 
 
 class CloseUp(NamedTuple):
@@ -129,6 +130,14 @@ class Sections:
             integer_share(self._candidate, work, self._evaluator.kernels(self._candidate)) if work else None
         )
 
+    def main_and_other_nodes(self) -> tuple[list[NodeRow], list[NodeRow]]:
+        """Most of a transformer's nodes are float plumbing, which would fill many pages."""
+        is_short = len(self.nodes) <= _MAX_UNFOLDED_NODES
+        main = {row.name for row in self.nodes if is_short or row.precision != "float" or row.multiply_adds}
+        return [row for row in self.nodes if row.name in main], [
+            row for row in self.nodes if row.name not in main
+        ]
+
     def left_in_float(self) -> list[tuple[str, list[NodeRow]]]:
         """The nodes that are not simply quantized, by reason, with the most work first."""
         groups = defaultdict(list)
@@ -140,7 +149,9 @@ class Sections:
     # Reproducing
 
     def choices(self) -> list[str]:
-        return differences(Recipe(), self._recipe, self._evaluator.graph)
+        return differences(
+            Recipe(preprocessing=self._recipe.preprocessing), self._recipe, self._evaluator.graph
+        )
 
     def recipe_json(self) -> str:
         """One line for each field, which takes a third of the paper that the saved form would."""

@@ -5,7 +5,6 @@ import { Host } from "./browser.js";
 import { View } from "./view.js";
 
 const ID_PREFIX = "node-name-";
-const OUTLINE = "stroke: var(--accent); stroke-width: 3px; filter: drop-shadow(0 0 4px var(--glow));";
 
 class OfflineHost extends Host {
   constructor(assets, workerUrl) {
@@ -100,7 +99,8 @@ class DrawnGraph {
   async select(name) {
     const { view } = this;
     this.selected = name;
-    this.outline.textContent = `${selectorOf(name)} > .node-border { ${OUTLINE} }`;
+    this.outline.textContent = `${selectorOf(name)} { filter: drop-shadow(0 0 5px var(--glow)); }
+      ${selectorOf(name)} > .node-border { stroke: var(--accent); stroke-width: 3px; }`;
     view._sidebar.close();
     view.target?.select(null);
     // One at a time, since a second layout would abort the first.
