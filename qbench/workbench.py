@@ -107,7 +107,7 @@ class Workbench:
     @property
     def selection(self) -> list[str]:
         """The nodes that are selected in the workbench. Assign a name, or a list of names, to select them."""
-        return self._interface().selection
+        return self._app.selection if self._app else []
 
     @selection.setter
     def selection(self, nodes: str | Sequence[str]) -> None:

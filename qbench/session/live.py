@@ -6,8 +6,9 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from qbench.analysis.candidate import Candidate
 from qbench.analysis.comparison import Comparison
@@ -23,8 +24,11 @@ from qbench.support.progress import Cancelled, Job, Progress
 if TYPE_CHECKING:
     from qbench.session.session import Session
 
+T = TypeVar("T")
+
 _IDLE_S = 0.25  # the slow details wait this long, in case another edit follows
 _PROGRESS_S = 0.1
+_POLL_S = 0.005
 
 logger = logging.getLogger("qbench")
 
@@ -57,6 +61,7 @@ class Live:
 
     def __init__(self, session: Session, worker: Worker) -> None:
         self._session, self._worker = session, worker
+        self._aside = Worker()
         self.state = State(session.recipe)
         self._subscribers: list[Callable[[State], None]] = []
         self._lock = threading.RLock()
@@ -152,6 +157,16 @@ class Live:
                 if not job.cancelled:
                     self._publish(progress=None, failure=explain_failure(error))
 
+    def _abandonable(self, job: Job, work: Callable[[], T]) -> T:
+        """ONNX Runtime cannot be interrupted while it loads a model, so an edit leaves such work behind."""
+        future = self._aside.submit(lambda _: work(), self.show_progress).future
+        try:
+            while not wait([future], _POLL_S).done:
+                job.check()
+        finally:
+            future.cancel()
+        return future.result()
+
     def _compute(self, recipe: Recipe, job: Job) -> None:
         evaluator, samples = self._session.evaluator, self._session.live_samples
         candidate = self._session.candidate(recipe, job)
@@ -187,6 +202,7 @@ class Live:
         comparison = compare()
         self._deliver(job, progress=None)
         job.check(_IDLE_S if self.state.revision else 0)
+        self._abandonable(job, lambda: evaluator.kernels(candidate))
         self._deliver(job, "kernels", nodes=rows(True, self.state.errors))
         if samples is None:
             self._deliver(job, "errors", "latency", "times")
@@ -200,7 +216,7 @@ class Live:
         latency = evaluator.latency(candidate, recipe.timing, job)
         self.record(recipe, comparison, latency)
         self._deliver(job, "latency", latency=latency)
-        self._deliver(job, "times", node_ms=evaluator.node_times(candidate))
+        self._deliver(job, "times", node_ms=self._abandonable(job, lambda: evaluator.node_times(candidate)))
 
 
 def explain_failure(error: BaseException) -> str:

@@ -55,6 +55,11 @@ class Scene(Panel):
             self._harms = _by_name(self._finished_harms)
         return self._harms
 
+    @property
+    def is_rebuilding(self) -> bool:
+        """An edit's model is about to arrive. Redrawing before it would only delay the first figure."""
+        return "candidate" in self.state.stale and not self.state.failure
+
     def show_harms(self, harms: Sequence[Harm]) -> None:
         self._harms = _by_name(harms)
 

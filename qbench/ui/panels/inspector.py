@@ -20,6 +20,7 @@ _MEANINGS = {
     "scale": "The size of one integer step: real = (q − zero point) × scale.",
     "zero point": "The integer that stands for 0.",
     "clipped": "The share of calibration values outside the clip range, where that matters downstream.",
+    "unused": "The next node gives one result for all such values, so clipping them costs nothing.",
     "own SQNR": "Signal to noise of this tensor's quantizer alone. Higher is better.",
     "SQNR": "Signal to noise against the float model, with all the error gathered so far. Higher is better.",
     "channels": "Output channels, each a row of weights.",
@@ -56,7 +57,7 @@ class Inspector(ScenePanel):
             return None
         shown = scene.node, scene.nodes, scene.tensor, state.candidate, state.nodes
         if self._section == "activation":
-            return *shown, self._summary(), state.errors, "errors" in state.stale
+            return *shown, self._summary(), state.errors, "errors" in state.stale and not scene.is_rebuilding
         return *shown, self._section == "settings" and state.recipe
 
     def draw(self) -> object:
@@ -94,6 +95,9 @@ class Inspector(ScenePanel):
             if not view.affine:
                 clipped = summary.histogram.clamped(*view.useful).share_outside(low - half, high + half)
                 facts["clipped"] = f"{100 * clipped:.2g}%"
+            sides = zip(("below", "above"), view.useful, strict=True)
+            if unused := [f"{side} {end:g}" for side, end in sides if end and math.isfinite(end)]:
+                facts["unused"] = ", ".join(unused)
             is_by_hand = tensor in state.recipe.ranges
             shown["range"] = {"low": low, "high": high, "byHand": is_by_hand}
         drawn: list[tuple[Chart | None, bool]] = [(charts.value_histogram(summary, view, self._log), False)]

@@ -54,7 +54,7 @@ class Nodes(ScenePanel):
 
     def inputs(self) -> object:
         state = self.state
-        if not state.nodes:
+        if not state.nodes or self.scene.is_rebuilding:
             return None
         return state.nodes, state.revision, state.stale - {"comparison", "latency"}, self.scene.harms
 

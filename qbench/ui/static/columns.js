@@ -28,7 +28,7 @@ export const COLUMNS = [
   {
     key: "harm",
     first: -1,
-    meaning: "Sensitivity: the damage to the output when this node alone is quantized. The Sensitivity button measures it.",
+    meaning: "Sensitivity: the damage to the output when this node alone is quantized. It is as of the last Sensitivity run.",
     text: (value) => (value && value < 1e-3 ? value.toExponential(0) : short(value, 2)),
     bar: (value, most) => Math.sqrt(value / most),
   },

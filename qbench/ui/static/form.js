@@ -2,6 +2,14 @@
 
 import { h, menu } from "./dom.js";
 
+const LABELS = {
+  max_kl: "max KL",
+  min_sqnr_db: "min SQNR, dB",
+  max_size_mb: "max size, MB",
+  time_limit_s: "time limit, s",
+  integer_io: "integer I/O",
+};
+
 function parse({ kind }, text) {
   if (!text.trim()) return null;
   if (kind === "text") return text.trim();
@@ -33,7 +41,7 @@ export function form(fields, onchange, explained = false) {
   const rows = fields.map((field) => {
     const input = Object.assign(control(field, (value) => onchange(field.name, value)), { disabled: field.fixed });
     const title = field.meaning + (field.fixed ? " The target leaves no choice." : "");
-    return h("label.field", { title }, h("span", field.name.replaceAll("_", " ")), input, explained && h("small", title));
+    return h("label.field", { title }, h("span", LABELS[field.name] ?? field.name.replaceAll("_", " ")), input, explained && h("small", title));
   });
   return h(explained ? ".form.explained" : ".form", rows);
 }

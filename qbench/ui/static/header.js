@@ -64,8 +64,9 @@ function lastEdit(effects) {
 
 export function stripView(app, progress) {
   const [cards, line] = [h(".figures"), h(".verdict-line")];
-  const notes = region(".notes", (texts) => h("details", h("summary", texts[0]), texts.slice(1).map((text) => h("", text))));
-  const element = h(".strip", cards, h(".row", line, progress), notes);
+  const notes = region(".notes", (texts) => h("details", h("summary", h("span", texts.join(" · "))), texts.map((text) => h("", text))));
+  const advice = !app.facts.readOnly && h("span.muted", "Sensitivity finds the cause. Auto-tune searches for a cure.");
+  const element = h(".strip", cards, line, h(".row.status", notes, progress));
   app.watch("strip", (strip) => {
     notes.show(strip?.notes.length ? strip.notes : null);
     if (!strip) return fill(cards, h(".figure.muted", "Calibrating and quantizing…"));
@@ -77,7 +78,7 @@ export function stripView(app, progress) {
     fill(cards, [...figures, ...(isTimed ? [] : [untimed])].map((figure) => figureCard(figure, isStale(figure))));
     if (phase === "stale") fill(line, h("span.muted", "Updating…"));
     else if (phase === "partial") fill(line, h("span.muted", `On ${scored[0]} of ${scored[1]} samples so far…`));
-    else fill(line, verdictChip(status, verdict, `${verdict}\n\n${VERDICT_MEANING}`), effects && lastEdit(effects));
+    else fill(line, verdictChip(status, verdict, `${verdict}\n\n${VERDICT_MEANING}`), effects ? lastEdit(effects) : status === "missed" && advice);
   });
   return element;
 }

@@ -51,6 +51,7 @@ export function tableView(app) {
     if (precision !== "auto" && names.length === 1) marks.pending.set(names[0], precision);
     app.send("nodes", "set", { nodes: names, settings: { precision } });
     footer.show(null);
+    scroller.focus({ preventScroll: true });
     paint();
   }
 

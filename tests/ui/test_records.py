@@ -1,0 +1,82 @@
+"""The generated code, autosave and uploads, which need no browser."""
+
+import numpy as np
+import pytest
+
+import qbench
+from qbench.quantization.recipe import Rule
+from qbench.session.autosave import Autosave
+from qbench.session.script import opening_of, script
+from qbench.session.tried import differences
+from qbench.ui import files
+
+NODE, TENSOR = "/block1/depthwise/conv/Conv", "/block1/act_1/Relu_output_0"
+DATA = np.stack([sample.feed["image"][0] for sample in qbench.demo.samples()[:16]])
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return qbench.Workbench(qbench.demo.MODEL, DATA)
+
+
+def replay(bench, plain):
+    opening = opening_of(qbench.demo.MODEL, DATA, None)
+    code = script(opening, bench.recipe, plain, bench.session.evaluator.planner, "out.onnx")
+    names = {"data": DATA}
+    exec(code.removesuffix("bench.export('out.onnx')"), names)
+    assert names["bench"].recipe == bench.recipe
+    return code
+
+
+def test_edits_are_written_as_calls(bench):
+    plain = bench.recipe
+    bench.set("*", range_method="minmax")
+    bench.set("/block2/*", op="Conv", precision="w8")
+    bench.set([NODE, "/stem/conv/Conv"], per_channel=False)
+    bench.set_range(TENSOR, 0, 3)
+    bench.configure(format="qoperator", budget={"max_kl": 0.5})
+    code = replay(bench, plain)
+    assert "# Define data as before." in code
+    assert "bench.set('/block2/*', op='Conv', precision='w8')" in code
+    assert "qbench.Recipe" not in code
+    assert f"{TENSOR}: range 0 to 3" in differences(plain, bench.recipe, bench.session.evaluator.graph)
+
+
+def test_a_recipe_that_calls_cannot_make_is_written_whole(bench):
+    plain = bench.recipe
+    bench.recipe = plain.with_rule(Rule(nodes=(NODE,), settings={"precision": "float"}, tuned=True))
+    assert "recipe = qbench.Recipe(" in replay(bench, plain)
+
+
+def test_autosave_keeps_the_latest_work_of_each_workbench(bench):
+    plain = bench.recipe
+    first, second = Autosave(plain), Autosave(plain)
+    first.save(plain)
+    assert not first.path.exists()
+    recipes = [plain.replace(max_opset=opset) for opset in (19, 20, 21)]
+    first.save(recipes[0])
+    second.save(recipes[1])
+    first.save(recipes[2])
+    first.path.with_name("damaged.json").write_text("{")
+    assert {saved.recipe for saved in Autosave(plain).earlier()} == set(recipes[1:])
+
+    for _ in range(8):
+        Autosave(plain).save(recipes[0])
+    assert len(list(first.path.parent.iterdir())) == 5
+
+
+def test_autosave_says_when_it_cannot_write(bench, tmp_path):
+    (tmp_path / "state").write_text("a file in the folder's place")
+    with pytest.raises(qbench.QbenchError, match="cannot be saved automatically"):
+        Autosave(bench.recipe).save(bench.recipe.replace(max_opset=21))
+
+
+def test_an_upload_comes_in_pieces_and_replaces_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert files.receive("../m.onnx", 0, memoryview(b"ab"), 3) is None
+    first = files.receive("../m.onnx", 2, memoryview(b"c"), 3)
+    second = files.receive("m.onnx", 0, memoryview(b"z"), 1)
+    assert {path.name: path.read_bytes() for path in (first, second)} == {"m.onnx": b"abc", "m-2.onnx": b"z"}
+    assert first.parent == files.UPLOADS
