@@ -16,6 +16,7 @@ from qbench.data.tensors import show_shape
 from qbench.data.text_rows import TEXT_SUFFIXES
 from qbench.data.text_source import texts
 from qbench.model.load import HUB_PREFIX, Source, load
+from qbench.plots.pictures import preview
 from qbench.session.script import Opening
 from qbench.session.session import Session
 from qbench.session.worker import Worker
@@ -24,7 +25,6 @@ from qbench.support.progress import Job, Progress
 from qbench.ui import files
 from qbench.ui.desk import Desk, Panel
 from qbench.ui.forms import field
-from qbench.ui.pictures import preview
 
 T = TypeVar("T")
 Slot = Literal["model", "data", "validation", "quantized"]

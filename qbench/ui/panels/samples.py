@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from qbench.analysis.wording import decibel_text
+from qbench.plots.pictures import preview
 from qbench.session.examples import Example, class_name, worst_examples
 from qbench.support.cache import Cache
-from qbench.ui.pictures import preview
 from qbench.ui.scene import Scene, ScenePanel
 
 _PAGE = 12
