@@ -84,14 +84,14 @@ def test_samples_are_shown_only_when_asked(bench, page, tmp_path):
     assert "samples" not in section_names(page)
     shown = report_of(bench, tmp_path, include_samples=True)
     divergences = [float(kl) for kl in re.findall(r"KL (\S+)", section(shown, "samples"))]
-    assert len(divergences) == 12
+    assert len(divergences) == shown.count('src="data:image/png') == 12
     assert divergences == sorted(divergences, reverse=True)
 
 
 def test_sensitivity_and_trials_appear_once_measured(tmp_path):
     bench = qbench.Workbench(qbench.demo.MODEL, SAMPLES[:24])
     worst = bench.sensitivity().index[0]
-    bench.tune(max_kl=1, minimize="size", time_limit_s=1)
+    bench.tune(max_kl=1, minimize="size")
     page = report_of(bench, tmp_path)
     assert f"Samples {worst} " in section(page, "sensitivity")
     assert section(page, "trials").count("auto-tune") == len(bench.session.live.state.tried)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from qbench.analysis.comparison import Comparison
 from qbench.analysis.wording import decibel_text
 from qbench.data.store import SampleStore
-from qbench.session.examples import class_name, label_text, worst_examples
+from qbench.plots.pictures import preview
+from qbench.session.examples import class_name, worst_examples
 
 _SHOWN = 12
 
@@ -16,11 +17,6 @@ class Card(NamedTuple):
     preview: Mapping[str, str]
     damage: str
     predicted: list[str]  # by the float and by the quantized model, where each predicts one class
-
-
-def preview(samples: SampleStore, feed: int, row: int) -> dict[str, str]:
-    origin = samples.source(feed, row) if row < samples.batch_sizes[feed] else None
-    return {"name": f"sample {feed}", "label": label_text(samples, feed, row), "text": str(origin or "")}
 
 
 def worst_cards(comparison: Comparison, samples: SampleStore) -> list[Card]:
