@@ -78,9 +78,7 @@ def measure(lab, label: str, opening: str) -> None:
         return [layers[index] for index in np.linspace(start, len(layers) - 1, count).astype(int)]
 
     def scrolled_to(name: str):
-        ui.locator(".qb-table").evaluate(
-            "(table, place) => table.scrollTo(0, 24 * place - 100)", places[name]
-        )
+        ui.locator(".qb-table").evaluate("(table, place) => table.scrollTo(0, 24 * place - 100)", places[name])
         return row(ui, name)
 
     def select(name: str) -> float:

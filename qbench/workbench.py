@@ -74,12 +74,8 @@ class Workbench:
             """Both hold a model, data, validation data and a quantized file. The loader reads them ahead."""
             model, data, validation, quantized = read
             first = as_recipe(recipe)
-            session = open_session(
-                model, data, validation, metric, first, quantized, providers, memory_mb, job
-            )
-            opening = opening_of(
-                given[0], given[1], first, validation=given[2], metric=metric, providers=providers
-            )
+            session = open_session(model, data, validation, metric, first, quantized, providers, memory_mb, job)
+            opening = opening_of(given[0], given[1], first, validation=given[2], metric=metric, providers=providers)
             self._opened = session, opening
             return self._opened
 
@@ -94,7 +90,7 @@ class Workbench:
     @property
     def session(self) -> Session:
         if self._opened is None:
-            raise QbenchError("No model is open yet. Choose one in the loader, or pass one to Workbench().")
+            raise QbenchError("No model is open. Choose one in the loader, or pass one to Workbench().")
         return self._opened[0]
 
     @property
@@ -189,16 +185,12 @@ class Workbench:
         With no limit, the recipe's own budget applies, or else the default one. What you have set stays.
         The pick is confirmed on samples that the search did not see. An interrupt keeps the best so far.
         """
-        budget = make_budget(
-            max_drop=max_drop, max_kl=max_kl, min_sqnr_db=min_sqnr_db, max_size_mb=max_size_mb
-        )
+        budget = make_budget(max_drop=max_drop, max_kl=max_kl, min_sqnr_db=min_sqnr_db, max_size_mb=max_size_mb)
         tuning = self.session.call(
             lambda job: self.session.tune(job, budget or self.recipe.budget, minimize, time_limit_s)
         )
         if not tuning.met:
-            warnings.warn(
-                f"The nearest recipe found {tuning.comparison.verdict.text}.", QbenchWarning, stacklevel=2
-            )
+            warnings.warn(f"The nearest recipe found {tuning.comparison.verdict.text}.", QbenchWarning, stacklevel=2)
         return tuning
 
     def report(self, path: PathLike, include_samples: bool = False) -> Path:
@@ -226,6 +218,12 @@ class Workbench:
             raise
         warn_if_missed(export)
         return export
+
+    def close(self) -> None:
+        """Let go of the model and its caches. Jupyter would otherwise keep a shown workbench in memory."""
+        if self._app:
+            self._app.close()
+        self._app = self._opened = self._opener = None
 
     def _interface(self) -> App:
         from qbench.ui.app import App

@@ -69,8 +69,7 @@ def test_the_frontier_joins_only_unbeaten_recipes(bench):
     base = bench.compare()
     points = [(1, 0.5), (2, 0.6), (3, 0.1), (4, 0.1), (5, 0.01)]
     comparisons = [
-        replace(base, size_bytes=mb * 10**6, kl_interval=base.kl_interval._replace(value=kl))
-        for mb, kl in points
+        replace(base, size_bytes=mb * 10**6, kl_interval=base.kl_interval._replace(value=kl)) for mb, kl in points
     ]
     frontier = tradeoff([Tried(bench.recipe, "", comparison) for comparison in comparisons]).layers[0]
     assert list(zip(frontier.x, frontier.y, strict=True)) == [(1, 0.5), (3, 0.1), (5, 0.01)]
@@ -86,9 +85,7 @@ def test_an_outlier_survives_the_pooling_of_many_channels():
 
 
 @pytest.mark.parametrize("scale", ["linear", "log", "asinh"])
-@pytest.mark.parametrize(
-    "values", [[], [0], [5, 5], [np.nan, np.inf], [-3.4e38, 1], [1e-30, 2e-30], [1, 1e9]]
-)
+@pytest.mark.parametrize("values", [[], [0], [5, 5], [np.nan, np.inf], [-3.4e38, 1], [1e-30, 2e-30], [1, 1e9]])
 def test_an_axis_has_room_for_any_values(values, scale):
     made = axis("x", values, scale=scale)
     assert -np.inf < made.low < made.high < np.inf
@@ -98,9 +95,7 @@ def test_an_axis_has_room_for_any_values(values, scale):
 
 def test_a_dollar_in_a_name_is_not_a_formula():
     name, values = r"$\broken{$", np.arange(3.0)
-    chart = Chart(
-        name, "", axis(name, values), axis(name, values), [Layer("dots", name, "blue", values, values)]
-    )
+    chart = Chart(name, "", axis(name, values), axis(name, values), [Layer("dots", name, "blue", values, values)])
     figure(chart).savefig(io.BytesIO())  # matplotlib refuses this name as a formula
 
 

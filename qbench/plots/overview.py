@@ -27,9 +27,7 @@ def ranges(rows: Sequence[TensorRow]) -> tuple[Chart, Chart]:
 
     at, x = np.arange(len(rows)), index_axis("tensor, in the order of computing", len(rows))
     spots = Spots([row.name for row in rows], [_tip(row) for row in rows], at)
-    accumulated, local = (
-        np.where(v < _EXACT_DB, v, np.nan) for v in map(column, ("sqnr_db", "local_sqnr_db"))
-    )
+    accumulated, local = (np.where(v < _EXACT_DB, v, np.nan) for v in map(column, ("sqnr_db", "local_sqnr_db")))
     known = np.isfinite(accumulated)
     errors = Chart(
         "Error along the graph",

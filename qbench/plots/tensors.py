@@ -150,12 +150,8 @@ def weight_charts(exact: Array, rounded: Array, log: bool = True) -> list[Chart]
     sqnr = decibels(np.einsum("ij,ij->i", exact, exact), np.einsum("ij,ij->i", noise, noise))
     return [
         _histograms("Weights", f"The float weights.{drawn}", "weight", log, ("", "blue", some)),
-        _histograms(
-            "Error", f"What rounding changed.{drawn}", "quantized − float", log, ("", "orange", some_noise)
-        ),
-        _against_float(
-            "Exact weights lie on the diagonal.", some[few], ("", "orange", (some + some_noise)[few])
-        ),
+        _histograms("Error", f"What rounding changed.{drawn}", "quantized − float", log, ("", "orange", some_noise)),
+        _against_float("Exact weights lie on the diagonal.", some[few], ("", "orange", (some + some_noise)[few])),
         _channel_ranges("The weights of each output channel.", exact.min(1), exact.max(1), None),
         _channel_errors(("", "orange", sqnr)),
     ]

@@ -74,7 +74,5 @@ def tradeoff(
         f"{i + 1}. {trial.label}\n{y[i]:.3g} at {x[i]:.3g} {unit}, on {trial.comparison.samples} samples"
         for i, trial in enumerate(tried)
     ]
-    meaning = (
-        "Each point is a recipe that was measured. The line joins those that no other beats on both axes."
-    )
+    meaning = "Each point is a recipe that was measured. The line joins those that no other beats on both axes."
     return Chart("Recipes tried", meaning, x_axis, y_axis, layers, Spots(range(len(tried)), tips, x, shown))

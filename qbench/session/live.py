@@ -75,7 +75,13 @@ class Live:
             self._subscribers.append(subscriber)
             subscriber(self.state)
             self.resume()
-        return lambda: self._subscribers.remove(subscriber)
+
+        def unsubscribe() -> None:
+            with self._lock:
+                self._subscribers.remove(subscriber)
+                self.resume()
+
+        return unsubscribe
 
     def recipe_changed(self) -> None:
         with self._lock:
@@ -107,9 +113,7 @@ class Live:
 
     def show_progress(self, progress: Progress) -> None:
         now = time.monotonic()
-        if self._subscribers and (
-            now > self._progress_shown + _PROGRESS_S or progress.done == progress.total
-        ):
+        if self._subscribers and (now > self._progress_shown + _PROGRESS_S or progress.done == progress.total):
             self._progress_shown = now
             self._publish(progress=progress)
 
@@ -184,10 +188,7 @@ class Live:
                 return fresh
             # Unchanged nodes keep their kernels until those are read again, so the table does not flicker.
             pairs = zip(fresh, self.state.nodes, strict=True)
-            return [
-                new._replace(kernel=old.kernel) if new.precision == old.precision else new
-                for new, old in pairs
-            ]
+            return [new._replace(kernel=old.kernel) if new.precision == old.precision else new for new, old in pairs]
 
         def compare() -> Comparison:
             def show(comparison: Comparison) -> None:
@@ -220,6 +221,4 @@ class Live:
 
 
 def explain_failure(error: BaseException) -> str:
-    return (
-        str(error) if isinstance(error, QbenchError) else f"Internal error: {type(error).__name__}: {error}"
-    )
+    return str(error) if isinstance(error, QbenchError) else f"Internal error: {type(error).__name__}: {error}"

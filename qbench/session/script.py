@@ -24,7 +24,7 @@ _LINE = 72
 class Opening(NamedTuple):
     arguments: tuple[str, ...]  # of `Workbench`, as source code
     unknown: tuple[str, ...]  # the names in them that the reader has to supply
-    recipe_read_data: bool  # so that the data would be preprocessed otherwise without one
+    needs_recipe: bool  # whether one gave the preprocessing or the metric
 
 
 class _NotLiteral(Exception):
@@ -70,7 +70,7 @@ def opening_of(model: object, data: Any, recipe: Recipe | None, **options: Any) 
             except _NotLiteral:
                 unknown.append(text := name)
         arguments.append(f"{name}={text}" if name in options else text)
-    return Opening(tuple(arguments), tuple(unknown), bool(recipe and recipe.preprocessing))
+    return Opening(tuple(arguments), tuple(unknown), bool(recipe and (recipe.preprocessing or recipe.metric)))
 
 
 def _call(function: str, *arguments: str, **keywords: Any) -> str:
@@ -115,7 +115,7 @@ def script(opening: Opening, recipe: Recipe, plain: Recipe, planner: Planner, ou
         steps = []
     before = [f"# Define {' and '.join(opening.unknown)} as before."] * bool(opening.unknown)
     after, arguments = [line for line, _ in steps], opening.arguments
-    if opening.recipe_read_data or (steps[-1][1] if steps else plain) != recipe:
+    if opening.needs_recipe or (steps[-1][1] if steps else plain) != recipe:
         fields = recipe.model_dump(exclude_defaults=True) | _changed(recipe, Recipe(), ["preprocessing"])
         before.append(_call("recipe = qbench.Recipe", **fields))
         after, arguments = [], (*arguments, "recipe=recipe")

@@ -1,7 +1,7 @@
 """The workbench in a notebook: a loader until a model is open, and then its panels."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from IPython.display import display
 
@@ -29,6 +29,7 @@ class App:
         self._summary = Summary(self._desk.page.model_id)
         self._desk.page.summary_id = self._desk.page.model_id
         self._scene: Scene | None = None
+        self._unsubscribe: Callable[[], None] = lambda: None
 
     def ask_for_model(self, opener: Opener) -> None:
         self._desk.post(lambda: self._desk.add(Loader(self._desk, opener, self.open)))
@@ -51,7 +52,11 @@ class App:
                 *([Diagnoser(scene), Search(scene)] if session.evaluator.has_data else []),
             ]
         desk.post(functools.partial(desk.add, *panels))
-        session.live.subscribe(lambda state: desk.post(functools.partial(take, state)))
+        self._unsubscribe = session.live.subscribe(lambda state: desk.post(functools.partial(take, state)))
+
+    def close(self) -> None:
+        self._unsubscribe()
+        self._desk.post(self._desk.close)
 
     @property
     def selection(self) -> list[str]:

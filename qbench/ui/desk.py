@@ -49,14 +49,13 @@ class Desk(Panel):
         self._panels: dict[str, Panel] = {self.name: self}
         self._drawn: dict[str, object] = {}
         self._queue = queue.SimpleQueue[Callable[[], object]]()
-        self.page.on_msg(
-            lambda _, message, buffers: self.post(functools.partial(self._act, message, buffers))
-        )
+        self.page.on_msg(lambda _, message, buffers: self.post(functools.partial(self._act, message, buffers)))
         threading.Thread(target=self._serve, name="qbench-interface", daemon=True).start()
 
     def add(self, *panels: Panel) -> None:
-        """Panels are drawn in this order."""
+        """Panels are drawn in this order, and then the desk's own, which shows what failed in them."""
         self._panels |= {panel.name: panel for panel in panels}
+        self._panels[self.name] = self._panels.pop(self.name)
 
     def post(self, action: Callable[[], object]) -> None:
         """Run an action on the desk's thread. No other method may be called from another thread."""
@@ -84,6 +83,14 @@ class Desk(Panel):
             yield
         if texts := [str(warning.message) for warning in caught if warning.category is QbenchWarning]:
             self.post(lambda: self.tell("warning", " ".join(texts)))
+
+    def close(self) -> None:
+        """Cancel the tasks, remove the widgets, and end the thread."""
+        self.on_cancel()
+        self._panels.clear()
+        for widget in filter(None, (self.page.graph, self.page)):
+            widget.unobserve_all()  # anywidget keeps a widget whose module is a file, and with it its observers
+            widget.close()
 
     def on_cancel(self) -> None:
         for job in self._tasks:
@@ -121,9 +128,9 @@ class Desk(Panel):
             self.tell("failure", explain_failure(error))
 
     def _serve(self) -> None:
-        while True:
+        while self._panels:
             self._guarded(self._queue.get())
             for _ in range(self._queue.qsize()):
                 self._guarded(self._queue.get())
-            for panel in [*self._panels.values(), self]:
+            for panel in self._panels.values():
                 self._guarded(functools.partial(self._redraw, panel))

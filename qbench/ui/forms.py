@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, TypedDict, Union, get_args, get_orig
 
 from pydantic import BaseModel
 
+_STRENGTHS = (0.25, 0.5, 0.75)
+
 
 class FormField(TypedDict):
     name: str
@@ -33,15 +35,16 @@ def field(name: str, meaning: str, annotation: Any, value: Any, fixed: bool = Fa
     made = FormField(name=name, meaning=meaning, kind="json", value=value, choices=[], fixed=fixed)
     if members == [bool]:
         made["kind"] = "check"
+    elif members == [bool, float]:  # a switch that may also be given a strength
+        strengths = {*_STRENGTHS, *([] if isinstance(value, bool) else [value])}
+        made["kind"], made["choices"] = "choice", [True, False, *sorted(strengths)]
     elif members == [str]:
         made["kind"] = "text"
     elif all(member in (int, float) for member in members):
         made["kind"] = "number"
     elif all(member is bool or isinstance(member, str | int) for member in members):
         made["kind"] = "choice"
-        made["choices"] = [
-            one for member in members for one in ((True, False) if member is bool else [member])
-        ]
+        made["choices"] = [one for member in members for one in ((True, False) if member is bool else [member])]
     return made
 
 
@@ -51,7 +54,4 @@ def fields_of(
     """The fields that `meanings` names or, without it, all of them with their own descriptions."""
     known, plain, fixed = type(values).model_fields, values.model_dump(), set(fixed)
     meanings = meanings or {name: info.description or "" for name, info in known.items()}
-    return [
-        field(name, text, known[name].annotation, plain[name], name in fixed)
-        for name, text in meanings.items()
-    ]
+    return [field(name, text, known[name].annotation, plain[name], name in fixed) for name, text in meanings.items()]

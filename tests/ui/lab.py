@@ -28,7 +28,6 @@ _BROWSER_FLAGS = [
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "docmanager-extension/plugin": {"autosave": False},
-    "notebook-extension/tracker": {"windowingMode": "none"},
 }
 _NOTEBOOK = "jupyterapp.shell.currentWidget"
 
@@ -104,9 +103,7 @@ class Lab:
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
         self.disconnect()
         self._client = BlockingKernelClient()
-        self._client.load_connection_file(
-            self.home / f"runtime/kernel-{self.page.evaluate(f'({kernel}).id')}.json"
-        )
+        self._client.load_connection_file(self.home / f"runtime/kernel-{self.page.evaluate(f'({kernel}).id')}.json")
         self._client.start_channels(iopub=False, stdin=False, hb=False, control=False)
 
     def disconnect(self):
@@ -130,9 +127,7 @@ class Lab:
             if (code) notebook.content.activeCell.model.sharedModel.setSource(code);"""
         )
         self.command("notebook:run-cell")
-        assert not self.page.locator(
-            ".jp-RenderedText[data-mime-type$=stderr]:has-text('Traceback')"
-        ).all_inner_texts()
+        assert not self.page.locator(".jp-RenderedText[data-mime-type$=stderr]:has-text('Traceback')").all_inner_texts()
         shown = self.page.locator(".qb")
         shown.first.wait_for()
         shown.first.evaluate("(element) => element.scrollIntoView({ block: 'end' })")

@@ -14,9 +14,7 @@ def test_filter_and_sort(lab, ui):
     assert names_in(ui) == [EXPAND, DEPTHWISE, PROJECT]
 
     ui.get_by_role("columnheader", name="SQNR").click()
-    worst_first = lab.python(
-        f"list(bench.nodes().sqnr_db[{[EXPAND, DEPTHWISE, PROJECT]}].sort_values().index)"
-    )
+    worst_first = lab.python(f"list(bench.nodes().sqnr_db[{[EXPAND, DEPTHWISE, PROJECT]}].sort_values().index)")
     assert names_in(ui) == worst_first
     ui.get_by_role("columnheader", name="SQNR").click()
     assert names_in(ui) == worst_first[::-1]
@@ -44,6 +42,13 @@ def test_a_bulk_edit_is_one_undo_step_and_leaves_what_cannot_follow(lab, ui):
     press(ui, "Undo")
     wait_for_figures(ui, 2)
     assert lab.python("bench.recipe.rules") == ()
+
+
+def test_selecting_every_node_edits_the_defaults(lab, ui):
+    ui.get_by_label("Select all").click()
+    ui.get_by_label("Set the selected nodes").select_option("w4")
+    wait_for_figures(ui, 1)
+    assert lab.python("bench.recipe.defaults.precision, bench.recipe.rules") == ("w4", ())
 
 
 def test_the_keyboard_edits_nodes_and_not_the_notebook(lab, ui):

@@ -8,7 +8,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import qbench
-from tests.ui.lab import figure, open_tab, press, row, type_into, wait_for_figures
+from tests.ui.lab import eventually, figure, open_tab, press, row, type_into, wait_for_figures
 
 OPEN_LOADER = "import qbench\nbench = qbench.Workbench()\nbench"
 MARKUP = '<img src="x" class="injected">$a_{$ & "b"'
@@ -93,9 +93,7 @@ def test_a_quantized_file_is_read_only(lab):
 @pytest.fixture
 def markup_model(lab):
     weights = numpy_helper.from_array(np.random.default_rng(0).normal(size=(16, 4)).astype(np.float32), "w")
-    ports = [
-        helper.make_tensor_value_info(n, 1, [1, size]) for n, size in (("x", 16), (f"{MARKUP} logits", 4))
-    ]
+    ports = [helper.make_tensor_value_info(n, 1, [1, size]) for n, size in (("x", 16), (f"{MARKUP} logits", 4))]
     node = helper.make_node("MatMul", ["x", "w"], [ports[1].name], MARKUP)
     graph = helper.make_graph([node], "markup", ports[:1], ports[1:], [weights])
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
@@ -136,3 +134,9 @@ def test_a_model_without_data(lab):
     ui.get_by_label("precision").select_option("w8a8")
     expect(ui.get_by_role("alert")).to_contain_text("without data")
     expect(ui.get_by_label("precision")).to_have_value("dynamic")
+
+
+def test_closing_frees_the_model_and_leaves_the_summary(lab, ui):
+    lab.python(run="import gc, weakref; held = weakref.ref(bench.session.evaluator); bench.close()")
+    expect(lab.page.locator(".qb-summary")).to_be_visible()
+    eventually(lambda: lab.python("held() is None", run="gc.collect()"))

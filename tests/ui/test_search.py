@@ -31,9 +31,7 @@ def test_a_diagnosis_has_its_fix_on_a_button(lab, ui):
 
 def test_auto_tune_keeps_its_best_when_cancelled(lab, ui):
     # The search waits after its first trial, so that it is still running however fast the machine is.
-    hold = (
-        "lambda job, tune=bench.session.tune, **given: tune(job, on_trial=lambda _: job.check(600), **given)"
-    )
+    hold = "lambda job, tune=bench.session.tune, **given: tune(job, on_trial=lambda _: job.check(600), **given)"
     lab.python(run=f"bench.session.tune = {hold}")
     press(ui, "Auto-tune…")
     type_into(ui, "max_kl", "0.02")

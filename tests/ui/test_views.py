@@ -67,8 +67,10 @@ def test_inspector_charts_and_settings(lab, ui):
     wait_for_figures(ui, 2)
     type_into(settings, "percentile", "99.5")
     wait_for_figures(ui, 3)
+    settings.get_by_label("equalize").select_option("on")
+    wait_for_figures(ui, 4)
     rules = lab.python("[(rule.nodes, dict(rule.settings)) for rule in bench.recipe.rules]")
-    wanted = {"per_channel": False}, {"range_method": "percentile"}, {"percentile": 99.5}
+    wanted = {"per_channel": False}, {"range_method": "percentile"}, {"percentile": 99.5}, {"equalize": True}
     assert rules == [((NODE,), setting) for setting in wanted]
 
 
@@ -91,9 +93,7 @@ def test_a_click_in_ranges_selects_the_tensor(lab, ui):
     wait_for_figures(ui, settled=True)
     open_tab(ui, "Ranges")
     frame = ui.locator(".qb-ranges .qb-frame").first
-    left, width = frame.evaluate(
-        "(path) => ['left', 'width'].map((key) => path.getBoundingClientRect()[key])"
-    )
+    left, width = frame.evaluate("(path) => ['left', 'width'].map((key) => path.getBoundingClientRect()[key])")
     tensors = lab.python("list(bench.tensors().index)")
     lab.page.mouse.click(left + width * (tensors.index(TENSOR) + 0.5) / len(tensors), centre(frame)[1])
     expect(ui.get_by_label("Tensor", exact=True)).to_have_value(f"output: {TENSOR}")
@@ -140,3 +140,40 @@ def test_compare_and_restore_recipes(lab, ui):
     wait_for_figures(ui, 2)
     assert lab.python("bench.recipe.rules") == ()
     assert figure(ui, "KL").inner_text() == plain_kl
+
+
+def test_every_tab_fits_the_window_and_follows_the_theme(lab, ui):
+    wait_for_figures(ui, settled=True)
+    sticking_out = """(root) => [...root.querySelectorAll("button, input, select, svg, .qb-cell, .qb-figure")]
+        .filter((part) => part.getBoundingClientRect().right > root.getBoundingClientRect().right).length"""
+    for tab in ("Ranges", "Samples", "Trade-off", "Export", "Nodes"):
+        open_tab(ui, tab)
+        ui.locator(".qb-pane:visible").locator(".qb-frame, .qb-card, .qb-field, .qb-tr").first.wait_for()
+        assert ui.evaluate(sticking_out) == 0
+
+    press(ui, "Fill the window")
+    assert ui.bounding_box() == {"x": 0, "y": 0, **lab.page.viewport_size}
+    lab.page.keyboard.press("Escape")
+    lab.set_theme("Dark")
+    expect(ui).to_have_css("background-color", "rgb(33, 33, 33)")
+    lab.set_theme("Light")
+    expect(ui).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_a_failure_while_scoring_shows_and_can_be_undone(lab):
+    ui = lab.run_cell(
+        "import qbench\n"
+        "faults = []\n"
+        "def metric(outputs, labels):\n"
+        "    assert not faults, faults[0]\n"
+        "    return outputs['logits'].argmax(1) == labels\n"
+        "bench = qbench.Workbench(qbench.demo.MODEL, qbench.demo.samples()[:40], metric=metric)\n"
+        "bench"
+    )
+    wait_for_figures(ui, settled=True)
+    lab.python(run="faults.append('out of order')")
+    row(ui, NODE).get_by_label("precision").select_option("float")
+    expect(ui.get_by_role("alert")).to_contain_text("out of order")
+    press(ui, "Undo")
+    wait_for_figures(ui, 2)
+    expect(ui.get_by_role("alert")).to_have_count(0)

@@ -50,6 +50,7 @@ class Exporter(ScenePanel):
             "nodes": f"{stem}-nodes.csv",
             "tensors": f"{stem}-tensors.csv",
         }
+        self._metric = self.session.recipe.metric
         self._replaceable: set[Path] = set()
         self._written: tuple[Recipe, Export] | None = None
 
@@ -82,9 +83,7 @@ class Exporter(ScenePanel):
             if (verdict := export.comparison.verdict).missed:
                 self.desk.tell("warning", f"Wrote {export.path}, but the budget is {verdict.text}.")
 
-        self.scene.run(
-            "Exporting", functools.partial(self.session.export, recipe, self._target("model")), show
-        )
+        self.scene.run("Exporting", functools.partial(self.session.export, recipe, self._target("model")), show)
 
     def on_recipe(self) -> None:
         self._wrote(self.session.recipe.save(self._target("recipe")))
@@ -123,7 +122,8 @@ class Exporter(ScenePanel):
         recipe, evaluator = self.state.recipe, self.session.evaluator
         if self.session.fixed:
             return {"paths": {kind: self._paths[kind] for kind in ("report", "nodes", "tensors")}}
-        plain = bind(Recipe(defaults={} if evaluator.has_data else {"precision": "dynamic"}), evaluator)
+        defaults = {} if evaluator.has_data else {"precision": "dynamic"}
+        plain = bind(Recipe(defaults=defaults, metric=self._metric), evaluator)
         return {
             "paths": self._paths,
             "options": fields_of(recipe, _MAIN | (_INTEGER_IO if recipe.integer_io else {})),

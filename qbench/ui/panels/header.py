@@ -68,13 +68,7 @@ class Strip(ScenePanel):
         verdict, previous = comparison.verdict, state.previous
         return {
             "revision": state.revision,
-            "phase": "stale"
-            if is_stale
-            else "partial"
-            if not is_final
-            else "final"
-            if state.stale
-            else "settled",
+            "phase": "stale" if is_stale else "partial" if not is_final else "final" if state.stale else "settled",
             "figures": [figure._asdict() for figure in figures(comparison, state.latency)],
             "latencyIsStale": "latency" in state.stale,
             "scored": (comparison.samples, comparison.total),
@@ -109,6 +103,8 @@ class Resume(ScenePanel):
         return self.state.revision
 
     def draw(self) -> object:
+        if self.state.recipe != self._opened_on:  # whoever edits has chosen to start afresh
+            self._offers = []
         self._autosave.save(self.state.recipe)
         return [
             f"{time.strftime('%b %d, %H:%M', time.localtime(saved.time))} · "

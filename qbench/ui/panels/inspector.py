@@ -78,11 +78,7 @@ class Inspector(ScenePanel):
         }
         summary, view, error = self._summary(), state.candidate.tensors.get(tensor), state.errors.get(tensor)
         if not summary:
-            why = (
-                "Calibrating…"
-                if graph.is_float(tensor)
-                else "This tensor is not float, so it is never quantized."
-            )
+            why = "Calibrating…" if graph.is_float(tensor) else "This tensor is not float, so it is never quantized."
             return shown | {"empty": why if self.session.evaluator.has_data else "Activations need data."}
 
         facts = {"type": view.grid.dtype if view and view.grid else "float32"}
@@ -120,9 +116,7 @@ class Inspector(ScenePanel):
         if not view.weights:
             has_some = view.weight_bytes > 0
             return {
-                "empty": "This node's weights are not on an integer grid."
-                if has_some
-                else "This node has no weights."
+                "empty": "This node's weights are not on an integer grid." if has_some else "This node has no weights."
             }
         exact, rounded = view.weights()
         sqnr = decibel_text(decibels(*power(exact, rounded)))

@@ -56,7 +56,7 @@ _OPTIONS: dict[str, dict[str, tuple[Any, str]]] = {
         "limit": _LIMIT,
     },
     "texts": {
-        "tokenizer": (str, "A tokenizer.json, or hf://org/repo."),
+        "tokenizer": (str, "A tokenizer.json, or hf://org/repo. Empty: the one beside the model."),
         "columns": (str, "The column with the text. Empty: found by its name."),
         "labels": (str, "The column with the labels. Empty: found by its name."),
         "classes": _CLASSES,
@@ -83,13 +83,19 @@ def _model_source(name: str) -> Path | str:
     return name if is_local or name.count("/") < 2 or "://" in name else HUB_PREFIX + name
 
 
+def _tokenizer_of(model: str) -> str:
+    """Hub repositories, and folders saved from them, keep a tokenizer beside the model or one folder up."""
+    if model.startswith(HUB_PREFIX):
+        return HUB_PREFIX + "/".join(model.removeprefix(HUB_PREFIX).split("/")[:2])
+    beside = (folder / "tokenizer.json" for folder in Path(model).expanduser().parents[:2])
+    if found := next(filter(Path.is_file, beside), None):
+        return str(found)
+    raise QbenchError("Text needs the model's tokenizer. Enter its tokenizer.json, or hf://org/repo.")
+
+
 def _describe_model(source: Source) -> dict[str, Any]:
     graph = source.graph
-    ports = [
-        (role, name, graph.type_of(name))
-        for role in ("input", "output")
-        for name in getattr(graph, f"{role}s")
-    ]
+    ports = [(role, name, graph.type_of(name)) for role in ("input", "output") for name in getattr(graph, f"{role}s")]
     return {
         "text": f"{len(graph.by_name):,} nodes, {size_text(source.size_bytes)}, opset {graph.opsets.get('')}",
         "ports": [
@@ -102,17 +108,12 @@ def _describe_model(source: Source) -> dict[str, Any]:
 def _describe_samples(samples: SampleStore) -> dict[str, Any]:
     steps = samples.preprocessing
     feeds = range(0, len(samples), max(len(samples) // _PREVIEWS, 1))[:_PREVIEWS]
-    arrays = {
-        name: array for name, array in samples[0].feed.items() if array.size and array.dtype.kind in "fiu"
-    }
+    arrays = {name: array for name, array in samples[0].feed.items() if array.size and array.dtype.kind in "fiu"}
     return {
         "text": f"{samples.examples:,} samples, {'with' if samples.labelled else 'without'} labels",
         "notes": [
             *([steps.describe()] if steps else []),
-            *(
-                f"First {n}: {show_shape(a.shape)}, from {a.min():.5g} to {a.max():.5g}"
-                for n, a in arrays.items()
-            ),
+            *(f"First {n}: {show_shape(a.shape)}, from {a.min():.5g} to {a.max():.5g}" for n, a in arrays.items()),
             *samples.notes,
         ],
         "assumed": isinstance(steps, ImagePreprocessing) and bool(steps.assumed),
@@ -173,15 +174,12 @@ class Loader(Panel):
     def _source(self, path: str) -> Any:
         if path == _DEMO and not Path(path).exists():
             return demo.samples()
-        kind = _kind(Path(path).expanduser())
+        if (kind := _kind(Path(path).expanduser())) == "arrays":
+            return path
         options = {name: value for name, value in self._options[kind].items() if value is not None}
-        return (
-            path
-            if kind == "arrays"
-            else images(path, **options)
-            if kind == "images"
-            else texts(path, **options)
-        )
+        if kind == "texts" and "tokenizer" not in options:
+            options["tokenizer"] = _tokenizer_of(str(_model_source(self._paths["model"])))
+        return images(path, **options) if kind == "images" else texts(path, **options)
 
     def _forget(self, *slots: Slot) -> None:
         for slot in slots:
@@ -226,9 +224,7 @@ class Loader(Panel):
             self.on_choose(slot, str(path))
 
     def _is_ready(self) -> bool:
-        return "model" in self._chosen and all(
-            slot in self._chosen for slot, path in self._paths.items() if path
-        )
+        return "model" in self._chosen and all(slot in self._chosen for slot, path in self._paths.items() if path)
 
     def on_open(self) -> None:
         if not self._is_ready():
@@ -248,9 +244,7 @@ class Loader(Panel):
         return {
             "paths": self._paths,
             "described": self._described,
-            "options": [
-                field(name, text, type_, values.get(name)) for name, (type_, text) in _OPTIONS[kind].items()
-            ],
+            "options": [field(name, text, type_, values.get(name)) for name, (type_, text) in _OPTIONS[kind].items()],
             "browser": self._browser,
             "pieces": self._pieces,
             "ready": self._is_ready(),

@@ -59,9 +59,7 @@ class Search(ScenePanel):
 
     def on_budget(self) -> None:
         if self._budget and self.state.comparison:
-            limits_of(
-                self.state.comparison, self._budget
-            )  # refuses a limit that this model has no figure for
+            limits_of(self.state.comparison, self._budget)  # refuses a limit that this model has no figure for
         self.session.configure({"budget": self._budget})
 
     def on_tune(self) -> None:
@@ -72,9 +70,7 @@ class Search(ScenePanel):
             text = f"{outcome} {verdict}, the budget is {comparison.verdict.text}. {tuning.stopped}"
             self.desk.tell("note" if tuning.met else "warning", text)
 
-        self.scene.run(
-            "Auto-tune", functools.partial(self.session.tune, budget=self._budget, **self._values), tell
-        )
+        self.scene.run("Auto-tune", functools.partial(self.session.tune, budget=self._budget, **self._values), tell)
 
     def inputs(self) -> object:
         return (self.state.recipe.budget,)

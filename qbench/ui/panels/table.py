@@ -44,10 +44,12 @@ class Nodes(ScenePanel):
         """Of several nodes, those that cannot take a precision are left as they are."""
         self._edits += 1
         precision, able = settings.get("precision", "auto"), nodes
-        if len(nodes) > 1 and precision != "auto":
+        # Selecting every node changes the recipe's defaults, which still leave alone what should stay float.
+        is_all = len(nodes) == len(self.scene.graph.by_name) > 1
+        if len(nodes) > 1 and precision != "auto" and not is_all:
             menus = precisions_of(self.session, self.session.recipe, nodes)
             able = [name for name, menu in zip(nodes, menus, strict=True) if precision in menu] or nodes
-        self.session.set(able, None, settings)
+        self.session.set("*" if is_all else able, None, settings)
         self.scene.take(self.session.live.state)
         if left := len(nodes) - len(able):
             self.desk.tell("note", f"{left} of the {len(nodes)} nodes cannot be {precision}, and were left.")
@@ -75,9 +77,7 @@ class Nodes(ScenePanel):
             "columns": {
                 **columns,
                 "sqnr": [round(row.sqnr_db, 1) for row in rows],
-                "harm": [harms[name].harm if name in harms else math.nan for name in graph.by_name]
-                if harms
-                else None,
+                "harm": [harms[name].harm if name in harms else math.nan for name in graph.by_name] if harms else None,
                 "ms": [round(state.node_ms.get(name, math.nan), 4) for name in graph.by_name],
                 "bytes": [row.weight_bytes for row in rows],
                 "isLayer": [int(row.multiply_adds > 0 or row.weight_bytes > 256) for row in rows],

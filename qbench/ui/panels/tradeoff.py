@@ -12,15 +12,20 @@ from qbench.ui.scene import ScenePanel
 _MAX_DIFFERENCES = 40
 
 
+def _speed(trial: Tried) -> str:
+    return f"{trial.latency.speedup:.2f}×" if trial.latency else ""
+
+
 def _cells(trial: Tried) -> tuple[str, ...]:
     c = trial.comparison
     error = f"{c.kl:.3g}" if c.kl is not None else "" if c.sqnr_db is None else decibel_text(c.sqnr_db)
-    return (
-        trial.label,
-        error,
-        size_text(c.size_bytes),
-        f"{trial.latency.speedup:.2f}×" if trial.latency else "",
-    )
+    return trial.label, error, size_text(c.size_bytes), _speed(trial)
+
+
+def _column(trial: Tried) -> dict[str, str]:
+    """Two recipes share the float model, so only what follows an arrow differs."""
+    column = {figure.label: figure.value.split("→ ")[-1] for figure in figures(trial.comparison, None)}
+    return column | {"speed": _speed(trial), "samples": f"{trial.comparison.samples:,}"}
 
 
 class Tradeoff(ScenePanel):
@@ -56,14 +61,7 @@ class Tradeoff(ScenePanel):
     def _side_by_side(self) -> object:
         indices = sorted(self._compared)
         first, second = (self.state.tried[index] for index in indices)
-        columns = [
-            # Both are against one float model, so only what follows the arrow differs.
-            {
-                figure.label: figure.value.split("→ ")[-1]
-                for figure in figures(trial.comparison, trial.latency)
-            }
-            for trial in (first, second)
-        ]
+        columns = _column(first), _column(second)
         changes = differences(first.recipe, second.recipe, self.scene.graph)
         if (more := len(changes) - _MAX_DIFFERENCES) > 0:
             changes[-more:] = [f"and {more} more"]

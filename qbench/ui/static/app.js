@@ -21,7 +21,7 @@ const TABS = [
 ];
 
 /** What the views know of Python: `watch` a panel's data, and `send` it an action. */
-function connect({ model, host }) {
+function connect({ model, host, el }) {
   return {
     model,
     host,
@@ -40,7 +40,13 @@ function connect({ model, host }) {
         wasRefused = isRefused;
       });
     },
-    send: (panel, action, values = {}, buffers = []) => model.send({ panel, action, arguments: values }, undefined, buffers),
+    send(panel, action, values = {}, buffers = []) {
+      try {
+        model.send({ panel, action, arguments: values }, undefined, buffers);
+      } catch {
+        mark(el, "disconnected", true); // a restart closes the channel without an event
+      }
+    },
   };
 }
 

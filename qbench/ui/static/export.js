@@ -67,5 +67,5 @@ export function exportView(app) {
   }
   app.watch("export", show);
   app.onRefusal(() => show(shown, true));
-  return app.facts.readOnly ? h(".page.export", report) : h(".page.export", h("", model, python), h("", recipe, report));
+  return app.facts.readOnly ? h(".page.export", report) : h(".page.export", h("", model, recipe), h("", report, python));
 }

@@ -19,10 +19,11 @@ export function inspectorView(app) {
   const { readOnly } = app.facts;
   const setRange = (tensor, limits) => app.send("inspector", "range", { tensor, limits });
 
-  const head = region(".inspector-head", ({ name, op, precision, kernel, reason }) => [
-    h("b.title", tail(name)),
-    h(".muted", [op, precision, kernel && `runs ${kernel.startsWith("(") ? kernel.slice(1, -1) : `as ${kernel}`}`.replace("runs removed", "removed"), reason].filter(Boolean).join(" · ")),
-  ]);
+  const head = region(".inspector-head", ({ name, op, precision, kernel }) => {
+    const line = [op, precision, kernel].filter(Boolean).join(" · ");
+    return [h("b.title", tail(name)), h(".muted.grow", { title: `Operator, precision and kernel: ${line}` }, line)];
+  });
+  const reason = region(".reason-note", ({ precision, reason }) => `${precision === "float" ? "In float" : "Note"}: ${reason}.`);
   const sections = tabs(".tabs", SECTIONS, (section) => app.send("inspector", "show", { section }));
   const scale = tabs(".switch", SCALES, (log) => app.send("inspector", "scale", { log }));
   const picker = region(".picker.grow", ({ tensor, tensors }) => {
@@ -45,13 +46,15 @@ export function inspectorView(app) {
   ]);
   const empty = region(".empty", (text) => text);
   const charts = Array.from({ length: 5 }, () => chartView());
-  const content = h(".inspector-body", h(".row", picker, scale), empty, charts[0], range, facts, charts.slice(1), settings);
+  const content = h(".inspector-body", reason, h(".row", picker, scale), empty, charts[0], range, facts, charts.slice(1), settings);
   const element = h(".inspector", head, sections, content, diagnosisView(app));
 
   let shown;
   function show(data = shown, evenIfSame = false) {
+    if (data?.section !== shown?.section) content.scrollTop = 0;
     shown = data;
     head.show(data?.head);
+    reason.show(data?.head.reason ? data.head : null);
     element.dataset.node = data?.head.name ?? "";
     sections.pick(data?.section ?? "activation");
     scale.pick(data?.log);

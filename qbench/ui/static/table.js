@@ -145,6 +145,7 @@ export function tableView(app) {
   function load() {
     if (!outline || !results) return;
     const { precision, kernel, reason, sqnr, harm, ms, bytes, isLayer, isEdited } = results.columns;
+    const isFirst = !nodes.length;
     nodes = outline.name.map((name, i) => ({
       key: `node ${name}`,
       name,
@@ -164,6 +165,7 @@ export function tableView(app) {
     if (!results.stale.includes("candidate")) marks.pending.clear();
     for (const { key, stale } of COLUMNS) mark(scroller, `stale-${key}`, results.stale.includes(stale));
     rearrange();
+    if (isFirst) reveal();
   }
 
   app.sortByHarm = () => change({ sort: { key: "harm", direction: -1 } });
