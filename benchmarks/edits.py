@@ -69,7 +69,14 @@ def main() -> None:
                     peers.append(seconds(partial(requantize, case, layer, Path(folder))))
                 undos.append(seconds(partial(undo, bench)))
         ours, theirs, back, overhead = map(statistics.median, (edits, peers, undos, overheads))
-        suite.print_row(name, f"{ours:.2f} s", f"{theirs:.1f} s", f"{theirs / ours:.1f}×", f"{overhead:.2f}×", f"1/{ours / back:.0f}")
+        suite.print_row(
+            name,
+            f"{ours:.2f} s",
+            f"{theirs:.1f} s",
+            f"{theirs / ours:.1f}×",
+            f"{overhead:.2f}×",
+            f"1/{ours / back:.0f}",
+        )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,14 @@ class _Reader(quantization.CalibrationDataReader):
         return next(self._feeds, None)
 
 
-def static(model: Path, output: Path, feeds: Feeds, exclude: Sequence[str] = (), method: str = "MinMax", **options: object) -> Path:
+def static(
+    model: Path,
+    output: Path,
+    feeds: Feeds,
+    exclude: Sequence[str] = (),
+    method: str = "MinMax",
+    **options: object,
+) -> Path:
     quantization.quantize_static(
         model,
         output,
@@ -38,7 +45,13 @@ def static(model: Path, output: Path, feeds: Feeds, exclude: Sequence[str] = (),
 
 def matmul_only(model: Path, output: Path, feeds: Feeds) -> Path:
     ops = ["MatMul", "Gemm"]
-    return static(model, output, feeds, op_types_to_quantize=ops, extra_options={"OpTypesToExcludeOutputQuantization": ops})
+    return static(
+        model,
+        output,
+        feeds,
+        op_types_to_quantize=ops,
+        extra_options={"OpTypesToExcludeOutputQuantization": ops},
+    )
 
 
 def dynamic(model: Path, output: Path, reduce_range: bool = False) -> Path:

@@ -16,7 +16,7 @@ from qbench.data.read import read_samples
 from qbench.data.store import SampleStore
 from qbench.model.load import load
 from qbench.runtime.latency import time_interleaved
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.runner import Model, Runner, Runtime
 from qbench.support.progress import Job
 
 IMAGE_MODELS = ("resnet18", "resnet50", "mobilenetv3-small", "efficientnet-b0", "deit-tiny", "vit-base")
@@ -55,10 +55,10 @@ def error_text(comparison: qbench.Comparison) -> str:
     return f"{comparison.kl:.2g}" if comparison.judged_by_kl else f"{comparison.sqnr_db:.1f} dB"
 
 
-def speedups(case: Case, paths: Sequence[Path], seconds: float = 3) -> list[float]:
+def speedups(case: Case, models: Sequence[Model], seconds: float = 2) -> list[float]:
     """Of each file against the float model, all timed in turns."""
     feeds = [sample.feed for sample in case.validation[:8]]
-    contenders = [(Runner(path, Runtime()), feeds) for path in (case.path, *paths)]
+    contenders = [(Runner(model, Runtime()), feeds) for model in (case.path, *models)]
     return [latency.speedup for latency in time_interleaved(contenders, seconds * len(contenders), Job())]
 
 
@@ -71,7 +71,9 @@ def _source(name: str, models: Path, data: Path, count: int) -> object:
     if name == "minilm":
         return qbench.texts(data / "stsb/dev.tsv", tokenizer=tokenizer, columns="sentence1", labels=False, limit=count)
     mean, std = (0.5, 0.5) if name == "vit-base" else ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    return qbench.images(data / "photos", labels=lambda path: int(path.name[:4]), crop=224, mean=mean, std=std, limit=count)
+    return qbench.images(
+        data / "photos", labels=lambda path: int(path.name[:4]), crop=224, mean=mean, std=std, limit=count
+    )
 
 
 def load_case(name: str, models: Path, data: Path, validation: int = 436, calibration: int = 64) -> Case:

@@ -10,6 +10,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from qbench import demo
     from qbench.analysis.comparison import Comparison
+    from qbench.analysis.metrics import Scoring
     from qbench.data.image_source import images
     from qbench.data.recorder import Recorder
     from qbench.data.text_source import texts
@@ -31,6 +32,7 @@ __all__ = [
     "QbenchWarning",
     "Recipe",
     "Recorder",
+    "Scoring",
     "Weight",
     "Workbench",
     "compare",
@@ -45,6 +47,7 @@ __all__ = [
 # Each name is imported when it is first used, so that `import qbench` and `qbench --help` are instant.
 _HOMES = {
     "analysis.comparison": ("Comparison",),
+    "analysis.metrics": ("Scoring",),
     "data.image_source": ("images",),
     "data.recorder": ("Recorder",),
     "data.text_source": ("texts",),

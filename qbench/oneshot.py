@@ -23,7 +23,7 @@ from qbench.session.edits import OPTIONS
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe
 from qbench.support.errors import QbenchError, suggestion
-from qbench.support.files import PathLike, check_writable
+from qbench.support.files import PathLike, check_model_path, check_writable
 from qbench.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -75,17 +75,14 @@ def quantize_and_score(
     settings = {name: options.pop(name) for name in Settings.model_fields if name in options}
     settings |= {"precision": precision} if precision else {}
     if recipe is not None and settings:
-        raise QbenchError(
-            f"A recipe is replayed as it is, so it cannot be given with {next(iter(settings))}."
-        )
+        raise QbenchError(f"A recipe is replayed as it is, so it cannot be given with {next(iter(settings))}.")
     if data is None and recipe is None and precision is None:
-        raise QbenchError(
-            "Give data to calibrate on, or a precision that needs none: dynamic, w8, w4 or fp16."
-        )
+        raise QbenchError("Give data to calibrate on, or a precision that needs none: dynamic, w8, w4 or fp16.")
     if data is None and budget and budget != Budget(max_size_mb=budget.max_size_mb):
         raise QbenchError("An accuracy budget needs data to measure accuracy on. Give data.")
     if output is not None:
         check_writable(Path(output).expanduser())
+        check_model_path(Path(output).expanduser())
 
     start = (as_recipe(recipe) or Recipe(defaults=settings)).replace(
         **options, **({"budget": budget} if budget else {})
@@ -148,9 +145,7 @@ def compare(
     bench = Workbench(float_model, data, None, metric, recipe, quantized=quantized_model, providers=providers)
     comparison = bench.compare()
     _ = comparison.verdict  # a limit that does not apply fails here, and not when the result is printed
-    return FileComparison(
-        **{f.name: getattr(comparison, f.name) for f in fields(comparison)}, workbench=bench
-    )
+    return FileComparison(**{f.name: getattr(comparison, f.name) for f in fields(comparison)}, workbench=bench)
 
 
 def convert(model: object, output: PathLike, format: Format = "qdq") -> Path:
@@ -160,9 +155,7 @@ def convert(model: object, output: PathLike, format: Format = "qdq") -> Path:
     source.protect(path)
     ops = {node.op for node in source.graph.by_name.values()}
     if "DequantizeLinear" not in ops:
-        raise QbenchError(
-            f"{source.name} is neither a QDQ nor a Caffe2-style model. To quantize it, use quantize."
-        )
+        raise QbenchError(f"{source.name} is neither a QDQ nor a Caffe2-style model. To quantize it, use quantize.")
     if format == "qdq" and any(op.startswith(("QLinear", "QGemm")) for op in ops):
         raise QbenchError(
             f"{source.name} has integer operators, which are not turned back into QDQ. Use its QDQ source."

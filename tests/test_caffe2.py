@@ -312,9 +312,7 @@ def test_flatten_merges_any_run_of_axes(batch, start, end, shape):
 
 def test_reshape_by_a_computed_shape_feeds_a_plain_gemm():
     file, x, weight = Legacy("batch", 2, 3), sample(4, 2, 3), np.arange(12).reshape(2, 6)
-    batch = file.node(
-        "Unsqueeze", file.node("Gather", file.node("Shape", file.x), file.constant(0)), axes=[0]
-    )
+    batch = file.node("Unsqueeze", file.node("Gather", file.node("Shape", file.x), file.constant(0)), axes=[0])
     rows = file.int8("Reshape", file.x, file.node("Concat", batch, file.constant([-1]), axis=0))
     model = file.converted(file.layer("FC", rows, weight, [0, 0]), ["batch", 2])
     assert ops(model).count("Reshape") == 1
@@ -371,9 +369,7 @@ def test_stacked_residual_blocks_run_without_transposes_between_them(tmp_path):
         y = file.int8("Relu", file.int8("Add", conv(y), y))
     found = kernels(file.converted(y, [1, 4, 6, 6]), tmp_path)
     assert (found.count("QLinearConv"), found.count("QLinearAdd")) == (4, 3)
-    assert (
-        found.count("Transpose") <= 3
-    )  # the runtime's own: into NHWC, and out for each side of the last Add
+    assert found.count("Transpose") <= 3  # the runtime's own: into NHWC, and out for each side of the last Add
 
 
 def test_requantization_is_not_merged_by_the_runtime():
@@ -385,9 +381,7 @@ def test_requantization_is_not_merged_by_the_runtime():
 def test_float_layer_between_quantized_parts_stays_float(tmp_path):
     file, x, weight = Legacy(1, 3, 4, 4), sample(1, 3, 4, 4), sample(2, 3, 1, 1)
     file.initializers.append(numpy_helper.from_array(weight, "weight"))
-    model = file.converted(
-        file.int8("Quantize", file.node("Conv", file.dequantize(file.x), "weight")), [None] * 4
-    )
+    model = file.converted(file.int8("Quantize", file.node("Conv", file.dequantize(file.x), "weight")), [None] * 4)
     assert "QLinearConv" not in kernels(model, tmp_path)
     expected = snap(np.einsum("nchw,oc->nohw", snap(x), weight[:, :, 0, 0]))
     np.testing.assert_allclose(run(model, x), expected, atol=1e-6)

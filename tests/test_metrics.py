@@ -13,8 +13,7 @@ from scipy import special, stats
 import qbench
 from qbench import QbenchError, QbenchWarning
 from qbench.analysis import scoring
-from qbench.analysis.comparison import _mean_kl
-from qbench.analysis.intervals import Interval, examples_needed, jackknife, paired_shares, share
+from qbench.analysis.intervals import Interval, examples_needed, jackknife, paired_shares, share, skewed_mean
 from qbench.analysis.metrics import Scoring, mean
 from qbench.analysis.metrics.softmax import diverge, log_totals
 from qbench.analysis.task import token_mask
@@ -53,8 +52,7 @@ def opened(before, after, labels=None, metric=None, extra=None):
     feed |= extra or {}
     types = {name: array.dtype for name, array in before.items()}
     first, second = (
-        model_of([("Identity", [f"{side}{i}"], name) for i, name in enumerate(before)], feed, types)
-        for side in "ab"
+        model_of([("Identity", [f"{side}{i}"], name) for i, name in enumerate(before)], feed, types) for side in "ab"
     )
     data = feed if labels is None else (feed, labels)
     return qbench.Workbench(first, data, metric=metric, quantized=second)
@@ -79,9 +77,7 @@ LABELS = noisy(LOGITS, 1).argmax(1)
 # Classification
 
 
-@pytest.mark.parametrize(
-    "labels", [LABELS, LABELS.astype(float), np.eye(10)[LABELS]], ids=["int", "float", "one-hot"]
-)
+@pytest.mark.parametrize("labels", [LABELS, LABELS.astype(float), np.eye(10)[LABELS]], ids=["int", "float", "one-hot"])
 def test_top1_is_inferred_from_labels(labels):
     after = noisy(LOGITS, 2)
     result = compared("y", LOGITS, after, labels)
@@ -90,9 +86,7 @@ def test_top1_is_inferred_from_labels(labels):
     assert result.metric == pytest.approx((after.argmax(1) == LABELS).mean())
     assert result.agreement == pytest.approx((after.argmax(1) == LOGITS.argmax(1)).mean())
     assert result.kl == pytest.approx(kl_of(LOGITS, after).mean(), rel=1e-4)
-    assert result.sqnr_db == pytest.approx(
-        10 * np.log10((LOGITS**2).sum() / ((after - LOGITS) ** 2).sum()), 1e-4
-    )
+    assert result.sqnr_db == pytest.approx(10 * np.log10((LOGITS**2).sum() / ((after - LOGITS) ** 2).sum()), 1e-4)
     assert "Task: classification, from 'y' (inferred)" in result.notes
 
 
@@ -112,9 +106,7 @@ def test_a_single_score_with_binary_labels_is_a_classifier(squash, shape):
     after, labels = noisy(before, 2), (noisy(before, -1) > 0).astype(int)
     result = compared("y", squash(before).reshape(shape), squash(after).reshape(shape), labels)
     assert result.metric == pytest.approx(((after > 0) == labels).mean())
-    assert result.kl == pytest.approx(
-        kl_of(*(np.stack([0 * z, z], 1) for z in (before, after))).mean(), rel=1e-3
-    )
+    assert result.kl == pytest.approx(kl_of(*(np.stack([0 * z, z], 1) for z in (before, after))).mean(), rel=1e-3)
 
 
 def test_class_numbers_as_the_only_output():
@@ -135,9 +127,7 @@ def test_padding_and_negative_labels_are_not_scored():
 
 def test_a_mask_counts_only_where_it_is_about_the_outputs_tokens():
     mask = np.array([[0, 1, 1, 1, 0]])
-    assert token_mask({"attention_mask": mask, "past": np.zeros((1, 2, 3, 8))}, (1, 2, 9)).tolist() == [
-        [1, 0]
-    ]
+    assert token_mask({"attention_mask": mask, "past": np.zeros((1, 2, 3, 8))}, (1, 2, 9)).tolist() == [[1, 0]]
     assert token_mask({"attention_mask": mask}, (1, 2, 9)) is None  # audio samples against frames
     assert token_mask({"attention_mask": mask, "decoder_input_ids": mask}, (1, 5, 9)) is None
 
@@ -174,9 +164,7 @@ def test_regression(metric, name, order):
 def test_the_output_to_score_can_be_named():
     before = {"first": LOGITS, "second": normal(40, 8)}
     after = {"first": LOGITS, "second": -before["second"]}
-    assert opened(before, after, metric=Scoring("cosine", output="second")).compare().metric == pytest.approx(
-        -1
-    )
+    assert opened(before, after, metric=Scoring("cosine", output="second")).compare().metric == pytest.approx(-1)
 
 
 # Language models
@@ -235,9 +223,7 @@ def test_wide_logits_match_the_definition(masked):
 def test_an_output_that_is_not_a_number_misses_the_budget(classes):
     feed = {"x": np.abs(normal(3, 24, classes))}
     feed["x"][1, 2, 3] = -1
-    sound, broken = (
-        model_of([(op, ["x"], "logits")], feed, {"logits": np.float32}) for op in ("Abs", "Sqrt")
-    )
+    sound, broken = (model_of([(op, ["x"], "logits")], feed, {"logits": np.float32}) for op in ("Abs", "Sqrt"))
     result = qbench.Workbench(sound, feed, quantized=broken).compare()
     assert (result.kl, result.verdict.status) == (math.inf, "missed")
 
@@ -299,9 +285,7 @@ def test_miou_of_a_binary_mask():
 
 def detector_outputs(layout, picture, is_damaged):
     """Three objects among 20 anchors. Damage moves one away, and leaves the others."""
-    centres = np.column_stack([np.arange(20) * 30 + 20 + picture, [50] * 20, [20] * 20, [20] * 20]).astype(
-        float
-    )
+    centres = np.column_stack([np.arange(20) * 30 + 20 + picture, [50] * 20, [20] * 20, [20] * 20]).astype(float)
     centres[2, 1] += 15 * is_damaged
     scores = np.full((20, 3), 0.01)
     scores[[0, 1, 2], [0, 1, 2]] = 0.9
@@ -334,9 +318,7 @@ def test_boxes_are_matched_to_the_float_models(layout):
     assert opened(*sides, metric=Scoring(box_layout=layout, min_iou=0.1)).compare().metric == 1
 
 
-@pytest.mark.parametrize(
-    "form", [lambda rows: rows, lambda rows: {"boxes": rows[:, :4], "labels": rows[:, 4]}]
-)
+@pytest.mark.parametrize("form", [lambda rows: rows, lambda rows: {"boxes": rows[:, :4], "labels": rows[:, 4]}])
 def test_boxes_are_matched_to_labels(form):
     rows = [np.array([[10 + i, 40, 30 + i, 60, 0], [70 + i, 40, 90 + i, 60, 2]]) for i in range(4)]
     labels = np.fromiter(map(form, [*rows[:3], rows[3][:1]]), object)
@@ -361,9 +343,7 @@ def test_a_function_of_each_feed():
     result = compared("y", LOGITS, after, LABELS, Scoring(margin, higher_is_better=False))
     changes = margin({"y": after}, LABELS) - margin({"y": LOGITS}, LABELS)
     assert result.metric_name == "margin"
-    assert result.drop == pytest.approx(
-        (changes.mean(), *stats.ttest_1samp(changes, 0).confidence_interval()), 1e-3
-    )
+    assert result.drop == pytest.approx((changes.mean(), *stats.ttest_1samp(changes, 0).confidence_interval()), 1e-3)
 
 
 def test_one_number_for_a_batch_is_weighted_by_its_size():
@@ -399,9 +379,7 @@ def test_a_whole_set_function_that_fails_on_a_part_has_no_interval():
     def rarest(outputs, labels):
         return outputs["y"][labels == 1].max()
 
-    result = compared(
-        "y", LOGITS, noisy(LOGITS), (np.arange(40) == 3).astype(int), Scoring(rarest, whole_set=True)
-    )
+    result = compared("y", LOGITS, noisy(LOGITS), (np.arange(40) == 3).astype(int), Scoring(rarest, whole_set=True))
     assert result.change[1:] == (-math.inf, math.inf)
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["intervals"]["change"] == [None, None]
 
@@ -497,14 +475,12 @@ def test_a_mean_is_covered(count):
 
 def test_a_skewed_kl_is_covered():
     def draw(rng):
-        return _mean_kl(np.column_stack([rng.gamma(0.1, 1, 128), np.ones(128)]))
+        return skewed_mean(np.column_stack([rng.gamma(0.1, 1, 128), np.ones(128)]))
 
     assert coverage(draw, 0.1) > 0.92
 
 
-@pytest.mark.parametrize(
-    "metric", [None, Scoring(lambda o, y: (o["y"].argmax(1) == y).mean(), whole_set=True)]
-)
+@pytest.mark.parametrize("metric", [None, Scoring(lambda o, y: (o["y"].argmax(1) == y).mean(), whole_set=True)])
 def test_no_flips_is_not_plus_or_minus_zero(metric):
     result = compared("y", LOGITS, 1.001 * LOGITS, LABELS, metric)
     assert result.change == pytest.approx((0, -0.066, 0.066), abs=1e-3)

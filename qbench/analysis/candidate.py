@@ -63,7 +63,7 @@ class Candidate:
 
     @property
     def recipe(self) -> Recipe | None:
-        return self.plan and self.plan.recipe
+        return self.plan.recipe if self.plan else None
 
     @property
     def contrib_ops(self) -> tuple[str, ...]:
@@ -106,15 +106,10 @@ def from_built(built: Built) -> Candidate:
 
     notes = []
     if not plan.target.is_onnxruntime:
-        notes.append(
-            f"Simulated: ONNX Runtime ran this file, not {plan.target.name}, whose rounding and speed differ."
-        )
-    if any(
-        step.precision == "w8" and plan.graph.by_name[name].op != "Gather"
-        for name, step in plan.steps.items()
-    ):
+        notes.append(f"Simulated: ONNX Runtime ran this file, not {plan.target.name}, whose rounding and speed differ.")
+    if any(step.precision == "w8" and plan.graph.by_name[name].op != "Gather" for name, step in plan.steps.items()):
         notes.append("w8 layers are turned back into float on loading: that saves disk, not RAM or time.")
+    if any(step.precision == "fp16" for step in plan.steps.values()):
+        notes.append("On a CPU, ONNX Runtime computes most fp16 nodes in float32, so only the weights' rounding shows.")
     nodes = {name: _node_view(name, built) for name in plan.steps}
-    return Candidate(
-        graph, plan.integer_io, file_size(graph), nodes, tensors, plan.recipe.budget, plan, tuple(notes)
-    )
+    return Candidate(graph, plan.integer_io, file_size(graph), nodes, tensors, plan.recipe.budget, plan, tuple(notes))

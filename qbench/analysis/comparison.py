@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qbench.analysis.intervals import Interval, jackknife, paired_shares, share
+from qbench.analysis.intervals import Interval, jackknife, paired_shares, share, skewed_mean
 from qbench.analysis.metrics import Metric, mean
 from qbench.analysis.scoring import Score, Scorer, decibels
 from qbench.analysis.task import Kind
@@ -15,7 +15,6 @@ from qbench.analysis.verdict import Verdict, default_limits, judge, limits_of
 from qbench.analysis.wording import describe
 from qbench.quantization.recipe import Budget
 from qbench.runtime.latency import Latency
-from qbench.support.cache import Array
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,10 +122,7 @@ def accuracy(scores: Sequence[Score], scorer: Scorer) -> dict[str, Any]:
     """The fields of a comparison that come from its samples."""
     names = [*scorer.float_outputs, *map(str, scorer.task.slices)]
     powers = np.stack([score.power for score in scores])
-    outputs = {
-        name: jackknife(powers[:, i], lambda s: decibels(s[..., 0], s[..., 1]))
-        for i, name in enumerate(names)
-    }
+    outputs = {name: jackknife(powers[:, i], lambda s: decibels(s[..., 0], s[..., 1])) for i, name in enumerate(names)}
     predictions = scorer.task.predictions
     fields: dict[str, Any] = {
         "scores": tuple(scores),
@@ -144,7 +140,7 @@ def accuracy(scores: Sequence[Score], scorer: Scorer) -> dict[str, Any]:
             agreement = share(agreement.value * len(rows), len(rows))
         fields["agreement_interval"] = agreement.clipped(0, 1)
         if predictions:
-            fields["kl_interval"] = _mean_kl(rows[:, ::2])
+            fields["kl_interval"] = skewed_mean(rows[:, ::2]).clipped(0, np.inf)
 
     if metric := scorer.metric:
         before, after = _stack([s.float_metric for s in scores]), _stack([s.metric for s in scores])
@@ -157,13 +153,3 @@ def accuracy(scores: Sequence[Score], scorer: Scorer) -> dict[str, Any]:
             change = Interval(*(scale * x for x in paired_shares(unmoved, unmoved)))
         fields |= {"measure": metric, "float_metric": float_metric, "metric": value, "change": change}
     return fields
-
-
-def _mean_kl(rows: Array) -> Interval:
-    """A few examples hold most of the KL, so the interval is taken on a log scale, and reaches further up."""
-    value = float(mean(rows.sum(0)))
-    if not 0 < value < np.inf:
-        return Interval(value, value, value)
-    spread = jackknife(rows, mean).high / value - 1
-    with np.errstate(over="ignore"):
-        return Interval(value, value * float(np.exp(-spread)), value * float(np.exp(spread)))

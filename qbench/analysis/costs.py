@@ -10,14 +10,13 @@ from qbench.support.progress import Job
 Shapes = Mapping[str, tuple[int, ...]]
 
 _ELEMENT_COST = 8  # writing one value takes about as long as this many multiply-adds
+_NODE_COST = 3e5  # and a node's share of making a session, spread over the samples, as long as this many
 
 
 def observed_shapes(statistics: Statistics, job: Job) -> dict[str, tuple[int, ...]]:
     graph = statistics.graph
     shapes = {
-        name: statistics.summary(name, job).shape
-        for name in graph.activations
-        if name not in statistics.deferred
+        name: statistics.summary(name, job).shape for name in graph.activations if name not in statistics.deferred
     }
     shapes |= {name: shapes[graph.readers(name)[0].outputs[0]] for name in statistics.deferred}
     return shapes | {name: constant.array.shape for name, constant in graph.constants.items()}
@@ -39,7 +38,7 @@ def multiply_adds(node: Node, shapes: Shapes) -> int:
 def node_costs(graph: Graph, shapes: Shapes) -> dict[str, float]:
     """Of each top-level node, in multiply-adds."""
 
-    def cost(node: Node) -> int:
-        return multiply_adds(node, shapes) + _ELEMENT_COST * math.prod(shapes.get(node.outputs[0], ()))
+    def cost(node: Node) -> float:
+        return _NODE_COST + multiply_adds(node, shapes) + _ELEMENT_COST * math.prod(shapes.get(node.outputs[0], ()))
 
     return {node.name: sum(map(cost, walk([node]))) for node in graph.nodes}

@@ -54,7 +54,9 @@ class Diagnosis:
         if before.judged_by_kl or before.sqnr_db is None:
             return f"KL {before.kl:.3g} → {after.kl:.3g} on {after.samples} samples"
         worst = min(before.outputs, key=lambda name: before.outputs[name])
-        return f"SQNR {before.outputs[worst].value:.1f} → {after.outputs[worst].value:.1f} dB on {after.samples} samples"
+        return (
+            f"SQNR {before.outputs[worst].value:.1f} → {after.outputs[worst].value:.1f} dB on {after.samples} samples"
+        )
 
     def __repr__(self) -> str:
         return f"{self.node}: {self.text}" + (f"\nFix: {self.fix} ({self.effect})" if self.fix else "")
@@ -72,7 +74,7 @@ def _tensor_cause(
 ) -> Cause:
     view, graph = candidate.tensors[tensor], evaluator.graph
     assert view.grid and candidate.plan
-    if tensor in candidate.plan.assignment.structure.before_softmax and summary.minimum < -MASK_MAGNITUDE:
+    if summary.minimum < -MASK_MAGNITUDE and summary.maximum < -summary.minimum / 100:
         return Cause(
             "mask",
             f"its {side} holds a mask down to {summary.minimum:.3g}, which leaves the scores no steps",
@@ -80,11 +82,7 @@ def _tensor_cause(
         )
     writer = graph.producers.get(tensor)
     if writer and writer.op == "Concat":
-        parts = [
-            evaluator.statistics.summary(n, job)
-            for n in writer.inputs
-            if n in evaluator.statistics.observable
-        ]
+        parts = [evaluator.statistics.summary(n, job) for n in writer.inputs if n in evaluator.statistics.observable]
         widths = [part.maximum - part.minimum for part in parts if part.maximum > part.minimum]
         if widths and max(widths) > 2 * _UNEQUAL * min(widths):
             return Cause(
@@ -99,23 +97,22 @@ def _tensor_cause(
         fix = Fix("use the full range", {"range_method": "minmax"}, tensor)
         return Cause("clipping", f"{clipped:.1%} of its {side}'s values are clipped", (fix,))
     if summary.channels and not view.affine:
-        widths_of = np.subtract(*np.clip([summary.channels.maximum, summary.channels.minimum], *view.useful))
-        typical = float(np.median(widths_of[widths_of > 0])) if widths_of.any() else 0
-        if typical and (high - low) > _UNEQUAL * typical:
-            text = f"its {side}'s range is {(high - low) / typical:.0f}× as wide as a typical channel needs"
+        # By their usual sizes: one outlier says nothing about a channel.
+        values, counts = evaluator.statistics.spread(tensor, job).points()
+        sizes = np.sqrt((values.clip(*view.useful).astype(float) ** 2 * counts).sum(1) / counts.sum(1))
+        typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0
+        if typical and sizes.max() > _UNEQUAL * typical:
+            count, ratio = int((sizes > _UNEQUAL * typical).sum()), sizes.max() / typical
+            text = f"{count} of its {side}'s {len(sizes)} channels are up to {ratio:.0f}× wider than is typical"
             return Cause("unequal channels", text, (_EQUALIZE,))
     usual = histogram.quantile(0.999) - histogram.quantile(0.001)
     if usual and high - low > _OUTLYING * usual:
         text = f"rare outliers make its {side}'s range {(high - low) / usual:.0f}× as wide as 99.8% of the values need"
-        return Cause(
-            "outliers", text, (Fix("clip them by MSE", {"range_method": "mse"}), _EQUALIZE, _DYNAMIC)
-        )
+        return Cause("outliers", text, (Fix("clip them by MSE", {"range_method": "mse"}), _EQUALIZE, _DYNAMIC))
     return Cause("none", f"its {side} is evenly spread; 8 bits just round it", (_EQUALIZE,))
 
 
-def _causes(
-    node: Node, evaluator: Evaluator, candidate: Candidate, job: Job
-) -> Iterator[tuple[float, Cause]]:
+def _causes(node: Node, evaluator: Evaluator, candidate: Candidate, job: Job) -> Iterator[tuple[float, Cause]]:
     """What each of the node's quantizers keeps, in dB, and what is wrong with it."""
     errors, statistics = evaluator.errors(candidate, job), evaluator.statistics
     sides = dict.fromkeys(node.inputs, "input") | {shown_output(evaluator.graph, candidate, node): "output"}
@@ -148,11 +145,7 @@ def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagn
         return Diagnosis(name, "none", f"it is in float ({step.reason}), so it adds no error")
 
     causes = sorted(_causes(node, evaluator, candidate, job), key=lambda item: item[0])
-    named = [
-        cause
-        for kept, cause in causes
-        if cause.kind != "none" and (kept < _FINE_DB or cause.kind != "weights")
-    ]
+    named = [cause for kept, cause in causes if cause.kind != "none" and (kept < _FINE_DB or cause.kind != "weights")]
     cause = named[0] if named else Cause("none", "none of its tensors has an unusual fault", ())
     fixes = [*cause.fixes, *(fix for _, other in causes for fix in other.fixes), _WEIGHT_ONLY, _FLOAT]
 

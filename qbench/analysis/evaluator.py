@@ -17,6 +17,7 @@ from qbench.analysis.tensor_errors import TensorError, TensorErrors
 from qbench.calibration.statistics import Statistics
 from qbench.data.splits import Splits
 from qbench.data.store import SampleStore
+from qbench.data.tensors import fits
 from qbench.model.load import Source
 from qbench.quantization.planner import Planner
 from qbench.quantization.recipe import Recipe, Timing
@@ -58,9 +59,7 @@ class Evaluator:
         reference = Runner(source.content, self._lane_runtime) if splits else None
         self.graph = complete_types(source.normalized(), runtime)
         self._scorer = Scorer(reference, splits.live, metric) if reference and splits else None
-        self.planner = Planner(
-            self.graph, Statistics(self.graph, splits.calibration, runtime) if splits else None
-        )
+        self.planner = Planner(self.graph, Statistics(self.graph, splits.calibration, runtime) if splits else None)
         self.cutting = Cutting.BETWEEN_FUSIONS
         self._chain: Chain | None = None
         self._candidates = Cache[Candidate](32)
@@ -91,6 +90,19 @@ class Evaluator:
     def scorer(self) -> Scorer:
         assert self.splits and self._scorer
         return self._scorer
+
+    def check_recipe(self, recipe: Recipe) -> None:
+        """Refuse what cannot work. This is quick, and safe on any thread."""
+        graph = self.planner.outline(recipe).structure.graph
+        for samples in (self.splits.live, self.splits.confirm) if recipe.shapes and self.has_data else ():
+            for index in samples.distinct_layouts():
+                for name, array in samples[index].feed.items():
+                    if not fits(array.shape, graph.type_of(name).shape):
+                        raise QbenchError(
+                            f"Input {name!r} cannot be fixed to {graph.type_of(name).shape}: there are samples shaped "
+                            f"{array.shape}. Open the model with recipe=qbench.Recipe(shapes={dict(recipe.shapes)}), "
+                            "which cuts arrays and pads text to fit."
+                        )
 
     def candidate(self, recipe: Recipe, job: Job) -> Candidate:
         return self._candidates.fetch(recipe, lambda: from_built(build(self.planner.plan(recipe, job))))
@@ -161,25 +173,17 @@ class Evaluator:
             def score(index: int) -> Score:
                 return self.scorer.score(samples, index, _run(runner, candidate, samples, index))
 
-            return dict(
-                enumerate(
-                    job.track("Scoring the file", ordered_map(score, range(len(samples))), len(samples))
-                )
-            )
+            return dict(enumerate(job.track("Scoring the file", ordered_map(score, range(len(samples))), len(samples))))
 
         is_read_only = candidate.plan is None
         scores = self._scores.fetch((candidate.key, samples.key), score_all) if is_read_only else score_all()
         return self._comparison(candidate, list(scores.values()), samples)
 
-    def _comparison(
-        self, candidate: Candidate, scores: Sequence[Score], samples: SampleStore | None
-    ) -> Comparison:
+    def _comparison(self, candidate: Candidate, scores: Sequence[Score], samples: SampleStore | None) -> Comparison:
         notes = list(candidate.notes)
         if samples is not None:
             preprocessing = [f"Data: {samples.preprocessing.describe()}"] if samples.preprocessing else []
-            notes += dict.fromkeys(
-                [*preprocessing, *self.splits.calibration.notes, *samples.notes, *self.splits.notes]
-            )
+            notes += dict.fromkeys([*preprocessing, *self.splits.calibration.notes, *samples.notes, *self.splits.notes])
         return Comparison(
             size_bytes=candidate.size_bytes,
             float_size_bytes=self.source.size_bytes,
@@ -197,6 +201,7 @@ class Evaluator:
             return True
         samples, before = self.splits.live[:_CHECKED_FEEDS], self.cutting
         runner = Runner(candidate.graph, self._lane_runtime)
+        job.check()
         whole = list(ordered_map(lambda index: _run(runner, candidate, samples, index), range(len(samples))))
         while self.cutting < Cutting.NOWHERE:
             agree = self.chain(job).run(
@@ -227,32 +232,21 @@ class Evaluator:
         return self._errors.fetch(candidate.key, lambda: self._tensor_errors.measure(candidate, job))
 
     def latency(self, candidate: Candidate, timing: Timing, job: Job, seconds: float = 1.0) -> Latency:
-        return self._latencies.fetch(
-            (candidate.key, timing), lambda: self.time([candidate], timing, seconds, job)[0]
-        )
+        return self._latencies.fetch((candidate.key, timing), lambda: self.time([candidate], timing, seconds, job)[0])
 
     def node_times(self, candidate: Candidate) -> Mapping[str, float]:
         """Milliseconds a run, by node. The profiler adds a few microseconds to each."""
         feeds = [candidate.io.quantize(sample.feed) for sample in self.splits.live[:_TIMED_FEEDS]]
         return self._node_times.fetch(candidate.key, lambda: node_times(candidate.graph, feeds, self.runtime))
 
-    def time(
-        self, candidates: Sequence[Candidate], timing: Timing, seconds: float, job: Job
-    ) -> list[Latency]:
+    def time(self, candidates: Sequence[Candidate], timing: Timing, seconds: float, job: Job) -> list[Latency]:
         """Time candidates in turns with each other and with the user's own file."""
         runtime = self.runtime.with_threads(timing.threads or 0)
-        feeds = [
-            resized(sample.feed, timing.batch_size, timing.shapes)
-            for sample in self.splits.live[:_TIMED_FEEDS]
-        ]
-        contenders = [
-            (self._timed_floats.fetch(runtime.threads, lambda: Runner(self.source.content, runtime)), feeds)
-        ]
+        feeds = [resized(sample.feed, timing.batch_size, timing.shapes) for sample in self.splits.live[:_TIMED_FEEDS]]
+        contenders = [(self._timed_floats.fetch(runtime.threads, lambda: Runner(self.source.content, runtime)), feeds)]
         for candidate in candidates:
             job.check()
-            contenders.append(
-                (Runner(candidate.graph, runtime), [candidate.io.quantize(feed) for feed in feeds])
-            )
+            contenders.append((Runner(candidate.graph, runtime), [candidate.io.quantize(feed) for feed in feeds]))
         return time_interleaved(contenders, seconds, job)
 
 
@@ -267,8 +261,6 @@ def _are_equal(whole: Outputs, pieces: Outputs) -> bool:
             continue
         values = expected.astype(float)
         tolerance = 2e-5 * np.abs(values).max(initial=0, where=np.isfinite(values))
-        if values.shape != pieces[name].shape or not np.allclose(
-            values, pieces[name], 0, tolerance, equal_nan=True
-        ):
+        if values.shape != pieces[name].shape or not np.allclose(values, pieces[name], 0, tolerance, equal_nan=True):
             return False
     return True

@@ -17,9 +17,7 @@ from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 
 # What quantizers add to the name of a tensor or node that they replace.
-_SUFFIX = re.compile(
-    r"(_quantized|_QuantizeLinear_(In|Out)put|_DequantizeLinear_Output|_float|_quant)(_\d+)?$"
-)
+_SUFFIX = re.compile(r"(_quantized|_QuantizeLinear_(In|Out)put|_DequantizeLinear_Output|_float|_quant)(_\d+)?$")
 _FLOAT_OPS = {spec.lowering.op: op for op, spec in OPS.items() if spec.lowering} | {
     "MatMulInteger": "MatMul",
     "MatMulIntegerToFloat": "MatMul",
@@ -53,9 +51,7 @@ def read_candidate(source: Source, floats: Graph) -> Candidate:
     nodes = {name: matcher.node_view(node) for name, node in floats.by_name.items()}
     io = IntegerIO.from_metadata(graph.metadata)
     tensors = {
-        name: view
-        for name in floats.activations
-        if name not in io.inputs and (view := matcher.tensor_view(name))
+        name: view for name in floats.activations if name not in io.inputs and (view := matcher.tensor_view(name))
     }
     return Candidate(graph, io, source.size_bytes, nodes, tensors)
 
@@ -89,12 +85,7 @@ class _Matcher:
         tensor = node.outputs[0]
         reader = self._floats.only_reader(tensor)
         spec = spec_of(reader, self._floats) if reader else None
-        if (
-            reader
-            and spec
-            and spec.clamps
-            and not any(n.op == reader.op for n in self._after(twin.outputs[0]))
-        ):
+        if reader and spec and spec.clamps and not any(n.op == reader.op for n in self._after(twin.outputs[0])):
             # The Relu went into the quantizer, so what looks like its input is its output.
             self._aliases.pop(tensor, None)
             tensor = reader.outputs[0]
@@ -137,9 +128,7 @@ class _Matcher:
     def tensor_view(self, tensor: str) -> TensorView | None:
         aliases = self._aliases.get(tensor, [])
         quantizers = [r for name in aliases for r in self._graph.readers(name) if r.op == "QuantizeLinear"]
-        writers = [
-            w for name in aliases if (w := self._graph.producers.get(name)) and w.op == "DequantizeLinear"
-        ]
+        writers = [w for name in aliases if (w := self._graph.producers.get(name)) and w.op == "DequantizeLinear"]
         for name in (
             *aliases,
             *(node.outputs[0] for node in quantizers),
@@ -170,9 +159,7 @@ class _Matcher:
                 return NodeView(host.precision, "", host.runs_as, is_part=True)
             return NodeView("float", "the quantized file has no node that matches it", "")
         stored = [found for name in twin.inputs if name and (found := self._stored(name))]
-        weight = max(
-            (item for item in stored if item[0].ndim > 1), key=lambda item: item[0].size, default=None
-        )
+        weight = max((item for item in stored if item[0].ndim > 1), key=lambda item: item[0].size, default=None)
         precision = self._precision(twin, weight[1] if weight else None)
         reason = "the file leaves it in float" if precision == "float" else ""
         return NodeView(precision, reason, twin.name, weight_bytes=sum(array.nbytes for array, _ in stored))
@@ -186,21 +173,14 @@ class _Matcher:
         is_integer = weight is not None and "int" in weight.name and weight.itemsize == 1
         bits = 4 if weight is not None and weight.name.endswith("int4") else 8
         grids = [
-            self._grid(w, 1)
-            for w in writers
-            if w and w.op == "DequantizeLinear" and not self._stored(w.inputs[0])
+            self._grid(w, 1) for w in writers if w and w.op == "DequantizeLinear" and not self._stored(w.inputs[0])
         ]
         is_wrapped = any(reader.op == "QuantizeLinear" for reader in self._graph.readers(node.outputs[0]))
         if grids and (
-            is_integer
-            or len(grids) > 1
-            and node.op == "MatMul"
-            or (is_wrapped and (weight is None or is_integer))
+            is_integer or (len(grids) > 1 and node.op == "MatMul") or (is_wrapped and (weight is None or is_integer))
         ):
             return f"w{bits}a{16 if grids[0] and grids[0].dtype.endswith('16') else 8}"
-        if node.op.startswith(("QLinear", "QGemm", "MatMulInteger", "ConvInteger")) or self._grid_of(
-            node.outputs[0]
-        ):
+        if node.op.startswith(("QLinear", "QGemm", "MatMulInteger", "ConvInteger")) or self._grid_of(node.outputs[0]):
             return "w8a8"
         if is_integer:
             return f"w{bits}"

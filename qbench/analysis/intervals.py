@@ -52,6 +52,21 @@ def jackknife(rows: Array, statistic: Callable[[Array], Array]) -> Interval:
     return Interval(value, value - half, value + half)
 
 
+def skewed_mean(rows: Array) -> Interval:
+    """For rows of (sum, count) of which a few hold most of the sum, by Hall's (1992) transformation."""
+    count = len(rows)
+    plain = jackknife(rows, lambda total: total[..., 0] / total[..., 1])
+    if not plain.low < plain.high or not math.isfinite(plain.high):
+        return plain
+    residuals = rows[:, 0] - plain.value * rows[:, 1]
+    residuals /= np.abs(residuals).max() or 1
+    skew = max(float((residuals**3).mean() / ((residuals**2).mean() ** 1.5 or 1)) / math.sqrt(count), 1e-6)
+    point = _student(count - 1)
+    error = (plain.high - plain.value) / point
+    low, high = (plain.value - error * 3 / skew * (math.cbrt(1 + skew * (t - skew / 6)) - 1) for t in (point, -point))
+    return Interval(plain.value, low, high)
+
+
 def _student(freedom: int) -> float:
     """Student's 97.5% point, by its series in 1/n: scipy would cost more to import than an edit takes."""
     if freedom <= 3:
@@ -65,4 +80,6 @@ def examples_needed(interval: Interval, limit: float, count: int) -> int | None:
         return None
     ratio = (interval.high - interval.value) / (limit - interval.value)
     # With no failures seen, an interval shrinks with the count, not with its root.
-    return int(float(f"{count * ratio ** (2 if interval.value else 1):.2g}")) + 1
+    needed = math.ceil(count * ratio ** (2 if interval.value else 1))
+    unit = int(10 ** max(len(str(needed)) - 2, 0))
+    return -(-needed // unit) * unit

@@ -36,9 +36,7 @@ class Score(NamedTuple):
 
 def power(reference: Array, values: Array) -> tuple[float, float]:
     """The sums of squares of a float tensor and of its error."""
-    reference, values = (
-        np.asarray(a, np.result_type(a.dtype, np.float32)).reshape(-1) for a in (reference, values)
-    )
+    reference, values = (np.asarray(a, np.result_type(a.dtype, np.float32)).reshape(-1) for a in (reference, values))
     if reference.size != values.size:  # as after NonMaxSuppression: what one side lacks is all error
         size = max(reference.size, values.size)
         reference, values = (np.pad(a, (0, size - a.size)) for a in (reference, values))

@@ -69,9 +69,7 @@ class _Study:
                 impurity = 1 - np.einsum("bpc,bpc->bp", weights, weights) / weights.sum(-1) ** 2
                 return float(impurity.sum() / max(impurity.shape[1], 1)) + 1e-6
 
-            found = job.track(
-                "Running the float model", ordered_map(doubt, range(len(samples))), len(samples)
-            )
+            found = job.track("Running the float model", ordered_map(doubt, range(len(samples))), len(samples))
             doubts = np.nan_to_num(list(found), nan=1e-6)
         order = np.argsort(-doubts, kind="stable")
         self.samples, self._doubts = samples.subset(order), doubts[order]
@@ -158,13 +156,11 @@ class _Study:
                 harm, share = self.estimate(scores), 0.0
                 if name in self.weights and (own := self.weights[name].scores):
                     share = min(
-                        np.nan_to_num(
-                            self.estimate(own) / max(self.estimate(scores[: len(own)]), 1e-300), nan=1
-                        ),
+                        np.nan_to_num(self.estimate(own) / max(self.estimate(scores[: len(own)]), 1e-300), nan=1),
                         1,
                     )
-                parts = (harm * part if part else 0.0 for part in (share, 1 - share))
-                found.append(Harm(name, node.op, harm, *parts, sum(self.samples.batch_sizes[: len(scores)])))
+                by_weights, rest = (harm * part if part else 0.0 for part in (share, 1 - share))
+                found.append(Harm(name, node.op, harm, by_weights, rest, sum(self.samples.batch_sizes[: len(scores)])))
         return sorted(found, key=lambda row: -row.harm)
 
 

@@ -49,9 +49,7 @@ class TensorRow(NamedTuple):
 def shown_output(graph: Graph, candidate: Candidate, node: Node) -> str:
     """A node's output or, if that was fused away, the nearest tensor after it that exists."""
     tensor = next(filter(None, node.outputs))
-    while (
-        tensor not in candidate.tensors and (reader := graph.only_reader(tensor)) and graph.is_float(tensor)
-    ):
+    while tensor not in candidate.tensors and (reader := graph.only_reader(tensor)) and graph.is_float(tensor):
         tensor = reader.outputs[0]
     return tensor
 
@@ -118,6 +116,7 @@ def tensor_rows(
 ) -> list[TensorRow]:
     graph, rows = statistics.graph, []
     for name in graph.activations:
+        job.check()
         summary, view, error = statistics.summary(name, job), candidate.tensors.get(name), errors.get(name)
         grid, affine = (view.grid, view.affine) if view else (None, None)
         low, high = grid.range if grid else (NAN, NAN)
@@ -125,17 +124,23 @@ def tensor_rows(
         if view and grid:
             histogram = statistics.histogram(name, job, affine, *view.useful)
             clipped = histogram.share_outside(low - grid.scale / 2, high + grid.scale / 2)
+        minimum, maximum = _extremes(summary)
+        range_min, range_max = _real_range(low, high, affine)
         rows.append(
             TensorRow(
-                name,
-                graph.producers[name].name if name in graph.producers else "",
-                grid.dtype if grid else "float32",
-                *_extremes(summary),
-                *_real_range(low, high, affine),
-                *((grid.scale, grid.zero_point) if grid else (NAN, NAN)),
-                clipped,
-                *((error.local_sqnr_db, error.sqnr_db) if error else (NAN, NAN)),
-                affine is not None,
+                name=name,
+                node=graph.producers[name].name if name in graph.producers else "",
+                dtype=grid.dtype if grid else "float32",
+                min=minimum,
+                max=maximum,
+                range_min=range_min,
+                range_max=range_max,
+                scale=grid.scale if grid else NAN,
+                zero_point=grid.zero_point if grid else NAN,
+                clipped=clipped,
+                local_sqnr_db=error.local_sqnr_db if error else NAN,
+                sqnr_db=error.sqnr_db if error else NAN,
+                equalized=affine is not None,
             )
         )
     return rows

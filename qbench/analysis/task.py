@@ -80,9 +80,7 @@ class Task:
             assumed = self.predictions and not self.predictions.is_certain and self.predictions.output
             return f"unknown; KL takes {assumed!r} for class scores" if assumed else "unknown"
         layout = f" in the {self.boxes.layout} layout" if self.boxes else ""
-        return (
-            f"{self.kind.replace('_', ' ')}, from {self.output!r}{layout}{' (inferred)' * self.is_inferred}"
-        )
+        return f"{self.kind.replace('_', ' ')}, from {self.output!r}{layout}{' (inferred)' * self.is_inferred}"
 
 
 def is_float_array(value: object) -> bool:

@@ -40,20 +40,14 @@ class TensorError:
 
     def __add__(self, other: "TensorError") -> "TensorError":
         ours, theirs = self.channel_power, other.channel_power
-        channels = (
-            ours + theirs if ours is not None and theirs is not None and ours.shape == theirs.shape else None
-        )
-        return TensorError(
-            self.power + other.power, channels, np.hstack([self.kept, other.kept]), self.has_grid
-        )
+        channels = ours + theirs if ours is not None and theirs is not None and ours.shape == theirs.shape else None
+        return TensorError(self.power + other.power, channels, np.hstack([self.kept, other.kept]), self.has_grid)
 
 
 def _measure(reference: Array, values: Array, view: TensorView, axis: int, feed: Feed) -> TensorError | None:
     if reference.shape != values.shape or not reference.size:
         return None
-    forms = without_padding(
-        feed, reference, view.real(values), view.rounded(reference) if view.grid else reference
-    )
+    forms = without_padding(feed, reference, view.real(values), view.rounded(reference) if view.grid else reference)
     if not forms[0].size:
         return None
     if view.useful != UNBOUNDED:
@@ -102,7 +96,5 @@ class TensorErrors:
         totals: dict[str, TensorError] = {}
         count = len(self.samples)
         for errors in job.track("Measuring tensor errors", ordered_map(one_feed, range(count)), count):
-            totals |= {
-                name: totals[name] + error if name in totals else error for name, error in errors.items()
-            }
+            totals |= {name: totals[name] + error if name in totals else error for name, error in errors.items()}
         return totals

@@ -35,6 +35,8 @@ class Limit(NamedTuple):
         return Interval(*(x / self.bound for x in self.figure))
 
     def __str__(self) -> str:
+        if self.figure.value == math.inf and self.unit == " dB":
+            return f"{self.label} exact"
         factor, relation = 100 if self.unit == " points" else 1, "least" if self.unit == " dB" else "most"
         return f"{self.label} {self.figure.value * factor:.3g}{self.unit} (at {relation} {self.bound * factor:g})"
 
@@ -57,9 +59,7 @@ def _sqnr_limits(comparison: Comparison, bound: float, skipped: tuple[str, ...] 
     if not outputs:
         return []
     worst = min(outputs, key=lambda name: outputs[name])
-    return [
-        Limit(f"SQNR of {worst}" if len(comparison.outputs) > 1 else "SQNR", outputs[worst], bound, " dB")
-    ]
+    return [Limit(f"SQNR of {worst}" if len(comparison.outputs) > 1 else "SQNR", outputs[worst], bound, " dB")]
 
 
 def default_limits(comparison: Comparison) -> list[Limit]:
@@ -80,16 +80,12 @@ def limits_of(comparison: Comparison, budget: Budget) -> list[Limit]:
         return limits
     if budget.max_drop is not None:
         if not comparison.drop or not comparison.measure:
-            raise QbenchError(
-                "max_drop needs labelled samples or a metric. Add labels, or use max_kl or min_sqnr_db."
-            )
+            raise QbenchError("max_drop needs labelled samples or a metric. Add labels, or use max_kl or min_sqnr_db.")
         unit: Literal["", " points"] = " points" if comparison.measure.is_share else ""
         limits.append(Limit(f"{comparison.metric_name} drop", comparison.drop, budget.max_drop, unit))
     if budget.max_kl is not None:
         if not comparison.kl_interval:
-            raise QbenchError(
-                "max_kl needs an output with class scores, and this model shows none. Use min_sqnr_db."
-            )
+            raise QbenchError("max_kl needs an output with class scores, and this model shows none. Use min_sqnr_db.")
         limits.append(Limit("KL", comparison.kl_interval, budget.max_kl))
     if budget.min_sqnr_db is not None:
         if not comparison.outputs:

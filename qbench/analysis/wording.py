@@ -40,20 +40,14 @@ def figures(comparison: Comparison, latency: Latency | None) -> list[Figure]:
         factor, spec, unit = (100, ".1f", "%") if c.measure.is_share else (1, ".5g", "")
         value = f"{c.float_metric * factor:{spec}}{unit} → {c.metric * factor:{spec}}{unit}"
         change, low, high = (f"{x * factor:+{spec if unit else '.3g'}}" for x in c.change)
-        meaning = (
-            "The float model's score, the quantized model's, and the change with its paired 95% interval."
-        )
+        meaning = "The float model's score, the quantized model's, and the change with its paired 95% interval."
         meaning += " The float model's own outputs stand in for labels." * c.measure.against_float
         result.append(Figure(c.measure.name, value, f"{change} ({low} to {high})", meaning))
     if share := c.agreement_interval:
         meaning = "The share of predictions that are the same as the float model's, with its 95% interval."
-        result.append(
-            Figure("agreement", f"{share.value:.1%}", f"{share.low:.1%} to {share.high:.1%}", meaning)
-        )
+        result.append(Figure("agreement", f"{share.value:.1%}", f"{share.low:.1%} to {share.high:.1%}", meaning))
     if kl := c.kl_interval:
-        meaning = (
-            "Mean divergence of the predicted distributions from the float model's, in nats. Lower is better."
-        )
+        meaning = "Mean divergence of the predicted distributions from the float model's, in nats. Lower is better."
         result.append(Figure("KL", f"{kl.value:.3g}", f"{kl.low:.2g} to {kl.high:.2g}", meaning))
     if sqnr := c.sqnr_interval:
         meaning = "Signal to quantization noise, of the worst float output. 20 dB is an error of a tenth."
@@ -64,9 +58,7 @@ def figures(comparison: Comparison, latency: Latency | None) -> list[Figure]:
     result.append(Figure("size", sizes, ratio, "The float file, and the file that export writes."))
     if latency:
         times = f"{latency.float_ms:.3g} → {latency.quantized_ms:.3g} ms"
-        meaning = (
-            "Median time of one run in ONNX Runtime on this machine, measured in turns with the float model."
-        )
+        meaning = "Median time of one run in ONNX Runtime on this machine, measured in turns with the float model."
         result.append(Figure("latency", times, _ratio_text(latency.speedup, "faster", "slower"), meaning))
     return result
 
@@ -76,9 +68,7 @@ def describe(comparison: Comparison) -> str:
     labels, values = (max(len(row[column]) for row in rows) for column in (0, 1))
     count = comparison.samples
     lines = [
-        f"Against the float model, on {count:,} samples (95% intervals)"
-        if count
-        else "No data: accuracy not measured"
+        f"Against the float model, on {count:,} samples (95% intervals)" if count else "No data: accuracy not measured"
     ]
     lines += [f"  {row.label:{labels}}  {row.value:{values}}  {row.detail}".rstrip() for row in rows]
     if comparison.verdict.status != "unmeasured":

@@ -57,7 +57,7 @@ class Histogram(NamedTuple):
         # Nudged outwards, so that a spike exactly on the first or last edge is counted.
         nudge = (edges[-1] - edges[0]) * 1e-9
         edges = np.concatenate([edges[:1] - nudge, edges[1:-1], edges[-1:] + nudge])
-        return np.diff(np.interp(edges, points, heights, left=0))
+        return np.asarray(np.diff(np.interp(edges, points, heights, left=0)))
 
     def without_zeros(self) -> "Histogram":
         keep = (self.starts != 0) | (self.ends != 0)

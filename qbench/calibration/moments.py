@@ -66,9 +66,7 @@ class Patches(NamedTuple):
                 if any(self.pads)
                 else x
             )
-            spans = [
-                (size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)
-            ]
+            spans = [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
             windows = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(2, 2 + rank)))
             steps = (slice(None, None, step) for step in (1, 1, *self.strides, *self.dilations))
             x = np.moveaxis(windows[tuple(steps)], 1, 1 + rank)  # batch, places, channel, kernel
@@ -77,9 +75,7 @@ class Patches(NamedTuple):
         places = x.shape[: 1 + rank]
         count = math.prod(places)
         chosen = (
-            np.sort(np.random.RandomState(seed).permutation(count)[:wanted])
-            if count > wanted
-            else np.arange(count)
+            np.sort(np.random.RandomState(seed).permutation(count)[:wanted]) if count > wanted else np.arange(count)
         )
         rows = x[np.unravel_index(chosen, places)].reshape(len(chosen), self.groups, self.columns)
         return rows.swapaxes(0, 1)

@@ -34,9 +34,7 @@ class Spread:
             return
         values = in_channels(array, self._channels.axis)
         parts = np.array_split(values, min(len(array), _MAX_PARTS))
-        lows, highs = (
-            np.tile(start, (len(parts), 1)) for start in (self._channels.maximum, self._channels.minimum)
-        )
+        lows, highs = (np.tile(start, (len(parts), 1)) for start in (self._channels.maximum, self._channels.minimum))
         for part, low, high in zip(parts, lows, highs, strict=True):
             loops.scan_channels(part, low, high, np.zeros(len(low)))
         with self._lock:
@@ -48,9 +46,7 @@ class Spread:
     def points(self) -> tuple[Array, Array]:
         """Each channel's values and their counts, shaped (channels, bins)."""
         places = np.arange(_BINS_PER_CHANNEL) + 0.5
-        return (self._channels.minimum[:, None] + self._steps[:, None] * places).astype(
-            np.float32
-        ), self._counts
+        return (self._channels.minimum[:, None] + self._steps[:, None] * places).astype(np.float32), self._counts
 
     def extremes(self) -> tuple[Array, Array]:
         """Where each channel's values are likely to end on unseen samples, within the tensor's own range.

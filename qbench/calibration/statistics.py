@@ -22,9 +22,7 @@ T = TypeVar("T")
 
 _MOMENT_BYTES = 2**30
 _IMAGE_OPS = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize"})
-_AXIS_MOVERS = frozenset(
-    {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "MatMul", "Gemm", "Einsum"}
-)
+_AXIS_MOVERS = frozenset({"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "MatMul", "Gemm", "Einsum"})
 
 
 def channels_first(graph: Graph) -> set[str]:
@@ -77,14 +75,8 @@ class Statistics:
     def spread(self, tensor: str, job: Job) -> Spread:
         """The histograms of the channels of a tensor whose summary has channels."""
         if tensor not in self._spreads:
-            names = [
-                name
-                for name in self.graph.activations
-                if (name in self.deferred) == (tensor in self.deferred)
-            ]
-            spreads = {
-                name: Spread(channels) for name in names if (channels := self.summary(name, job).channels)
-            }
+            names = [name for name in self.graph.activations if (name in self.deferred) == (tensor in self.deferred)]
+            spreads = {name: Spread(channels) for name in names if (channels := self.summary(name, job).channels)}
             self._feed("Calibrating channels", spreads, job)
             self._spreads |= spreads
         return self._spreads[tensor]
@@ -113,9 +105,7 @@ class Statistics:
             def sample(index: int, values: dict[str, Array]) -> list[Array]:
                 return [wanted.sample(values[wanted.tensor], len(self.samples), index) for wanted in batch]
 
-            for rows in self._each(
-                "Measuring layer inputs", {wanted.tensor for wanted in batch}, sample, job
-            ):
+            for rows in self._each("Measuring layer inputs", {wanted.tensor for wanted in batch}, sample, job):
                 for own, part in zip(moments.values(), rows, strict=True):
                     own.add(part)
             for own in moments.values():
@@ -127,9 +117,7 @@ class Statistics:
     def _moment_batches(self) -> list[list[Patches]]:
         """The layers whose moments are gathered in one pass."""
         batches: list[list[Patches]] = [[]]
-        for patches in dict.fromkeys(
-            filter(None, (Patches.of(node, self.graph) for node in self.graph.nodes))
-        ):
+        for patches in dict.fromkeys(filter(None, (Patches.of(node, self.graph) for node in self.graph.nodes))):
             if sum(other.nbytes for other in batches[-1]) > _MOMENT_BYTES:
                 batches.append([])
             batches[-1].append(patches)
@@ -148,6 +136,4 @@ class Statistics:
     ) -> Iterator[T]:
         """Run the float model on each sample, and yield in order what `use` makes of the tensors."""
         taps, count = Taps(self.graph, tensors, self._runtime), len(self.samples)
-        return job.track(
-            stage, ordered_map(lambda i: use(i, taps.run(self.samples[i].feed)), range(count)), count
-        )
+        return job.track(stage, ordered_map(lambda i: use(i, taps.run(self.samples[i].feed)), range(count)), count)

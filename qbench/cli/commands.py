@@ -15,9 +15,7 @@ from qbench.support.errors import QbenchError
 if TYPE_CHECKING:
     from qbench.analysis.comparison import Comparison
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 _TO_JUPYTER = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 Model = Annotated[str, Argument(help="An ONNX file, or hf://org/repo/file.onnx.")]
@@ -40,9 +38,7 @@ def root(
     """An interactive quantization workbench for ONNX models."""
 
 
-def _conclude(
-    comparison: "Comparison", as_json: bool, heading: str = "", gate: bool = True, **extra: Any
-) -> None:
+def _conclude(comparison: "Comparison", as_json: bool, heading: str = "", gate: bool = True, **extra: Any) -> None:
     print(json.dumps(extra | comparison.to_dict(), indent=2) if as_json else f"{heading}{comparison}")
     if gate and comparison.verdict.missed:
         raise typer.Exit(1)
@@ -94,9 +90,7 @@ def quantize(
     """Tune a model to a budget, write it, and print how the written file compares."""
     from qbench.oneshot import quantize_and_score
 
-    arguments = samples.arguments(validation) | given(
-        precision=precision, minimize=minimize, time_limit_s=time_limit_s
-    )
+    arguments = samples.arguments(validation) | given(precision=precision, minimize=minimize, time_limit_s=time_limit_s)
     for group in (limits, deployment, settings, timing):
         arguments |= group.arguments()
     export = quantize_and_score(model, output=output, recipe=recipe, **arguments)
@@ -154,9 +148,7 @@ def report(
     recipe: RecipePath = None,
     quantized: Annotated[str | None, Option(help="Report on this quantized file, from any tool.")] = None,
     output: Annotated[str, Option("--output", "-o")] = "report.html",
-    include_samples: Annotated[
-        bool, Option("--include-samples", help="Show your pictures or text in it.")
-    ] = False,
+    include_samples: Annotated[bool, Option("--include-samples", help="Show your pictures or text in it.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML file that a reviewer can read offline."""

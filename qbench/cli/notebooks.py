@@ -55,9 +55,7 @@ def write_for(model: str | None, sources: Mapping[str, Source], others: Mapping[
             print(f"Keeping your {path}.", flush=True)
             return path
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    notebook = nbformat.v4.new_notebook(
-        cells=[nbformat.v4.new_code_cell(code)], metadata={"kernelspec": kernel}
-    )
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata={"kernelspec": kernel})
     return _write(path, nbformat.writes(notebook).encode())
 
 

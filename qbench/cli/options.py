@@ -17,14 +17,12 @@ _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl")
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show each dataclass parameter to Typer as its fields, and hand it to the command whole."""
     parameters = inspect.signature(command).parameters
-    groups = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
-        built = {
-            name: group(**{key: values.pop(key) for key in members[name]}) for name, group in groups.items()
-        }
+        built = {name: group(**{key: values.pop(key) for key in members[name]}) for name, group in groups.items()}
         command(**values, **built)
 
     flat = [
@@ -84,12 +82,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Data:
-    data: Annotated[
-        str | None, Option(help="Samples: .npy, .npz, a folder of those or of images, or text.")
-    ] = None
-    labels: Annotated[str | None, Option(help="An .npy file, a table for images, or a column for text.")] = (
-        None
-    )
+    data: Annotated[str | None, Option(help="Samples: .npy, .npz, a folder of those or of images, or text.")] = None
+    labels: Annotated[str | None, Option(help="An .npy file, a table for images, or a column for text.")] = None
     classes: Annotated[str | None, Option(help="A file of class names, in the model's order.")] = None
     resize: Annotated[str | None, Option(help="Images: the shorter side, or HEIGHT,WIDTH.")] = None
     crop: Annotated[str | None, Option(help="Images: the centre crop.")] = None
@@ -98,9 +92,7 @@ class Data:
     tokenizer: Annotated[str | None, Option(help="Text: a tokenizer.json, or hf://org/repo.")] = None
     window: Annotated[int | None, Option(help="Text: cut running text into this many tokens.")] = None
     limit: Annotated[int | None, Option(help="Use at most this many images or texts.")] = None
-    metric: Annotated[str | None, Option(help="Such as top1, top5 or perplexity. By default, inferred.")] = (
-        None
-    )
+    metric: Annotated[str | None, Option(help="Such as top1, top5 or perplexity. By default, inferred.")] = None
     provider: Annotated[list[str] | None, Option(help="An ONNX Runtime execution provider.")] = None
 
     def source(self, path: str | None, labels: str | None) -> Source | None:
@@ -125,9 +117,7 @@ class Data:
 
     def sources(self, validation: str | None = None) -> dict[str, Source]:
         """Labels go with the samples that are scored. A column or a table may serve both sets."""
-        is_shared = validation is None or (
-            self.data is not None and Path(self.data).suffix.lower() in _TEXT_SUFFIXES
-        )
+        is_shared = validation is None or (self.data is not None and Path(self.data).suffix.lower() in _TEXT_SUFFIXES)
         return given(
             data=self.source(self.data, self.labels if is_shared else None),
             validation=self.source(validation, self.labels),
@@ -140,9 +130,7 @@ class Data:
 
 @dataclass(frozen=True)
 class Limits:
-    max_drop: Annotated[float | None, Option(help="Of the metric, absolute: 0.01 is one point of top-1.")] = (
-        None
-    )
+    max_drop: Annotated[float | None, Option(help="Of the metric, absolute: 0.01 is one point of top-1.")] = None
     max_kl: Annotated[float | None, Option(help="Of the predictions, in nats.")] = None
     min_sqnr_db: Annotated[float | None, Option(help="Of the worst output.")] = None
     max_size_mb: Annotated[float | None, Option(help="Of the file.")] = None
@@ -160,17 +148,13 @@ class Timing:
     def arguments(self) -> dict[str, Any]:
         shapes = _shapes(self.timing_shape, "--timing-shape") or {}
         shapes = {name: sizes if isinstance(sizes, tuple) else (sizes,) for name, sizes in shapes.items()}
-        return given(
-            timing=given(threads=self.threads, batch_size=self.batch_size, shapes=shapes or None) or None
-        )
+        return given(timing=given(threads=self.threads, batch_size=self.batch_size, shapes=shapes or None) or None)
 
 
 @dataclass(frozen=True)
 class Deployment:
     format: Annotated[str | None, Option(help="qdq (the default) or qoperator.")] = None
-    target: Annotated[str | None, Option(help="cpu (the default), cpu-avx2, openvino, tensorrt or qnn.")] = (
-        None
-    )
+    target: Annotated[str | None, Option(help="cpu (the default), cpu-avx2, openvino, tensorrt or qnn.")] = None
     integer_io: Annotated[bool | None, Option("--integer-io", help="Take and give integers.")] = None
     input_type: Annotated[str | None, Option(help="With --integer-io: uint8 or int8.")] = None
     input_per_channel: Annotated[bool | None, Option("--input-per-channel", help="With --integer-io.")] = None

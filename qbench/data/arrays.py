@@ -27,9 +27,7 @@ class _Cutter:
         self.count = self.length // self.step
         if self.length and wanted is not None and not (self.stacked or self.whole):
             # Checked here so that an error shows the shape that the user passed.
-            check_shape(
-                shape, (wanted[0] if not fixed(wanted[0]) else "N", *wanted[1:]) if wanted else (), what
-            )
+            check_shape(shape, (wanted[0] if not fixed(wanted[0]) else "N", *wanted[1:]) if wanted else (), what)
 
     def __getitem__(self, index: int) -> Array:
         if self.whole:

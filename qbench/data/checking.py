@@ -30,9 +30,7 @@ def fixed_batch(inputs: Inputs) -> int | None:
 
 
 def leftover_note(leftover: int, batch: int) -> str:
-    return (
-        f"Left out the last {counted(leftover, 'example')}: too few for the model's fixed batch of {batch}."
-    )
+    return f"Left out the last {counted(leftover, 'example')}: too few for the model's fixed batch of {batch}."
 
 
 def too_few_error(count: int, batch: int) -> QbenchError:

@@ -79,9 +79,7 @@ def interpret(written: Sequence[Written], classes: Classes | None, origin: str) 
     if names is not None and (words or named):
         return Labels(_positions(texts, names), names, (f"Labels from {origin}, numbered as in classes=.",))
     if not words:
-        _refuse_ambiguous(
-            [text for text, label in zip(texts, written, strict=True) if isinstance(label.value, str)]
-        )
+        _refuse_ambiguous([text for text, label in zip(texts, written, strict=True) if isinstance(label.value, str)])
         return Labels(_numbers(texts), names, (f"Labels from {origin}, read as numbers.",))
     _refuse_mixed(texts, words)
     names = _sorted_names([text for _, text in texts])

@@ -20,9 +20,7 @@ _FILE_COLUMNS = ("file", "filename", "path", "filepath", "image", "image_path", 
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "calib", "calibration"}
 
 
-def label_images(
-    folder: Path, paths: list[Path], labels: ImageLabels | None, classes: Classes | None
-) -> Labels:
+def label_images(folder: Path, paths: list[Path], labels: ImageLabels | None, classes: Classes | None) -> Labels:
     if labels is None:
         return _from_subfolders(folder, paths, classes)
     if labels is False:
@@ -108,9 +106,7 @@ def _from_names(
     return Labels([by_position[matches[0]] for matches in chosen], names, notes)
 
 
-def _refuse_shared_entries(
-    paths: list[Path], chosen: list[list[int]], entries: list[tuple[str, Written]]
-) -> None:
+def _refuse_shared_entries(paths: list[Path], chosen: list[list[int]], entries: list[tuple[str, Written]]) -> None:
     owners: dict[int, Path] = {}
     for path, (position, *_) in zip(paths, chosen, strict=True):
         if (owner := owners.setdefault(position, path)) != path:

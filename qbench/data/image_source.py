@@ -38,9 +38,7 @@ class ImageSource:
         labels = label_images(self.folder, paths, self.labels, self.classes)
         notes = [*labels.notes, *skipped_note(self._without_table(files), paths, "not images")]
         if "size" in steps.assumed and steps.resize is None:
-            notes.append(
-                "The model's image size is free, so each image keeps its own. Pass resize= to set one."
-            )
+            notes.append("The model's image size is free, so each image keeps its own. Pass resize= to set one.")
         chosen = spread(len(paths), self.limit)
 
         def load(index: int) -> RawSample:

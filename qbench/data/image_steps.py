@@ -29,9 +29,7 @@ class ImageOptions:
     interpolation: Interpolation | None = None
 
 
-def settle(
-    options: ImageOptions, wanted: TensorType, recipe: ImagePreprocessing | None
-) -> ImagePreprocessing:
+def settle(options: ImageOptions, wanted: TensorType, recipe: ImagePreprocessing | None) -> ImagePreprocessing:
     shape = wanted.shape or (None,) * 4
     layout = options.layout or (recipe and recipe.layout) or _layout(shape)
     dims = shape[1:] if layout != "NHWC" else (shape[3], *shape[1:3])

@@ -34,9 +34,7 @@ def check_names(values: Mapping[str, Any], inputs: Inputs, place: str) -> None:
     unknown = [str(name) for name in values if name not in inputs]
     if unknown:
         fix = (suggestion(unknown[0], missing) or " Rename it.") if missing else " Leave it out."
-        raise QbenchError(
-            f"{place}: the model has no input {unknown[0]!r}; it takes {listed(inputs, 8)}.{fix}"
-        )
+        raise QbenchError(f"{place}: the model has no input {unknown[0]!r}; it takes {listed(inputs, 8)}.{fix}")
     if missing:
         raise QbenchError(f"{place} lacks {listed(missing)}. Give a value for each of the model's inputs.")
 

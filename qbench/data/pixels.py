@@ -26,9 +26,7 @@ def load_pixels(path: Path, steps: ImagePreprocessing) -> Array:
     if steps.channels == "BGR":
         pixels = pixels[..., ::-1]
     if steps.mean is not None:
-        pixels = (pixels / np.float32(255) - np.array(steps.mean, np.float32)) / np.array(
-            steps.std, np.float32
-        )
+        pixels = (pixels / np.float32(255) - np.array(steps.mean, np.float32)) / np.array(steps.std, np.float32)
     return pixels.transpose(2, 0, 1) if steps.layout == "NCHW" else pixels
 
 

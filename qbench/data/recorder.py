@@ -20,8 +20,7 @@ class Recorder:
     def __init__(self, session: Any, limit: int | None = None) -> None:
         if not callable(getattr(session, "run", None)):
             raise QbenchError(
-                f"A Recorder wraps a session, not a {type(session).__name__}. "
-                "Pass an onnxruntime.InferenceSession."
+                f"A Recorder wraps a session, not a {type(session).__name__}. Pass an onnxruntime.InferenceSession."
             )
         self._session, self._limit = session, limit
         self._shelf = Shelf(MEMORY_BUDGET_BYTES)

@@ -39,8 +39,7 @@ def _with_validation(data: SampleStore, validation: SampleStore) -> Splits:
     else:
         search = confirm = validation
         notes.append(
-            "The validation data is one distinct feed, so it both guides tuning and confirms it. "
-            + _advice(validation)
+            "The validation data is one distinct feed, so it both guides tuning and confirms it. " + _advice(validation)
         )
     shared = _count_shared(data, validation)
     if shared:

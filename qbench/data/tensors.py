@@ -110,9 +110,7 @@ def cast(array: Array, wanted: TensorType, name: str, what: str) -> Array:
         fix = "Pass text as qbench.texts(..., tokenizer=...), and image files as qbench.images(...)."
     else:
         fix = f"Pass a numpy array of {dtype}."
-    raise QbenchError(
-        f"{what} is {'text' if have == 'text' else array.dtype}, but the model needs {dtype}. {fix}"
-    )
+    raise QbenchError(f"{what} is {'text' if have == 'text' else array.dtype}, but the model needs {dtype}. {fix}")
 
 
 def _family(dtype: np.dtype[Any]) -> str:

@@ -103,9 +103,7 @@ def _load(source: Any, expected: list[str]) -> Table:
         path = existing(Path(source).expanduser())
         return Table(str(path), (), read_lines(path)) if is_plain_file(path) else read_table(path, expected)
     if isinstance(source, Mapping) or not has_items(source):
-        raise QbenchError(
-            f"Cannot read texts from a {type(source).__name__}. Pass a path, or a list of texts or rows."
-        )
+        raise QbenchError(f"Cannot read texts from a {type(source).__name__}. Pass a path, or a list of texts or rows.")
     items = source.to_dict("records") if hasattr(source, "iterrows") else items_of(source)  # a DataFrame
     placed = [(f"Text {index}", item) for index, item in enumerate(items)]
     if all(isinstance(item, Mapping) for _, item in placed):

@@ -176,7 +176,5 @@ def texts(
         if count is not None and not (isinstance(count, int) and count > 0):
             raise QbenchError(f"{name}={count!r} is not a number of tokens. Pass a whole number above 0.")
     if window and (max_tokens or not (labels is None or labels is False)):
-        raise QbenchError(
-            "Windows of running text have one length and no labels. Leave out max_tokens and labels."
-        )
+        raise QbenchError("Windows of running text have one length and no labels. Leave out max_tokens and labels.")
     return TextSource(source, tokenizer, names, labels, classes, max_tokens, window, limit)

@@ -99,9 +99,7 @@ class _Reader:
             if attribute.type == ir.AttributeType.GRAPH:
                 body = attribute.as_graph()
                 inputs, outputs = self.interface(body.inputs), self.interface(body.outputs)
-                bodies.append(
-                    Body(key, tuple(self.node(inner, depth + 1) for inner in body), inputs, outputs)
-                )
+                bodies.append(Body(key, tuple(self.node(inner, depth + 1) for inner in body), inputs, outputs))
             else:
                 attributes.append((key, attribute_value(ir.serde.serialize_attribute(attribute))))
         inputs, outputs = (tuple(map(self.tensor, values)) for values in (node.inputs, node.outputs))

@@ -60,5 +60,5 @@ class Editor:
     def finish(self, nodes: Iterable[Node], **changes: Any) -> Graph:
         nodes = tuple(nodes)
         opsets = {node.domain: 1 for node in walk(nodes)} | self.opsets
-        fields = {"nodes": nodes, "constants": self.constants, "types": self.types, "opsets": opsets}
+        fields: dict[str, Any] = {"nodes": nodes, "constants": self.constants, "types": self.types, "opsets": opsets}
         return replace(self.graph, **fields | changes).pruned()

@@ -54,9 +54,7 @@ class Source:
     def protect(self, output: Path) -> None:
         """Refuse an output path that would replace the model or its data."""
         if output.exists() and any(file.exists() and output.samefile(file) for file in self.files):
-            raise QbenchError(
-                f"{output} belongs to the input model, which is never overwritten. Choose another name."
-            )
+            raise QbenchError(f"{output} belongs to the input model, which is never overwritten. Choose another name.")
 
 
 def _invalid(name: str, error: BaseException) -> QbenchError:

@@ -124,9 +124,7 @@ def _mean_as_pool(node: Node, editor: Editor) -> bool:
 
 def _widen_half(graph: Graph) -> Graph:
     """Compute a float16 model in float32, as ONNX Runtime does on a CPU, behind the same interface."""
-    if not any(
-        value.array.dtype == np.float16 and value.array.ndim > 1 for value in graph.constants.values()
-    ):
+    if not any(value.array.dtype == np.float16 and value.array.ndim > 1 for value in graph.constants.values()):
         return graph
     editor = Editor(graph)
     for name, value in graph.constants.items():
@@ -172,9 +170,7 @@ def _tie_tables(graph: Graph) -> Graph:
             for twin in (constants[table], constants[table].transposed):
                 first, second = twin.array, constants[name].array
                 # Comparing one row first spares a pass over each weight of the same shape.
-                is_alike = (
-                    name != table and first.dtype == second.dtype and np.array_equal(first[0], second[0])
-                )
+                is_alike = name != table and first.dtype == second.dtype and np.array_equal(first[0], second[0])
                 if is_alike and np.array_equal(first, second):
                     constants[name] = twin
                     break

@@ -27,9 +27,7 @@ def _has_changed(op: str, old: int, new: int) -> bool:
 
 
 @lru_cache(maxsize=1 << 14)
-def _convert(
-    node: Node, types: tuple[TensorType, ...], old: int, new: int
-) -> tuple[list[Node], dict[str, Constant]]:
+def _convert(node: Node, types: tuple[TensorType, ...], old: int, new: int) -> tuple[list[Node], dict[str, Constant]]:
     inputs = dict(zip(node.inputs, types, strict=True))
     wrapper = helper.make_graph(
         [node_proto(node, {})],
@@ -75,9 +73,7 @@ def raise_opset(graph: Graph, opset: int) -> Graph:
         names |= {name: editor.constant(f"{node.name}/argument", value) for name, value in constants.items()}
         result = []
         for new in nodes:
-            names |= {
-                name: editor.fresh(f"{node.name}/{new.op}") for name in new.outputs if name not in names
-            }
+            names |= {name: editor.fresh(f"{node.name}/{new.op}") for name in new.outputs if name not in names}
             inputs, outputs = (tuple(names[name] for name in group) for group in (new.inputs, new.outputs))
             name = node.name if new.name == node.name else editor.fresh(f"{node.name}/{new.op}")
             result.append(new._replace(name=name, inputs=inputs, outputs=outputs, origin=node.origin))

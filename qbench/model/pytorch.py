@@ -44,9 +44,7 @@ def export_torch(module: Any, names: Sequence[str] | None, arrays: Sequence[Arra
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             options = {"input_names": inputs, "output_names": ["output"], "dynamic_axes": axes}
-            torch.onnx.export(
-                Wrapper().eval(), tuple(tensors), file, opset_version=17, dynamo=False, **options
-            )
+            torch.onnx.export(Wrapper().eval(), tuple(tensors), file, opset_version=17, dynamo=False, **options)
     except Exception as error:  # the module's own code may raise anything
         raise QbenchError(
             f"PyTorch could not export {type(module).__name__} on the first sample: {error}. "

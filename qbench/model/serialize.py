@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from qbench.model.graph import Body, Graph, Node, RawAttribute, TensorType
 from qbench.support.cache import Array
-from qbench.support.files import replacing
+from qbench.support.files import check_model_path, replacing
 
 Part = bytes | Array
 
@@ -87,9 +87,7 @@ def is_large(array: Array) -> bool:
 def _tensor_field(name: str, array: Array, place: Mapping[str, object] | None) -> list[Part]:
     if array.dtype.kind not in "iufb":  # text and 4-bit types have encodings of their own
         return _field(_INITIALIZER, numpy_helper.from_array(array, name).SerializeToString())
-    head = onnx.TensorProto(
-        name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype)
-    )
+    head = onnx.TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
     if place is None:
         return _field(_INITIALIZER, head.SerializeToString(), *_field(_RAW_DATA, array))
     head.data_location = onnx.TensorProto.EXTERNAL
@@ -158,6 +156,7 @@ def saving(graph: Graph, path: Path, limit: int = PROTOBUF_LIMIT) -> Iterator[Pa
 
     Past `limit` bytes, the weights go in a file beside it.
     """
+    check_model_path(path)
     parts, location, data = _files(graph, limit)
     data_path = path.parent / location
     is_data_new = bool(data) and not data_path.exists()

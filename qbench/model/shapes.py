@@ -65,12 +65,7 @@ def _fold(node: Node, editor: Editor) -> Sequence[Constant] | None:
         return [first]
     if first and node.op == "Transpose" and first.array.ndim == 2 and node.attribute("perm") != (0, 1):
         return [first.transposed]
-    if (
-        first
-        and node.op == "Cast"
-        and first.array.nbytes > _MAX_GROWTH_BYTES
-        and first.array.dtype.kind != "f"
-    ):
+    if first and node.op == "Cast" and first.array.nbytes > _MAX_GROWTH_BYTES and first.array.dtype.kind != "f":
         return None  # a weight that the file stores as integers
     arrays = {name: editor.constants[name].array for name in node.reads()}
     values = _evaluate(node, arrays, graph.opsets)
@@ -79,9 +74,7 @@ def _fold(node: Node, editor: Editor) -> Sequence[Constant] | None:
         return None
     # numpy's promotion rules differ from ONNX's, so the inferred type decides.
     dtypes = [graph.type_of(name).dtype for name in node.outputs if name]
-    return [
-        Constant(v if t is None else v.astype(t, copy=False)) for v, t in zip(values, dtypes, strict=True)
-    ]
+    return [Constant(v if t is None else v.astype(t, copy=False)) for v, t in zip(values, dtypes, strict=True)]
 
 
 def _fold_once(graph: Graph) -> Graph:

@@ -150,11 +150,7 @@ class Assignment:
     def _join_biases(self) -> None:
         for name, add in self.structure.bias_adds.items():
             precision, choice = self.steps[name].precision, self.choices[add.name]
-            if (
-                choice.insisted
-                and self.wanted(add.name) != precision
-                and self.steps[add.name].reason in ("", BY_HAND)
-            ):
+            if choice.insisted and self.wanted(add.name) != precision and self.steps[add.name].reason in ("", BY_HAND):
                 continue
             if precision == "float":
                 self.steps[add.name] = Step("float", "it is the bias of a MatMul that is in float")
@@ -192,8 +188,7 @@ class Assignment:
             if not self._is_following(name) or not self.steps[name].bits:
                 continue
             if any(
-                tensor in self._demanded
-                or any(self._reads_integers(r, tensor) for r in self._graph.readers(tensor))
+                tensor in self._demanded or any(self._reads_integers(r, tensor) for r in self._graph.readers(tensor))
                 for tensor in node.outputs
             ):
                 continue

@@ -55,16 +55,11 @@ class _Weights:
     def noise(self, factors: Array, variance: Array) -> float:
         """That rounding these weights adds to the layer's output."""
         reader, groups = self.reader, len(self.peaks)
-        steps = (self.peaks * factors.reshape(groups, 1, -1).astype(np.float32)).max(2) / (
-            2 ** (reader.bits - 1) - 1
-        )
+        steps = (self.peaks * factors.reshape(groups, 1, -1).astype(np.float32)).max(2) / (2 ** (reader.bits - 1) - 1)
         steps = steps if reader.per_channel else np.full(steps.shape, steps.max())
         power = (variance / factors**2).reshape(groups, -1).sum(1) * self.positions
         return float(
-            (steps.astype(float) ** 2).sum(1)
-            @ power
-            / 12
-            * (_COMPENSATED_SHARE if reader.is_compensated else 1)
+            (steps.astype(float) ** 2).sum(1) @ power / 12 * (_COMPENSATED_SHARE if reader.is_compensated else 1)
         )
 
 
@@ -83,9 +78,7 @@ class _Tensor:
         self.weights = [_Weights(reader) for reader in member.readers]
         self.writer_peaks = None
         if member.writer and not member.writer.per_channel:
-            self.writer_peaks = (
-                np.abs(member.writer.layer.view()).max((2, 3)).reshape(-1).astype(float) + 1e-30
-            )
+            self.writer_peaks = np.abs(member.writer.layer.view()).max((2, 3)).reshape(-1).astype(float) + 1e-30
 
     def error(self, factors: Array, offsets: Array | None, symmetric: bool) -> float:
         """The estimated noise that this tensor's grid and the weights around it add, relative to the signal."""
@@ -97,9 +90,7 @@ class _Tensor:
         noise = ((2 * max(-low, high) if symmetric else high - low) / 255 * factors) ** 2 / 12
         if self.writer_peaks is not None:  # one scale for all of the writer's channels
             noise = (
-                noise
-                + self.variance
-                * ((self.writer_peaks / factors).max() * factors / self.writer_peaks / 127) ** 2
+                noise + self.variance * ((self.writer_peaks / factors).max() * factors / self.writer_peaks / 127) ** 2
             )
         if not self.weights:
             return float(noise.sum() / self.variance.sum())
@@ -120,14 +111,9 @@ def _scalings(problem: Problem, tensors: list[_Tensor], spans: list[Array]) -> I
     """Candidate factors, given how wide each tensor's channels are."""
     widths = np.max([span / span.max() for span in map(_with_margin, spans)], axis=0)
     columns = [
-        w.peaks.max(1).reshape(-1)
-        for tensor in tensors
-        for w in tensor.weights
-        if not w.reader.layer.is_depthwise
+        w.peaks.max(1).reshape(-1) for tensor in tensors for w in tensor.weights if not w.reader.layer.is_depthwise
     ]
-    reach = (
-        np.max([c / c.max() for c in map(_with_margin, columns)], axis=0) if columns else np.ones(len(widths))
-    )
+    reach = np.max([c / c.max() for c in map(_with_margin, columns)], axis=0) if columns else np.ones(len(widths))
     if problem.strength is not None:
         yield widths**problem.strength / reach ** (1 - problem.strength)
         return
@@ -148,9 +134,7 @@ def solve(problem: Problem, statistics: Statistics, job: Job) -> dict[str, Affin
             factors = factors / factors.max()
             for tensor in tensors if problem.is_capped else ():
                 factors = np.maximum(factors, tensor.high / max(tensor.high.max(), 1e-30))
-            results.append(
-                (sum(t.error(factors, offsets, problem.symmetric) for t in tensors), factors, offsets)
-            )
+            results.append((sum(t.error(factors, offsets, problem.symmetric) for t in tensors), factors, offsets))
         return min(results, key=lambda result: result[0])
 
     # All channels share one zero point, so a tensor that leans to one side does best keeping that lean.

@@ -36,9 +36,7 @@ def check_rules(rules: Iterable[Rule], structure: Structure, recipe: Recipe) -> 
         refused = [name for name, objection in objections.items() if objection]
         if refused and (rule.nodes is not None or len(refused) == len(names)):
             name = refused[0]
-            able = [
-                p for p in target.precisions if not structure.objection(name, p, may_write_contrib(recipe))
-            ]
+            able = [p for p in target.precisions if not structure.objection(name, p, may_write_contrib(recipe))]
             raise QbenchError(
                 f"Node {name!r} ({graph.by_name[name].op}) cannot be {precision}: {objections[name]}. "
                 f"It can be {', '.join(able)}."
@@ -59,18 +57,10 @@ def check_assignment(assignment: Assignment, recipe: Recipe, has_data: bool) -> 
                 f"Give data, or a precision that needs none: {_DATA_FREE}."
             )
         settings = assignment.choices[name].settings
-        if (
-            not has_data
-            and step.precision != "float"
-            and (settings.rounding != "nearest" or settings.equalize)
-        ):
-            raise QbenchError(
-                f"Node {name!r} needs data for compensated rounding or equalization. Give data."
-            )
+        if not has_data and step.precision != "float" and (settings.rounding != "nearest" or settings.equalize):
+            raise QbenchError(f"Node {name!r} needs data for compensated rounding or equalization. Give data.")
         if target.static_graph and graph.by_name[name].bodies:
-            raise QbenchError(
-                f"The {target.name} target has no control flow, so it cannot run node {name!r}."
-            )
+            raise QbenchError(f"The {target.name} target has no control flow, so it cannot run node {name!r}.")
     if recipe.integer_io and not has_data:
         raise QbenchError("integer_io needs data, to calibrate the ranges of the inputs and outputs on.")
     if recipe.format == "qoperator" and not target.is_onnxruntime:

@@ -91,10 +91,7 @@ def _pixel_scale(name: str, statistics: Statistics) -> float | None:
     arrays = [sample.feed[name] for sample in statistics.samples[:_PIXEL_SAMPLES]]
     for scale in (1 / 255, 1.0):
         steps = [array / scale for array in arrays]
-        if all(
-            s.size and s.min() >= 0 and s.max() < 255.01 and np.allclose(s, np.rint(s), atol=1e-2)
-            for s in steps
-        ):
+        if all(s.size and s.min() >= 0 and s.max() < 255.01 and np.allclose(s, np.rint(s), atol=1e-2) for s in steps):
             return scale
     return None
 
@@ -121,9 +118,7 @@ def plan_entry(name: str, leading: Leading, recipe: Recipe, statistics: Statisti
         arrays = (sample.feed[name] for sample in statistics.samples)
         extremes = [(array.min(others, initial=0), array.max(others, initial=0)) for array in arrays]
         if len({len(low) for low, _ in extremes}) != 1:
-            raise QbenchError(
-                f"Input {name!r} has no fixed number of channels. Pass input_per_channel=False."
-            )
+            raise QbenchError(f"Input {name!r} has no fixed number of channels. Pass input_per_channel=False.")
         scale, zero_point = covering(np.min(extremes, (0, 1)), np.max(extremes, (0, 1)), 0, 255, False)
     else:
         scale, zero_point = np.array([grid.scale]), np.array([grid.zero_point - grid.limits[0]])
@@ -157,9 +152,7 @@ def join_directly(
     zeros = shift - entry.offsets / entry.factors  # the integers that stand for zero, which padding needs
     zero_point = (low + high + 1) // 2 if symmetric else int(np.clip(np.rint(zeros.mean()), low, high))
     grid = Grid(float(np.float32(np.abs(entry.factors).max())), zero_point, like.dtype)
-    if np.allclose(entry.factors, grid.scale, rtol=1e-6, atol=0) and np.allclose(
-        zeros, zero_point, atol=1e-3
-    ):
+    if np.allclose(entry.factors, grid.scale, rtol=1e-6, atol=0) and np.allclose(zeros, zero_point, atol=1e-3):
         return grid, None
     if not layers or any(layer.input_axis != entry.axis for layer in layers):
         return None

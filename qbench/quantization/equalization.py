@@ -27,9 +27,7 @@ from qbench.support.cache import Cache
 from qbench.support.progress import Job
 
 # f(c·x) = c·f(x) for these, channel by channel.
-_SCALE_THROUGH = frozenset(
-    {"Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Add"}
-)
+_SCALE_THROUGH = frozenset({"Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Add"})
 _RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
 
 
@@ -39,9 +37,7 @@ class Equalizer:
         self._solved = Cache[dict[str, Affine]](1 << 14)
         self._aligned = Cache[Affine](1 << 14)
 
-    def choose(
-        self, assignment: Assignment, layers: Layers, fixed: Collection[str], job: Job
-    ) -> dict[str, Affine]:
+    def choose(self, assignment: Assignment, layers: Layers, fixed: Collection[str], job: Job) -> dict[str, Affine]:
         """`fixed` are tensors whose integers must stand for their own values."""
         if not any(choice.settings.equalize for choice in assignment.choices.values()):
             return {}
@@ -116,9 +112,7 @@ class _Groups:
         last = self._graph.producers[result] if result else node
         if last.op == "Clip":
             spec = assignment.structure.roles[last.name].spec
-            (self._capped if spec and spec.input_range(last, self._graph)[0] == 0 else self._pinned).add(
-                result
-            )
+            (self._capped if spec and spec.input_range(last, self._graph)[0] == 0 else self._pinned).add(result)
 
         if layer := self._layers.adaptable(node.name, assignment):
             self._users[node.inputs[0]].append(node.name)
@@ -166,9 +160,7 @@ class _Groups:
 
         def reader(layer: Layer) -> Reader:
             step, own = assignment.steps[layer.node.name], assignment.choices[layer.node.name].settings
-            return Reader(
-                layer, 4 if step.precision == "w4a8" else 8, own.per_channel, own.rounding == "compensated"
-            )
+            return Reader(layer, 4 if step.precision == "w4a8" else 8, own.per_channel, own.rounding == "compensated")
 
         members = tuple(
             Member(
@@ -180,17 +172,17 @@ class _Groups:
             for tensor in tensors
         )
         is_free = all(
-            tensor in assignment.stored
-            and all(assignment.steps[n.name].bits for n in self._graph.readers(tensor))
+            tensor in assignment.stored and all(assignment.steps[n.name].bits for n in self._graph.readers(tensor))
             for tensor in tensors
         )
         if not is_free and assignment.structure.target.placement == "everywhere":
             return None  # a float Mul would split the NPU's graph
         # A shift passes through no Relu or pool, and would move the zero that a Conv pads with.
         first = members[0]
-        is_unclamped = first.tensor not in assignment.stored or self._graph.producers[
-            first.tensor
-        ].op not in ("Relu", "Clip")
+        is_unclamped = first.tensor not in assignment.stored or self._graph.producers[first.tensor].op not in (
+            "Relu",
+            "Clip",
+        )
         may_shift = len(members) == 1 and is_unclamped and not any(r.layer.is_padded for r in first.readers)
         strength = None if settings.equalize is True else float(settings.equalize)
         return Problem(members, strength, settings.symmetric, is_free, may_shift, is_capped)

@@ -33,9 +33,7 @@ def shared_grids(assignment: Assignment) -> list[list[Key]]:
     return list(groups.values())
 
 
-def settings_of(
-    nodes: Iterable[str], assignment: Assignment, names: Iterable[str]
-) -> tuple[Settings, set[str]]:
+def settings_of(nodes: Iterable[str], assignment: Assignment, names: Iterable[str]) -> tuple[Settings, set[str]]:
     """The settings of something that several nodes share, and which of them a rule gave."""
     choices = [assignment.choices[name] for name in nodes]
     changes: dict[str, Any] = {}
@@ -59,8 +57,7 @@ def useful_range(structure: Structure, tensor: str) -> Bounds:
         if gate.outputs[0] in product.inputs and graph.only_reader(gate.outputs[0]):
             return -8, math.inf  # SiLU, which is within 0.003 of zero from there down
     bounds = [
-        spec.input_range(node, graph) if (spec := structure.roles[node.name].spec) else UNBOUNDED
-        for node in readers
+        spec.input_range(node, graph) if (spec := structure.roles[node.name].spec) else UNBOUNDED for node in readers
     ]
     return min(low for low, _ in bounds), max(high for _, high in bounds)
 
@@ -73,16 +70,12 @@ class GridChooser:
     def choose(
         self, assignment: Assignment, by_hand: Mapping[str, Bounds], affines: Mapping[str, Affine], job: Job
     ) -> dict[Key, Grid]:
-        grids = {}
+        grids: dict[Key, Grid] = {}
         for group in shared_grids(assignment):
             users = [name for key in group for name in assignment.users[key]]
             settings, given = settings_of(users, assignment, ACTIVATION_SETTINGS)
             tensor, bits = group[0]
-            if (
-                tensor in assignment.structure.last
-                and "range_method" not in given
-                and settings.range_method == "mse"
-            ):
+            if tensor in assignment.structure.last and "range_method" not in given and settings.range_method == "mse":
                 # The largest scores are the ones that decide, however rare they are.
                 settings = settings.model_copy(update={"range_method": "minmax"})
             wanted = next((by_hand[name] for name, _ in group if name in by_hand), None)
@@ -111,9 +104,7 @@ class GridChooser:
             low, high = spec.output_range
             return Grid.covering(low, high - (high - low) / 2**bits, dtype, symmetric=False)
         if (array := graph.constant(tensor)) is not None:
-            limits = self._ranges.fetch(
-                tensor, lambda: (float(array.min(initial=0)), float(array.max(initial=0)))
-            )
+            limits = self._ranges.fetch(tensor, lambda: (float(array.min(initial=0)), float(array.max(initial=0))))
             return Grid.covering(*limits, dtype, settings.symmetric)
 
         request = Request(2**bits, settings.symmetric, settings.percentile)
@@ -126,7 +117,10 @@ class GridChooser:
             # Otherwise every saturated value would carry the same small error.
             summary, step = self._statistics.summary(tensor, job), (high - low) / (request.levels - 3)
             is_clamp = all(node.op in ("Relu", "Clip") for node in graph.readers(tensor))
-            below, above = summary.minimum < useful[0] < 0 and not is_clamp, summary.maximum > useful[1] and not is_clamp
+            below, above = (
+                summary.minimum < useful[0] < 0 and not is_clamp,
+                summary.maximum > useful[1] and not is_clamp,
+            )
             return low - step * below, high + step * above
 
         limits = self._ranges.fetch((tensor, affine, settings.range_method, request), choose)

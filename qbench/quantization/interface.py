@@ -28,9 +28,7 @@ class Port(Frozen):
 
     def _parameters(self, rank: int) -> tuple[Array, Array]:
         shape = () if self.axis is None else (-1, *[1] * (rank - 1 - self.axis % rank))
-        return np.array(self.scale, np.float32).reshape(shape), np.array(self.zero_point, np.float32).reshape(
-            shape
-        )
+        return np.array(self.scale, np.float32).reshape(shape), np.array(self.zero_point, np.float32).reshape(shape)
 
     def quantize(self, x: Array) -> Array:
         x = np.asarray(x, np.float32)

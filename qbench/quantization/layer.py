@@ -34,16 +34,12 @@ class Layer:
         if self.is_conv:
             return 1
         return (
-            -1
-            if self.is_matrix and self.node.op in ("MatMul", "Gemm") and not self.node.attribute("transA")
-            else None
+            -1 if self.is_matrix and self.node.op in ("MatMul", "Gemm") and not self.node.attribute("transA") else None
         )
 
     @property
     def is_padded(self) -> bool:
-        return any(self.node.attribute("pads", ())) or self.node.attribute("auto_pad", b"").startswith(
-            b"SAME"
-        )
+        return any(self.node.attribute("pads", ())) or self.node.attribute("auto_pad", b"").startswith(b"SAME")
 
     @cached_property
     def shape(self) -> tuple[int, int, int, int]:

@@ -45,7 +45,7 @@ class Layers:
             bias = next((graph.constants[n] for n in names if n in graph.constants), None)
             takes_bias = bias is not None or (role.spec.bias is not None and not node.input(role.spec.bias))
             self.by_node[name] = tuple(
-                Layer(node, weight, graph.constants[node.inputs[weight.index]], bias, takes_bias)
+                Layer(node, weight, graph.constants[node.inputs[weight.position]], bias, takes_bias)
                 for weight in role.weights
             )
             for layer in self.by_node[name]:
@@ -134,7 +134,7 @@ def _plan_weight(
     node, structure = layer.node, assignment.structure
     step, settings = assignment.steps[node.name], assignment.choices[node.name].settings
     bits = BITS[step.precision].weights
-    if not bits or layer.weight.index in step.operands:
+    if not bits or layer.weight.position in step.operands:
         return None
 
     block_size = None

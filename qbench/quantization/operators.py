@@ -21,7 +21,7 @@ UNBOUNDED = (-math.inf, math.inf)
 
 
 class Weight(NamedTuple):
-    index: int  # among the node's inputs
+    position: int  # among the node's inputs
     axis: int | None  # of the output channels, if each may have its own scale
 
 
@@ -61,9 +61,7 @@ def _weight_at(index: int, axis: int | None) -> Callable[[Node, Graph], tuple[We
 
 
 def _gemm_weights(node: Node, graph: Graph) -> tuple[Weight, ...]:
-    return _weight_at(1, 0 if node.attribute("transB") else 1)(node, graph) or _weight_at(0, None)(
-        node, graph
-    )
+    return _weight_at(1, 0 if node.attribute("transB") else 1)(node, graph) or _weight_at(0, None)(node, graph)
 
 
 def _matmul_weights(node: Node, graph: Graph) -> tuple[Weight, ...]:
@@ -200,9 +198,7 @@ OPS: dict[str, OpSpec] = {
     ),
     "Relu": OpSpec("move", input_range=lambda node, graph: (0, math.inf), clamps=True),
     "Clip": OpSpec("move", input_range=_clip_range, clamps=True, obstacle=_clip_obstacle),
-    "MaxPool": OpSpec(
-        "move", obstacle=lambda node, _: "it also gives indices" if any(node.outputs[1:]) else None
-    ),
+    "MaxPool": OpSpec("move", obstacle=lambda node, _: "it also gives indices" if any(node.outputs[1:]) else None),
     "Resize": OpSpec("move", obstacle=_resize_obstacle),
     "Gather": OpSpec("move", weights=_table),  # on a constant table, see LOOKUP
     **dict.fromkeys(("Reshape", "Flatten", "Transpose", "Slice", "Squeeze", "Unsqueeze", "Split"), _MOVE),
@@ -221,9 +217,7 @@ def spec_of(node: Node, graph: Graph) -> OpSpec | None:
     return LOOKUP if spec and spec.kind == "move" and spec.weights(node, graph) else spec
 
 
-def register_op(
-    op_type: str, spec: OpSpec | None = None, *, domain: str = "", **changes: Any
-) -> OpSpec | None:
+def register_op(op_type: str, spec: OpSpec | None = None, *, domain: str = "", **changes: Any) -> OpSpec | None:
     """Add or replace an operator's row, for workbenches opened from now on. Return the old row, if any.
 
     Give an `OpSpec`, or its fields as keywords: those replace the fields of an existing row.

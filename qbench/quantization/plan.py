@@ -40,9 +40,7 @@ class Plan:
 
     @property
     def integer_io(self) -> IntegerIO:
-        return IntegerIO(
-            inputs={name: entry.port for name, entry in self.entries.items()}, outputs=self.exits
-        )
+        return IntegerIO(inputs={name: entry.port for name, entry in self.entries.items()}, outputs=self.exits)
 
     def grid_of(self, tensor: str) -> Grid | None:
         """The grid that a tensor is stored on, or else the coarsest that it is read through."""

@@ -90,9 +90,7 @@ class Planner:
         entries = {name: self._entry(name, leading, draft, job) for name, leading in leadings.items()}
         weights = self._weights.make(draft.layers, assignment, draft.grids, draft.affines, job)
         floats = [name for name in self.graph.outputs if self.graph.is_float(name) and recipe.integer_io]
-        exits = {
-            name: self._exit(name, draft, weights, job) for name in floats if name in self.graph.producers
-        }
+        exits = {name: self._exit(name, draft, weights, job) for name in floats if name in self.graph.producers}
         opset, constants = needed_opset(assignment, recipe), self._operands(draft)
         return Plan(recipe, assignment, opset, draft.grids, draft.affines, weights, constants, entries, exits)
 
@@ -127,9 +125,7 @@ class Planner:
         assert self._grids
         settings = draft.recipe.defaults.model_copy(update={"range_method": method})
         structure, by_hand = draft.assignment.structure, draft.recipe.ranges.get(tensor)
-        return draft.grids.get((tensor, 8)) or self._grids.grid(
-            structure, tensor, 8, settings, by_hand, None, job
-        )
+        return draft.grids.get((tensor, 8)) or self._grids.grid(structure, tensor, 8, settings, by_hand, None, job)
 
     def _leadings(self, recipe: Recipe) -> dict[str, Leading]:
         """The preprocessing after each input that is to be integer."""
@@ -138,9 +134,7 @@ class Planner:
             return {}
         feed = statistics.samples[0].feed
         names = [
-            name
-            for name in graph.inputs
-            if graph.is_float(name) and graph.readers(name) and name not in graph.outputs
+            name for name in graph.inputs if graph.is_float(name) and graph.readers(name) and name not in graph.outputs
         ]
         return {name: find_leading(graph, name, recipe, feed[name].ndim, statistics) for name in names}
 
@@ -157,9 +151,7 @@ class Planner:
         if (tensor, 8) not in draft.grids or tensor in self.graph.results:
             return entry
         layers = [
-            draft.layers.adaptable(reader, assignment)
-            for reader in readers
-            if assignment.steps[reader].bits == 8
+            draft.layers.adaptable(reader, assignment) for reader in readers if assignment.steps[reader].bits == 8
         ]
         adaptable = list(filter(None, layers)) if all(layers) and len(layers) == len(readers) else None
         symmetric = settings_of(assignment.users[tensor, 8], assignment, ACTIVATION_SETTINGS)[0].symmetric
@@ -172,9 +164,7 @@ class Planner:
         assignment.stored[tensor] = 8
         return entry._replace(is_direct=True)
 
-    def _exit(
-        self, name: str, draft: _Draft, weights: dict[str, tuple[QuantizedWeight, ...]], job: Job
-    ) -> Port:
+    def _exit(self, name: str, draft: _Draft, weights: dict[str, tuple[QuantizedWeight, ...]], job: Job) -> Port:
         dtype = draft.recipe.output_type
         if dtype != "int32":
             grid = self._own_grid(name, draft, "minmax", job)
@@ -192,6 +182,6 @@ class Planner:
                 f"Output {name!r} cannot be int32: node {writer.name!r} ({writer.op}) writes it, and not a w8a8 "
                 "Conv, Gemm or MatMul that nothing else reads. Use output_type='uint8'."
             )
-        scale = weight.bias_scale.reshape(-1).tolist()
+        scale = tuple(weight.bias_scale.reshape(-1).tolist())
         axis = (1 if weight.layer.is_conv else -1) if len(scale) > 1 else None
-        return Port(dtype=dtype, scale=scale, zero_point=[0] * len(scale), axis=axis)
+        return Port(dtype=dtype, scale=scale, zero_point=(0,) * len(scale), axis=axis)

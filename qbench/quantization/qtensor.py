@@ -23,9 +23,7 @@ def to_integers(values: Array, scale: ArrayLike, zero_point: ArrayLike, low: int
     return np.clip(steps, low, high, out=steps)
 
 
-def covering(
-    minimum: ArrayLike, maximum: ArrayLike, low: int, high: int, symmetric: bool
-) -> tuple[Array, Array]:
+def covering(minimum: ArrayLike, maximum: ArrayLike, low: int, high: int, symmetric: bool) -> tuple[Array, Array]:
     """Scales and zero points that map the ranges, widened to hold zero exactly, onto `low`..`high`."""
     start, end = np.minimum(minimum, 0, dtype=float), np.maximum(maximum, 0, dtype=float)
     end = np.where(end - start < _MIN_WIDTH, 1, end)
@@ -46,9 +44,7 @@ class QTensor:
     zero_point: Array
     axis: int | None
 
-    def __init__(
-        self, values: ArrayLike, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None
-    ):
+    def __init__(self, values: ArrayLike, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None):
         values = np.asarray(values)
         limits = _limits(values.dtype)
         scale, zero_point = _checked(values, scale, zero_point, axis, limits)
@@ -101,9 +97,7 @@ class QTensor:
         return cls(integers.astype(dtype), scale, zero_point, axis)
 
     def dequantize(self) -> Array:
-        scale, zero_point = (
-            _along(part, self.axis, self.values.ndim) for part in (self.scale, self.zero_point)
-        )
+        scale, zero_point = (_along(part, self.axis, self.values.ndim) for part in (self.scale, self.zero_point))
         return np.asarray((self.values.astype(np.int64) - zero_point).astype(np.float32) * scale)
 
     def relu(self) -> "QTensor":
@@ -129,17 +123,15 @@ def _checked(
     scale, zero_point = np.asarray(scale, np.float32), np.asarray(zero_point)
     if axis is not None and not -values.ndim <= axis < values.ndim:
         raise QbenchError(f"A tensor shaped {values.shape} has no axis {axis}.")
-    shape = () if axis is None else (values.shape[axis],)
+    shape: tuple[int, ...] = () if axis is None else (values.shape[axis],)
     for name, part in (("scale", scale), ("zero_point", zero_point)):
         if part.shape not in ((), shape):
-            wanted = "one number, unless axis= is given" if axis is None else f"one number or {shape[0]}"
+            wanted = "one number, unless axis= is given" if axis is None else f"one number or {values.shape[axis]}"
             raise QbenchError(f"{name} is shaped {part.shape}, but must be {wanted}.")
     if not np.all(np.isfinite(scale) & (scale > 0)):
         raise QbenchError(f"scale must be positive and finite, not {scale}.")
     if np.any((zero_point < limits[0]) | (zero_point > limits[1]) | (zero_point != np.rint(zero_point))):
-        raise QbenchError(
-            f"zero_point must be a whole number from {limits[0]} to {limits[1]}, not {zero_point}."
-        )
+        raise QbenchError(f"zero_point must be a whole number from {limits[0]} to {limits[1]}, not {zero_point}.")
     return np.broadcast_to(scale, shape).copy(), np.broadcast_to(zero_point, shape)
 
 

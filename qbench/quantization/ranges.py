@@ -41,9 +41,7 @@ def squared_error(histogram: Histogram, low: Array, high: Array, levels: int) ->
     below, above = moments(-np.inf, low - step / 2), moments(high + step / 2, np.inf)
     small = moments(-step / 2, step / 2)  # these round to zero, so their error is their own size
     rounded = sums[0][-1] - below[0] - above[0] - small[0]
-    return np.asarray(
-        distance_to(low, *below) + distance_to(high, *above) + small[2] + rounded * step**2 / 12
-    )
+    return np.asarray(distance_to(low, *below) + distance_to(high, *above) + small[2] + rounded * step**2 / 12)
 
 
 def _mse(histogram: Histogram, request: Request) -> Range:
@@ -68,9 +66,7 @@ def _entropy(histogram: Histogram, request: Request) -> Range:
     for share in np.geomspace(1, 1 / 16, 49) if values.counts.size else ():
         bound = share * max(-minimum, maximum)
         low, high = (
-            (-bound, bound)
-            if request.symmetric
-            else (max(min(minimum, 0), -bound), min(max(maximum, 0), bound))
+            (-bound, bound) if request.symmetric else (max(min(minimum, 0), -bound), min(max(maximum, 0), bound))
         )
         edges = np.linspace(low, high, levels * fine + 1)
         clipped = values.clamped(low, high).rebinned(edges).reshape(levels, fine)
@@ -81,9 +77,10 @@ def _entropy(histogram: Histogram, request: Request) -> Range:
         # Each level spreads its count evenly over those of its fine bins that hold anything.
         spread = (inside.sum(1) / np.maximum(used.sum(1), 1))[:, None] * used
         p, q = clipped[used] / clipped.sum(), np.maximum(spread[used] / spread.sum(), 1e-12)
-        divergence = float(p @ np.log(p / q))
+        # Less what chance alone gives, which would otherwise favour ranges with few bins in use.
+        divergence = float(p @ np.log(p / q)) - (used.sum() - used.any(1).sum()) / (2 * values.total)
         if divergence < least:
-            best, least = (low, high), divergence
+            best, least = (float(low), float(high)), divergence
     return best
 
 

@@ -76,12 +76,10 @@ class Rule(Frozen):
                 (tuple(name for name in self.nodes if name in replaced), kept),
             ]
             return [
-                Rule(**dict(self) | {"nodes": names, "settings": part})
-                for names, part in parts
-                if names and part
+                make_rule(**dict(self) | {"nodes": names, "settings": part}) for names, part in parts if names and part
             ]
         if later.nodes is None and later.pattern in (None, "*", self.pattern) and later.op in (None, self.op):
-            return [Rule(**dict(self) | {"settings": kept})] if kept else []
+            return [make_rule(**dict(self) | {"settings": kept})] if kept else []
         return [self]
 
 
@@ -96,10 +94,10 @@ class Timing(Frozen):
 class Budget(Frozen):
     """What a quantized model may cost. Every limit that is given must hold."""
 
-    max_drop: float | None = Field(None, ge=0)  # of the task's metric, absolute
-    max_kl: float | None = Field(None, ge=0)
+    max_drop: float | None = Field(default=None, ge=0)  # of the task's metric, absolute
+    max_kl: float | None = Field(default=None, ge=0)
     min_sqnr_db: float | None = None
-    max_size_mb: float | None = Field(None, gt=0)
+    max_size_mb: float | None = Field(default=None, gt=0)
 
 
 class Provenance(Frozen):
@@ -127,10 +125,11 @@ class Recipe(Frozen):
     shapes: Table[PositiveInt | tuple[PositiveInt, ...]] = _ReadOnly()  # by dimension name, or by input
     timing: Timing = Timing()
     budget: Budget | None = None
+    metric: str | None = None  # that `max_drop` is of, if the user named one
     preprocessing: Preprocessing | None = None
     made_on: Provenance | None = None
 
-    def __init__(self, **fields: Any) -> None:
+    def __init__(self, /, **fields: Any) -> None:
         try:
             super().__init__(**fields)
         except ValidationError as error:
@@ -153,9 +152,7 @@ class Recipe(Frozen):
     def _ordered_ranges(cls, ranges: Mapping[str, tuple[float, float]]) -> Mapping[str, tuple[float, float]]:
         for name, (low, high) in ranges.items():
             if not -3e38 < low < high < 3e38:
-                raise ValueError(
-                    f"The range of {name!r} must go from low to high in float32, not {low} to {high}."
-                )
+                raise ValueError(f"The range of {name!r} must go from low to high in float32, not {low} to {high}.")
         return ranges
 
     def replace(self, **changes: Any) -> "Recipe":

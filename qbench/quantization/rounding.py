@@ -39,9 +39,7 @@ def feedback_from(moments: Moments, centred: bool) -> Feedback:
     if groups == 1:
         matrix = matrix[0].take(weakest_first[0], 0).take(weakest_first[0], 1)[None]
     else:
-        matrix = matrix[
-            np.arange(groups)[:, None, None], weakest_first[:, :, None], weakest_first[:, None, :]
-        ]
+        matrix = matrix[np.arange(groups)[:, None, None], weakest_first[:, :, None], weakest_first[:, None, :]]
     matrix /= deviation[:, :, None]
     matrix /= deviation[:, None, :]
 
@@ -49,11 +47,7 @@ def feedback_from(moments: Moments, centred: bool) -> Feedback:
     while True:
         np.einsum("gii->gi", matrix)[:] = 1 + damping
         try:
-            lower = (
-                cholesky(matrix[0].T, check_finite=False).T[None]
-                if groups == 1
-                else np.linalg.cholesky(matrix)
-            )
+            lower = cholesky(matrix[0].T, check_finite=False).T[None] if groups == 1 else np.linalg.cholesky(matrix)
             break
         except np.linalg.LinAlgError:  # float32 fell short
             damping *= 4
@@ -82,9 +76,7 @@ def round_compensated(
     def by_column(values: Array) -> Array:
         columns = values.swapaxes(1, 2).astype(np.float32, copy=False)
         if columns.shape[1] == 1:
-            return np.broadcast_to(
-                np.ascontiguousarray(columns), (len(weight), weight.shape[2], weight.shape[1])
-            )
+            return np.broadcast_to(np.ascontiguousarray(columns), (len(weight), weight.shape[2], weight.shape[1]))
         return np.asarray(columns[groups, order])
 
     errors, steps, points = np.array(by_column(weight), order="C"), by_column(scale), by_column(zero_point)
@@ -96,9 +88,7 @@ def round_compensated(
     for start in range(0, errors.shape[1], _BLOCK):
         end = min(start + _BLOCK, errors.shape[1])
         # Up to `start`, `errors` holds the rounded columns' errors; from there on, still the weights.
-        wanted = (
-            errors[:, start:end] + feedback.shares[:, :start, start:end].swapaxes(1, 2) @ errors[:, :start]
-        )
+        wanted = errors[:, start:end] + feedback.shares[:, :start, start:end].swapaxes(1, 2) @ errors[:, :start]
         inner = np.ascontiguousarray(feedback.shares[:, start:end, start:end].swapaxes(1, 2))
         for offset, column in enumerate(range(start, end)):
             value = wanted[:, offset] + (inner[:, offset, None, :offset] @ errors[:, start:column])[:, 0]

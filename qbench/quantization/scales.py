@@ -75,9 +75,7 @@ def _least_error(
         error -= blocks
         error *= error
         if power is not None:
-            error = (
-                error.reshape(len(power), -1, *error.shape[1:]) * in_blocks(power, blocks.shape[2])[:, None]
-            )
+            error = error.reshape(len(power), -1, *error.shape[1:]) * in_blocks(power, blocks.shape[2])[:, None]
         errors.append(error.sum(-1).reshape(len(blocks), -1))
     total = np.array(errors) if plan.per_channel or plan.block_size else np.sum(errors, axis=1, keepdims=True)
     best = total.argmin(0)[None]
@@ -95,9 +93,7 @@ def choose_scales(
 ) -> tuple[Array, Array]:
     """Return scales and zero points, shaped (outputs or 1, blocks). `power` is of each group's input columns."""
     rows = weight.reshape(weight.shape[0] * weight.shape[1], -1)
-    shrinks = np.linspace(
-        1, 0.55 if plan.bits == 4 and not plan.block_size else 0.8, 6 if plan.minimizes_error else 1
-    )
+    shrinks = np.linspace(1, 0.55 if plan.bits == 4 and not plan.block_size else 0.8, 6 if plan.minimizes_error else 1)
     if plan.block_size:
         blocks = in_blocks(rows, plan.block_size)
         low, high = blocks.min(2), blocks.max(2)
@@ -114,9 +110,7 @@ def choose_scales(
     scales = [np.maximum(covers * shrink, floor).astype(np.float32)[:, None] for shrink in shrinks]
     scales = scales if plan.per_channel else [scale.max(keepdims=True) for scale in scales]
     options = [(scale, np.zeros(scale.shape, int)) for scale in scales]
-    scale, zero_point = (
-        _least_error(rows[:, None], options, plan, power) if plan.minimizes_error else options[0]
-    )
+    scale, zero_point = _least_error(rows[:, None], options, plan, power) if plan.minimizes_error else options[0]
     if plan.is_table and 2**-14 < np.median(scale) <= scale.max() < 2**15:
         scale = np.nextafter(scale.astype(np.float16), np.float16(np.inf)).astype(np.float32)
     return scale, zero_point

@@ -27,9 +27,7 @@ def _regex(pattern: str) -> re.Pattern[str]:
 
 
 def selected(rule: Rule, graph: Graph) -> list[str]:
-    names: Iterable[str] = (
-        graph.by_name if rule.nodes is None else filter(graph.by_name.__contains__, rule.nodes)
-    )
+    names: Iterable[str] = graph.by_name if rule.nodes is None else filter(graph.by_name.__contains__, rule.nodes)
     if rule.pattern is not None:
         names = filter(_regex(rule.pattern).fullmatch, names)
     return [name for name in names if rule.op in (None, graph.by_name[name].op)]

@@ -37,24 +37,24 @@ class Frozen(BaseModel):
 class Settings(Frozen):
     """One node's settings. The defaults are the plain recipe."""
 
-    precision: Precision | Literal["auto"] = Field("auto", description="How the node stores and computes.")
-    per_channel: bool = Field(True, description="One weight scale for each output channel, or one for all.")
-    symmetric: bool = Field(False, description="Centre the range of activations, and of w4 blocks, on zero.")
-    signed: bool = Field(False, description="Store activations as int8, not uint8.")
-    range_method: RangeMethod = Field("minmax", description="How an activation's range is chosen.")
-    percentile: float = Field(99.99, gt=50, le=100, description="Share kept at each end by that method.")
+    precision: Precision | Literal["auto"] = Field(default="auto", description="How the node stores and computes.")
+    per_channel: bool = Field(default=True, description="One weight scale for each output channel, or one for all.")
+    symmetric: bool = Field(default=False, description="Centre the range of activations, and of w4 blocks, on zero.")
+    signed: bool = Field(default=False, description="Store activations as int8, not uint8.")
+    range_method: RangeMethod = Field(default="minmax", description="How an activation's range is chosen.")
+    percentile: float = Field(default=99.99, gt=50, le=100, description="Share kept at each end by that method.")
     reduce_range: bool | Literal["auto"] = Field(
-        "auto",
+        default="auto",
         description="Against overflow on CPUs without VNNI: 7-bit weights, or (auto) only the needed headroom.",
     )
-    block_size: Literal[16, 32, 64, 128, 256] = Field(32, description="Weights that share a scale, in w4.")
-    bias_correction: bool = Field(True, description="Cancel the mean error that rounded weights leave.")
-    weight_range: Literal["minmax", "mse"] = Field("minmax", description="How a weight's scales are chosen.")
+    block_size: Literal[16, 32, 64, 128, 256] = Field(default=32, description="Weights that share a scale, in w4.")
+    bias_correction: bool = Field(default=True, description="Cancel the mean error that rounded weights leave.")
+    weight_range: Literal["minmax", "mse"] = Field(default="minmax", description="How a weight's scales are chosen.")
     rounding: Literal["nearest", "compensated"] = Field(
-        "nearest", description="Compensated rounding cancels errors across correlated inputs. It needs data."
+        default="nearest", description="Compensated rounding cancels errors across correlated inputs. It needs data."
     )
     equalize: StrictBool | Annotated[float, Field(gt=0, le=1)] = Field(
-        False,
+        default=False,
         description="Bring the channels of its activations to like ranges. A number fixes the strength.",
     )
 

@@ -44,9 +44,7 @@ class Structure:
         self.roles = {name: self._role(node) for name, node in graph.by_name.items()}
         self.bias_adds = {n.name: add for n in self._nodes("MatMul") if (add := self._bias_add(n))}
         self.hosts = {add.name: name for name, add in self.bias_adds.items()}
-        self.clamps = {
-            name: clamp for name, node in graph.by_name.items() if (clamp := self._clamp_after(node))
-        }
+        self.clamps = {name: clamp for name, node in graph.by_name.items() if (clamp := self._clamp_after(node))}
         self.followers = self._find_followers()
         self.prequantized = self._find_prequantized()
 
@@ -57,9 +55,7 @@ class Structure:
         found = set(tensors)
         for node in reversed(self.graph.by_name.values()):
             for body in node.bodies if node.op == "If" else ():
-                found.update(
-                    inner for inner, outer in zip(body.outputs, node.outputs, strict=True) if outer in found
-                )
+                found.update(inner for inner, outer in zip(body.outputs, node.outputs, strict=True) if outer in found)
             if node.op in through and not found.isdisjoint(node.outputs):
                 found.update(node.inputs)
         return found
@@ -91,9 +87,7 @@ class Structure:
         found: set[str] = set()
         for name, role in self.roles.items():
             node = self.graph.by_name[name]
-            if role.refusal == _PREQUANTIZED or (
-                role.spec and role.spec.kind == "move" and node.inputs[0] in found
-            ):
+            if role.refusal == _PREQUANTIZED or (role.spec and role.spec.kind == "move" and node.inputs[0] in found):
                 found.update(node.outputs)
         return found
 
@@ -114,14 +108,12 @@ class Structure:
             spec = self._wrapping(node, spec)
         if spec is None or (spec.kind == "stored" and not spec.weights(node, graph)):
             is_norm = any(word in node.op for word in _NORMALIZING)
-            return Role(
-                None, refusal="normalization, which is left exact" if is_norm else "it has no integer kernel"
-            )
+            return Role(None, refusal="normalization, which is left exact" if is_norm else "it has no integer kernel")
 
         weights = spec.weights(node, graph)
         indices = range(len(node.inputs)) if spec.inputs is None else spec.inputs
         # Integer kernels want an unsigned grid on the left, so a weight there is treated as an operand.
-        apart = [weight.index for weight in weights if weight.index or spec.kind == "stored"]
+        apart = [weight.position for weight in weights if weight.position or spec.kind == "stored"]
         operands = tuple(i for i in indices if graph.is_float(node.input(i)) and i not in apart)
         constants = (graph.constants.get(name) for name in node.inputs if graph.is_float(name))
         if not spec.clamps and not all(c is None or np.isfinite(c.peak) for c in constants):
@@ -170,11 +162,7 @@ class Structure:
         if not spec or spec.kind not in ("product", "requantize") or spec.output_range or not reader:
             return None
         role = self.roles[reader.name]
-        return (
-            reader
-            if role.spec and role.spec.clamps and not role.obstacle and node.name not in self.hosts
-            else None
-        )
+        return reader if role.spec and role.spec.clamps and not role.obstacle and node.name not in self.hosts else None
 
     def objection(self, name: str, precision: Precision, contrib_ops: bool) -> str | None:
         """Why a node cannot have a precision, if it cannot."""
@@ -210,9 +198,7 @@ class Structure:
             for name, role in self.roles.items()
             if role.spec and role.spec.kind != "stored" and not self.objection(name, "w8a8", True)
         }
-        integers = {
-            graph.by_name[n].inputs[i] for n, role in able.items() if role.is_anchor for i in role.operands
-        }
+        integers = {graph.by_name[n].inputs[i] for n, role in able.items() if role.is_anchor for i in role.operands}
         foldable: set[str] = set()
         followers = set()
         for name, role in able.items():

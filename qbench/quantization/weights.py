@@ -40,11 +40,7 @@ class QuantizedWeight:
     def values(self) -> Constant:
         """In the weight's own shape, in its true integer type."""
         if self.twin:
-            return (
-                self.twin.values
-                if self.twin.layer.constant is self.layer.constant
-                else self.twin.values.transposed
-            )
+            return self.twin.values if self.twin.layer.constant is self.layer.constant else self.twin.values.transposed
         values = self.layer.restore(self.rows)
         if self.plan.bits == 4:
             return Constant(self.as_four_bits(values))
@@ -85,9 +81,7 @@ class QuantizedWeight:
 
     def dequantized(self) -> Array:
         """Laid out as the layer's view, with any affine still folded in."""
-        return _dequantize(self.rows, self.scale, self.zero_point, self.plan.block_size).reshape(
-            self.layer.shape
-        )
+        return _dequantize(self.rows, self.scale, self.zero_point, self.plan.block_size).reshape(self.layer.shape)
 
 
 def _spread(parameter: Array, columns: int, block_size: int | None) -> Array:
@@ -172,19 +166,14 @@ def _round(
     feedback: Feedback | None,
 ) -> tuple[Array, Array, Array]:
     groups, outputs = weight.shape[:2]
-    factors = (
-        plan.input_affine.factors.repeat(weight.shape[3]).reshape(groups, -1) if plan.input_affine else None
-    )
+    factors = plan.input_affine.factors.repeat(weight.shape[3]).reshape(groups, -1) if plan.input_affine else None
     power = feedback.power / (1 if factors is None else factors**2) if feedback else None
     scale, zero_point = choose_scales(layer, plan, weight, bias, channels, power)
-    matrix = weight.reshape(groups * outputs, -1)
-    steps, points = (
-        _spread(part, matrix.shape[1], plan.block_size) for part in (scale, zero_point.astype(np.float32))
-    )
+    matrix: Array = weight.reshape(groups * outputs, -1)
+    steps, points = (_spread(part, matrix.shape[1], plan.block_size) for part in (scale, zero_point.astype(np.float32)))
     if feedback:
         grouped = (
-            np.broadcast_to(a, (len(matrix), a.shape[1])).reshape(groups, outputs, -1)
-            for a in (matrix, steps, points)
+            np.broadcast_to(a, (len(matrix), a.shape[1])).reshape(groups, outputs, -1) for a in (matrix, steps, points)
         )
         matrix, steps, points = grouped
         integers = round_compensated(matrix, steps, points, plan.limits, feedback, factors)

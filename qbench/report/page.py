@@ -38,9 +38,7 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def write_report(
-    session: Session, recipe: Recipe, path: PathLike, job: Job, include_samples: bool = False
-) -> Path:
+def write_report(session: Session, recipe: Recipe, path: PathLike, job: Job, include_samples: bool = False) -> Path:
     """Write one HTML file that needs no network. Run it on the session's worker.
 
     It holds none of the user's pictures or text, unless `include_samples` asks for the worst few.

@@ -66,9 +66,7 @@ class Sections:
         conditions = {"Data": self._data_text(), "Machine": f"{system}; {runtime}"}
         if self._latency:
             shapes = ", ".join(f"{name} {list(shape)}" for name, shape in timing.shapes.items())
-            size = shapes or (
-                f"batch size {timing.batch_size}" if timing.batch_size else "the samples' shapes"
-            )
+            size = shapes or (f"batch size {timing.batch_size}" if timing.batch_size else "the samples' shapes")
             threads = f"threads: {timing.threads}" if timing.threads else "ONNX Runtime's default threads"
             conditions["Timing"] = f"Median of one run, at {size}, with {threads}"
         if not self.is_read_only:
@@ -126,17 +124,13 @@ class Sections:
 
     def integer_share(self) -> float | None:
         work = self._evaluator.work(self._job)
-        return (
-            integer_share(self._candidate, work, self._evaluator.kernels(self._candidate)) if work else None
-        )
+        return integer_share(self._candidate, work, self._evaluator.kernels(self._candidate)) if work else None
 
     def main_and_other_nodes(self) -> tuple[list[NodeRow], list[NodeRow]]:
         """Most of a transformer's nodes are float plumbing, which would fill many pages."""
         is_short = len(self.nodes) <= _MAX_UNFOLDED_NODES
         main = {row.name for row in self.nodes if is_short or row.precision != "float" or row.multiply_adds}
-        return [row for row in self.nodes if row.name in main], [
-            row for row in self.nodes if row.name not in main
-        ]
+        return [row for row in self.nodes if row.name in main], [row for row in self.nodes if row.name not in main]
 
     def left_in_float(self) -> list[tuple[str, list[NodeRow]]]:
         """The nodes that are not simply quantized, by reason, with the most work first."""
@@ -149,16 +143,12 @@ class Sections:
     # Reproducing
 
     def choices(self) -> list[str]:
-        return differences(
-            Recipe(preprocessing=self._recipe.preprocessing), self._recipe, self._evaluator.graph
-        )
+        return differences(Recipe(preprocessing=self._recipe.preprocessing), self._recipe, self._evaluator.graph)
 
     def recipe_json(self) -> str:
         """One line for each field, which takes a third of the paper that the saved form would."""
         fields = json.loads(self._recipe.to_json())
-        lines = (
-            f"  {json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()
-        )
+        lines = (f"  {json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items())
         return "{\n" + ",\n".join(lines) + "\n}"
 
     def provenance(self) -> dict[str, str]:

@@ -23,9 +23,7 @@ def _plain(value: Any) -> Any:
 def _cell(value: Any) -> Any:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
     if isinstance(value, str):
-        return (
-            f"'{value}" if value.lstrip().startswith(_STARTS_FORMULA) or value[:1] in ("\t", "\r") else value
-        )
+        return f"'{value}" if value.lstrip().startswith(_STARTS_FORMULA) or value[:1] in ("\t", "\r") else value
     if isinstance(value, float) and not math.isfinite(value):
         return "" if math.isnan(value) else _cell(str(value))
     return value

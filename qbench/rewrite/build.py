@@ -40,7 +40,8 @@ def build(plan: Plan) -> Built:
         metadata[interface.METADATA_KEY] = plan.integer_io.model_dump_json(exclude_none=True)
     graph = raise_opset(editor.finish(nodes, metadata=metadata), plan.opset)
     if plan.recipe.format == "qoperator":
-        graph = lower(graph, may_write_contrib(plan.recipe))
+        floats = {name for name, step in plan.steps.items() if step.precision == "float"}
+        graph = lower(graph, may_write_contrib(plan.recipe), spared=floats)
     return Built(plan, _store_transposes_once(graph), context.forms.integers_of, context.forms.renamed)
 
 
@@ -81,9 +82,7 @@ def _writer(plan: Plan, node: Node) -> Callable[[Context, Node], None]:
         return write_dynamic_lstm if node.op == "LSTM" else write_dynamic
     is_matrix = not structure.objection(node.name, "dynamic", True)
     return (
-        write_four_bit
-        if step.precision == "w4" and is_matrix and may_write_contrib(plan.recipe)
-        else write_weight_only
+        write_four_bit if step.precision == "w4" and is_matrix and may_write_contrib(plan.recipe) else write_weight_only
     )
 
 
@@ -104,9 +103,7 @@ def _write_half(context: Context, node: Node) -> None:
             for index, name in enumerate(part.inputs)
         )
         halves = {name: editor.fresh(f"{name}_half") for name in part.outputs if plan.graph.is_float(name)}
-        editor.append(
-            part._replace(inputs=inputs, outputs=tuple(halves.get(name, name) for name in part.outputs))
-        )
+        editor.append(part._replace(inputs=inputs, outputs=tuple(halves.get(name, name) for name in part.outputs)))
         for name, half in halves.items():
             forms.hold_half(name, half)
             editor.add("Cast", [half], context.output(name), to=FLOAT)  # pruned if nothing needs it
@@ -116,9 +113,7 @@ def _store_transposes_once(graph: Graph) -> Graph:
     """Compute a constant from its transpose, where the graph holds both."""
     names = {constant: name for name, constant in graph.constants.items()}
     sources = {n: names[c.transpose_of] for n, c in graph.constants.items() if c.transpose_of in names}
-    sources |= {
-        name: names[c] for name, c in graph.constants.items() if names[c] != name and c.array.nbytes > 4096
-    }
+    sources |= {name: names[c] for name, c in graph.constants.items() if names[c] != name and c.array.nbytes > 4096}
     sources = {name: source for name, source in sources.items() if name not in graph.results}
     if not sources:
         return graph

@@ -92,9 +92,7 @@ class Forms:
             return self._editor.constant(f"{tensor}_quantized", self._plan.constants[tensor, bits])
         if (tensor, bits) not in self._made:
             source = self.equalized(tensor, self.as_float(tensor))
-            if (
-                tensor in self._plan.assignment.structure.prequantized
-            ):  # a quantizer would fuse into that node
+            if tensor in self._plan.assignment.structure.prequantized:  # a quantizer would fuse into that node
                 source = self.barrier(source, f"{tensor}_copy")
             self.hold(tensor, bits, self.quantize(tensor, source, self._plan.grids[tensor, bits]))
         return str(self._made[tensor, bits])
@@ -111,9 +109,7 @@ class Forms:
     def _restored(self, tensor: str) -> str:
         editor, source = self._editor, self.through_grid(tensor, self._stored[tensor])
         if affine := self._plan.affines.get(tensor):
-            source = editor.make(
-                "Mul", [source, self._vector(tensor, "factors", affine.factors)], f"{tensor}_scaled"
-            )
+            source = editor.make("Mul", [source, self._vector(tensor, "factors", affine.factors)], f"{tensor}_scaled")
             if affine.offsets is not None:
                 source = editor.make(
                     "Add", [source, self._vector(tensor, "offsets", affine.offsets)], f"{tensor}_float"
@@ -138,9 +134,7 @@ class Forms:
 
     def for_shape(self, tensor: str) -> str:
         """Any form will do for a node that reads no values."""
-        return (
-            self.integers(tensor, self._stored[tensor]) if tensor in self._stored else self.as_float(tensor)
-        )
+        return self.integers(tensor, self._stored[tensor]) if tensor in self._stored else self.as_float(tensor)
 
     def hold_half(self, tensor: str, half: str) -> None:
         self._made[tensor, "fp16"] = self.typed(half, tensor, np.float16)

@@ -36,9 +36,7 @@ def write_entry(context: Context, name: str, entry: Entry) -> None:
         editor.constant(f"{tensor}_{label}", values.astype(np.float32).reshape(shape))
         for label, values in (("factors", entry.factors), ("offsets", entry.offsets))
     )
-    scaled = editor.make(
-        "Mul", [editor.make("Cast", [integers], f"{tensor}_f", to=FLOAT), factors], f"{tensor}_scaled"
-    )
+    scaled = editor.make("Mul", [editor.make("Cast", [integers], f"{tensor}_f", to=FLOAT), factors], f"{tensor}_scaled")
     editor.add("Add", [scaled, offsets], context.output(tensor))
 
 

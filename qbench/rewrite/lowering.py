@@ -1,5 +1,6 @@
 """One pass from QDQ to integer operators. It reads the graph alone, so it serves any tool's files."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -32,11 +33,11 @@ class _Side(NamedTuple):
         return Grid(self.scale.item(), self.zero_point.item(), self.zero_point.dtype.name)
 
 
-def lower(graph: Graph, contrib_ops: bool = True) -> Graph:
+def lower(graph: Graph, contrib_ops: bool = True, spared: Collection[str] = ()) -> Graph:
     """Replace each DequantizeLinear → operator → QuantizeLinear that has an integer form with one node."""
     graph = _fold_quantized_constants(graph)
     lowering = _Lowering(graph, contrib_ops)
-    return lowering.editor.finish(expand(graph.nodes, lowering.rewrite))
+    return lowering.editor.finish(expand(graph.nodes, lambda n: [n] if n.name in spared else lowering.rewrite(n)))
 
 
 def _fold_quantized_constants(graph: Graph) -> Graph:
@@ -48,13 +49,7 @@ def _fold_quantized_constants(graph: Graph) -> Graph:
         if node.op != "QuantizeLinear" or len(arrays) < 3 or node.outputs[0] in graph.results:
             return [node]
         values, scale, zero_point = arrays
-        if (
-            values is None
-            or scale is None
-            or zero_point is None
-            or zero_point.dtype.kind not in "iu"
-            or scale.ndim > 1
-        ):
+        if values is None or scale is None or zero_point is None or zero_point.dtype.kind not in "iu" or scale.ndim > 1:
             return [node]
         axis = node.attribute("axis", 1) if scale.size > 1 else None
         tensor = QTensor.quantize(values, scale.squeeze(), zero_point.squeeze(), axis=axis)
@@ -88,9 +83,7 @@ class _Lowering:
         # A product's obstacles concern float weights, which are behind a DequantizeLinear by now.
         return spec.kind != "product" and spec.obstacle(node, self.graph) is not None
 
-    def _side(
-        self, node: Node | None, op: str, dtypes: tuple[type, ...] = (np.uint8, np.int8)
-    ) -> _Side | None:
+    def _side(self, node: Node | None, op: str, dtypes: tuple[type, ...] = (np.uint8, np.int8)) -> _Side | None:
         if node is None or node.op != op or node.attribute("block_size"):
             return None
         integers = node.inputs[0] if op == "DequantizeLinear" else node.outputs[0]
@@ -124,15 +117,11 @@ class _Lowering:
             return None
         return side, [quantizer.name, *([clamp.name] if clamp else [])]
 
-    def _emit(
-        self, node: Node, spec: OpSpec, inputs: list[str], outputs: tuple[str, ...], **extra: int
-    ) -> None:
+    def _emit(self, node: Node, spec: OpSpec, inputs: list[str], outputs: tuple[str, ...], **extra: int) -> None:
         assert spec.lowering
         op, domain, kept = spec.lowering
         attributes = tuple(item for item in node.attributes if kept is None or item[0] in kept)
-        self.editor.append(
-            Node(node.name, op, tuple(inputs), outputs, attributes, domain).with_attributes(**extra)
-        )
+        self.editor.append(Node(node.name, op, tuple(inputs), outputs, attributes, domain).with_attributes(**extra))
 
     def _is_allowed(self, spec: OpSpec) -> bool:
         return spec.lowering is not None and (self._contrib_ops or not spec.lowering.domain)
@@ -140,11 +129,7 @@ class _Lowering:
     def _requantize(self, node: Node, spec: OpSpec) -> None:
         indices = range(len(node.inputs)) if spec.inputs is None else spec.inputs
         sides = [side for index in indices if (side := self._input(node.inputs[index])) and side.grid]
-        if (
-            len(sides) < len(indices)
-            or len({s.zero_point.dtype for s in sides}) > 1
-            or not self._is_allowed(spec)
-        ):
+        if len(sides) < len(indices) or len({s.zero_point.dtype for s in sides}) > 1 or not self._is_allowed(spec):
             return
         if found := self._output(node.outputs[0], sides[0]):
             output, absorbed = found
@@ -157,11 +142,15 @@ class _Lowering:
 
     def _move(self, node: Node, spec: OpSpec) -> None:
         source = self._input(node.inputs[0])
-        quantizers = [self.graph.only_reader(name) for name in node.outputs]
+        used = [name for name in node.outputs if self.graph.readers(name) or name in self.graph.results]
+        quantizers = [self.graph.only_reader(name) for name in used]
         sides = [self._side(quantizer, "QuantizeLinear") for quantizer in quantizers]
         if not source or not source.grid or any(side is None or side.grid != source.grid for side in sides):
             return
-        outputs = tuple(side.integers for side in sides if side)
+        integers = {name: side.integers for name, side in zip(used, sides, strict=True) if side}
+        for name in set(node.outputs).difference(used):
+            self.editor.types.pop(name, None)
+        outputs = tuple(integers.get(name, name) for name in node.outputs)
         if spec.clamps:  # there is no integer Relu
             bounds = [
                 self.editor.constant(f"{node.name}/bound", b)
@@ -174,13 +163,7 @@ class _Lowering:
 
     def _product(self, node: Node, spec: OpSpec) -> None:
         data, weight = (self._input(name) for name in node.inputs[:2])
-        if (
-            not data
-            or not data.grid
-            or not weight
-            or node.attribute("alpha", 1) != 1
-            or node.attribute("beta", 1) != 1
-        ):
+        if not data or not data.grid or not weight or node.attribute("alpha", 1) != 1 or node.attribute("beta", 1) != 1:
             return
         if data.zero_point.dtype == np.int8 and weight.zero_point.dtype == np.uint8:
             return  # no kernel has this pair
@@ -198,9 +181,7 @@ class _Lowering:
             return
         parameters = found[0].parameters if found else ()
         # QGemm takes its bias before the output's parameters, and QLinearConv after them.
-        inputs += (
-            [bias, *parameters] if spec.float_output and spec.bias else [*parameters, *filter(None, [bias])]
-        )
+        inputs += [bias, *parameters] if spec.float_output and spec.bias else [*parameters, *filter(None, [bias])]
         self._emit(node, spec, inputs, (found[0].integers,) if found else node.outputs)
         self._absorbed.update(found[1] if found else ())
 
@@ -247,6 +228,4 @@ class _Lowering:
         values = self._constant_value(node.inputs[1])
         if values is None:
             return node
-        return node._replace(
-            inputs=(node.inputs[0], self.editor.constant(node.inputs[1], values.astype(np.float32)))
-        )
+        return node._replace(inputs=(node.inputs[0], self.editor.constant(node.inputs[1], values.astype(np.float32))))

@@ -52,15 +52,11 @@ def write_four_bit(context: Context, node: Node) -> None:
     if node.attribute("transA"):
         data = editor.make("Transpose", [data], f"{data}_transposed")
     product, bias = _finish(context, node, weight)
-    replacement = Node(
-        node.name, "MatMulNBits", (data, *packed_blocks(context, weight)), (product,), domain=MICROSOFT
-    )
+    replacement = Node(node.name, "MatMulNBits", (data, *packed_blocks(context, weight)), (product,), domain=MICROSOFT)
     columns, summed = weight.rows.shape
     # Level 4 multiplies in int8 blocks: the only one that is faster than float, for about 1% more error.
     editor.append(
-        replacement.with_attributes(
-            K=summed, N=columns, bits=4, block_size=weight.plan.block_size, accuracy_level=4
-        )
+        replacement.with_attributes(K=summed, N=columns, bits=4, block_size=weight.plan.block_size, accuracy_level=4)
     )
     if bias:
         context.add_bias(node, product, bias, context.output(context.plan.assignment.result_of(node)))
@@ -71,14 +67,12 @@ def write_dynamic_lstm(context: Context, node: Node) -> None:
     inputs = [context.forms.as_float(node.input(index)) for index in range(8)]
     for weight in context.plan.weights[node.name]:
         name, values = name_of(weight), weight.values.array
-        inputs[weight.layer.weight.index] = editor.constant(f"{name}_quantized", values.swapaxes(1, 2).copy())
+        inputs[weight.layer.weight.position] = editor.constant(f"{name}_quantized", values.swapaxes(1, 2).copy())
         scale = np.stack([weight.vector_scale] * len(values))  # once for each direction
         inputs += [
             editor.constant(f"{name}_scale", scale),
-            editor.constant("zeros", np.zeros(scale.shape, np.int8)),
+            editor.constant(f"{name}_zero_point", np.zeros(scale.shape, np.int8)),
         ]
     outputs = tuple(map(context.output, node.outputs))
-    replacement = node._replace(
-        op="DynamicQuantizeLSTM", domain=MICROSOFT, inputs=tuple(inputs), outputs=outputs
-    )
+    replacement = node._replace(op="DynamicQuantizeLSTM", domain=MICROSOFT, inputs=tuple(inputs), outputs=outputs)
     editor.append(replacement.with_attributes(layout=None))

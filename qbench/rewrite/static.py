@@ -27,7 +27,7 @@ def write_static(context: Context, node: Node) -> None:
             inputs[index] = forms.as_float(tensor)
     bias = ""
     if weight:
-        inputs[weight.layer.weight.index] = dequantized_weight(context, weight)
+        inputs[weight.layer.weight.position] = dequantized_weight(context, weight)
         bias = _bias(context, node, weight)
     if bias and spec.bias is not None:
         inputs[spec.bias :], bias = [bias], ""
@@ -108,7 +108,5 @@ def padded_input(context: Context, node: Node, weight: QuantizedWeight) -> tuple
     for channel, zero in enumerate(zeros):
         bounds = ints("start", channel), ints("end", channel + 1), ints("axis", 1)
         plane = editor.make("Slice", [integers, *bounds], f"{tensor}_channel")
-        planes.append(
-            editor.make("Pad", [plane, amounts, editor.constant(f"{tensor}_mean", zero)], f"{tensor}_plane")
-        )
+        planes.append(editor.make("Pad", [plane, amounts, editor.constant(f"{tensor}_mean", zero)], f"{tensor}_plane"))
     return node.with_attributes(pads=None), editor.make("Concat", planes, f"{tensor}_padded", axis=1)

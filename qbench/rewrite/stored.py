@@ -12,7 +12,7 @@ FLOAT = onnx.TensorProto.FLOAT
 
 
 def name_of(weight: QuantizedWeight) -> str:
-    return weight.layer.node.inputs[weight.layer.weight.index]
+    return weight.layer.node.inputs[weight.layer.weight.position]
 
 
 def stored_values(context: Context, weight: QuantizedWeight) -> str:
@@ -40,7 +40,7 @@ def _dequantized_channels(context: Context, weight: QuantizedWeight) -> str:
     inputs = [
         stored_values(context, weight),
         editor.constant(f"{name}_scale", scale),
-        editor.constant("zeros", np.zeros(scale.shape, weight.values.array.dtype)),
+        editor.constant(f"{name}_zero_point", np.zeros(scale.shape, weight.values.array.dtype)),
     ]
     return editor.make("DequantizeLinear", inputs, f"{name}_dequantized", axis=axis if scale.ndim else None)
 
@@ -49,12 +49,8 @@ def _dequantized_blocks(context: Context, weight: QuantizedWeight) -> str:
     editor, name, layer = context.editor, name_of(weight), weight.layer
     is_matrix = layer.is_matrix
     axis = 0 if is_matrix and layer.weight.axis == 1 else 1
-    values = (
-        stored_values(context, weight) if is_matrix else editor.constant(f"{name}_quantized", weight.matrix)
-    )
-    parameters = (
-        [weight.scale] if weight.plan.symmetric else [weight.scale, weight.as_four_bits(weight.zero_point)]
-    )
+    values = stored_values(context, weight) if is_matrix else editor.constant(f"{name}_quantized", weight.matrix)
+    parameters = [weight.scale] if weight.plan.symmetric else [weight.scale, weight.as_four_bits(weight.zero_point)]
     inputs = [values, *(editor.constant(f"{name}_block", p if axis else p.T.copy()) for p in parameters)]
     result = editor.make(
         "DequantizeLinear", inputs, f"{name}_dequantized", axis=axis, block_size=weight.plan.block_size
@@ -66,9 +62,7 @@ def _in_own_shape(context: Context, weight: QuantizedWeight, rows: str) -> str:
     """Undo `Layer.view`, in the graph."""
     editor, name, axis = context.editor, name_of(weight), weight.layer.weight.axis or 0
     shape = np.moveaxis(weight.layer.constant.array, axis, 0).shape
-    result = editor.make(
-        "Reshape", [rows, editor.constant(f"{name}_shape", np.array(shape))], f"{name}_shaped"
-    )
+    result = editor.make("Reshape", [rows, editor.constant(f"{name}_shape", np.array(shape))], f"{name}_shaped")
     order = (*range(1, axis + 1), 0, *range(axis + 1, len(shape)))
     return editor.make("Transpose", [result], f"{name}_ordered", perm=order) if axis else result
 
@@ -99,9 +93,7 @@ def _folding_weight(context: Context, weight: QuantizedWeight) -> str:
 def packed_blocks(context: Context, weight: QuantizedWeight) -> list[str]:
     name = name_of(weight.twin or weight)
     labels = ("packed", "scale", "zero_point")[: 2 if weight.plan.symmetric else 3]
-    return [
-        context.editor.constant(f"{name}_{label}", c) for label, c in zip(labels, weight.packed, strict=False)
-    ]
+    return [context.editor.constant(f"{name}_{label}", c) for label, c in zip(labels, weight.packed, strict=False)]
 
 
 def write_weight_only(context: Context, node: Node) -> None:
@@ -111,9 +103,7 @@ def write_weight_only(context: Context, node: Node) -> None:
     for weight in plan.weights[node.name]:
         # ONNX Runtime turns a MatMul on dequantized blocks into MatMulNBits, which keeps them small in memory.
         is_folded = plan.target.is_onnxruntime and not (weight.plan.block_size and node.op == "MatMul")
-        inputs[weight.layer.weight.index] = (_folding_weight if is_folded else dequantized_weight)(
-            context, weight
-        )
+        inputs[weight.layer.weight.position] = (_folding_weight if is_folded else dequantized_weight)(context, weight)
 
     result, spec = plan.assignment.result_of(node), plan.assignment.structure.roles[node.name].spec
     bias = ""
@@ -122,9 +112,7 @@ def write_weight_only(context: Context, node: Node) -> None:
     if bias and spec and spec.bias is not None:
         inputs[spec.bias :], bias = [bias], ""
     product = editor.fresh(f"{result}_product") if bias else context.output(result)
-    editor.append(
-        node._replace(inputs=tuple(inputs), outputs=(product, *map(context.output, node.outputs[1:])))
-    )
+    editor.append(node._replace(inputs=tuple(inputs), outputs=(product, *map(context.output, node.outputs[1:]))))
     if bias:
         context.add_bias(node, product, bias, context.output(result))
 
@@ -145,9 +133,7 @@ def write_lookup(context: Context, node: Node) -> None:
             scale = editor.constant(f"{name}_scale", weight.vector_scale)
         values = editor.make("Cast", [rows], f"{output}_f", to=FLOAT)
         if affine := weight.plan.input_affine:  # of the output layer that it shares its integers with
-            values = editor.make(
-                "Mul", [values, editor.constant(f"{name}_gain", 1 / affine.factors)], f"{output}_g"
-            )
+            values = editor.make("Mul", [values, editor.constant(f"{name}_gain", 1 / affine.factors)], f"{output}_g")
         editor.add("Mul", [values, scale], output)
     elif may_write_contrib(context.plan.recipe):
         _write_block_lookup(context, node, weight, output)
@@ -164,12 +150,8 @@ def _write_block_lookup(context: Context, node: Node, weight: QuantizedWeight, o
     assert weight.plan.block_size
     width = weight.rows.shape[1]
     rows = editor.fresh(f"{output}_padded") if width % weight.plan.block_size else output
-    gather = Node(
-        node.name, "GatherBlockQuantized", (table, node.inputs[1], *parameters), (rows,), domain=MICROSOFT
-    )
-    editor.append(
-        gather.with_attributes(bits=4, block_size=weight.plan.block_size, gather_axis=0, quantize_axis=1)
-    )
+    gather = Node(node.name, "GatherBlockQuantized", (table, node.inputs[1], *parameters), (rows,), domain=MICROSOFT)
+    editor.append(gather.with_attributes(bits=4, block_size=weight.plan.block_size, gather_axis=0, quantize_axis=1))
     if rows != output:
         bounds = [editor.constant(f"{output}_bound", np.array([value])) for value in (0, width, -1)]
         editor.add("Slice", [rows, *bounds], output)

@@ -30,9 +30,7 @@ def _links(pieces: Sequence[Graph], feed_key: str) -> list[_Link]:
     writer: dict[str, int] = {}
     for index, piece in enumerate(pieces):
         parents = sorted({writer[name] for name in piece.inputs if name in writer})
-        links.append(
-            _Link(piece, digest(piece.key, feed_key, *(links[p].key for p in parents)), frozenset(parents))
-        )
+        links.append(_Link(piece, digest(piece.key, feed_key, *(links[p].key for p in parents)), frozenset(parents)))
         writer |= dict.fromkeys(piece.outputs, index)
     return links
 
@@ -88,9 +86,7 @@ class Chain:
         constants = {name: graph.constants[name].array for name in graph.outputs if name in graph.constants}
 
         def run_chunk(chunk: range) -> list[T]:
-            values: dict[int, Values] = {
-                index: {**constants, **prepare(samples[index].feed)} for index in chunk
-            }
+            values: dict[int, Values] = {index: {**constants, **prepare(samples[index].feed)} for index in chunk}
             to_run = {i: self._recall(links, last, samples.sample_keys[i], values[i]) for i in chunk}
             results = []
             for position, link in enumerate(links):

@@ -112,9 +112,7 @@ class Cutter:
             if choices.size:
                 cuts.append(choices[self._live[choices].argmin()])
         piece_at = np.searchsorted(cuts, np.arange(len(self._live)), side="right").tolist()
-        groups = [
-            tuple(g) for _, g in itertools.groupby(graph.nodes, lambda n: piece_at[self._positions[n.origin]])
-        ]
+        groups = [tuple(g) for _, g in itertools.groupby(graph.nodes, lambda n: piece_at[self._positions[n.origin]])]
         if len(groups) < 2:
             return [graph]
 

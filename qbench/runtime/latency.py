@@ -24,9 +24,7 @@ class Latency:
     speedup: float
 
 
-def time_interleaved(
-    contenders: Sequence[tuple[Runner, Sequence[Feed]]], seconds: float, job: Job
-) -> list[Latency]:
+def time_interleaved(contenders: Sequence[tuple[Runner, Sequence[Feed]]], seconds: float, job: Job) -> list[Latency]:
     """Time each runner against the first, in turns, so that a busy machine slows them alike."""
 
     def turn(runner: Runner, feeds: Sequence[Feed], number: int, runs: int) -> float:
@@ -48,9 +46,7 @@ def time_interleaved(
     times = 1000 * np.array(rounds)
     speedups = np.median(times[:, :1] / times, axis=0)
     medians = np.median(times, axis=0)
-    return [Latency(float(medians[0]), float(ms), float(s)) for ms, s in zip(medians, speedups, strict=True)][
-        1:
-    ]
+    return [Latency(float(medians[0]), float(ms), float(s)) for ms, s in zip(medians, speedups, strict=True)][1:]
 
 
 def resized(feed: Feed, batch_size: int | None, shapes: Mapping[str, Sequence[int]]) -> Feed:

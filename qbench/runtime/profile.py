@@ -37,7 +37,4 @@ def node_times(graph: Graph, feeds: Sequence[Feed], runtime: Runtime) -> dict[st
             if not owner.bodies:
                 runs[-1][owner.origin or owner.name] += event["dur"] / 1000
     timed = runs[1:-1]  # the first run allocates
-    return {
-        name: float(np.median([run[name] for run in timed]))
-        for name in {name for run in timed for name in run}
-    }
+    return {name: float(np.median([run[name] for run in timed])) for name in {name for run in timed for name in run}}

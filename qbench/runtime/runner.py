@@ -62,17 +62,13 @@ class Runner:
         options.enable_cpu_mem_arena = runtime.threads != 1
         if optimized_path:
             options.optimized_model_filepath = str(optimized_path)
-            options.add_session_config_entry(
-                "session.optimized_model_external_initializers_file_name", "data"
-            )
+            options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "data")
         if profile_prefix:
             options.enable_profiling, options.profile_file_prefix = True, str(profile_prefix)
         if isinstance(model, Graph):
             model, large = skeleton(model)
             # The session may point into these arrays for as long as it lives.
-            self._weights = [
-                ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(a)) for a in large.values()
-            ]
+            self._weights = [ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(a)) for a in large.values()]
             if large:
                 options.add_external_initializers(list(large), self._weights)
         try:

@@ -71,9 +71,7 @@ class Taps:
                 inner.get(name) or self._editor.add("Identity", [self._nothing(name)], self._carrier(name))
                 for name in carriers
             ]
-            bodies.append(
-                body._replace(nodes=(*nodes, *self._editor.take()), outputs=(*body.outputs, *extra))
-            )
+            bodies.append(body._replace(nodes=(*nodes, *self._editor.take()), outputs=(*body.outputs, *extra)))
         return node._replace(bodies=tuple(bodies), outputs=(*node.outputs, *carriers.values())), carriers
 
     def _lift_loop(self, node: Node) -> tuple[Node, dict[str, str]]:

@@ -2,9 +2,12 @@
 
 import warnings
 from importlib.metadata import version
+from pathlib import PurePath
 
 from qbench.analysis.evaluator import Evaluator
+from qbench.data.preprocessing import TextPreprocessing
 from qbench.model.graph import Graph
+from qbench.model.load import HUB_PREFIX
 from qbench.quantization.checks import check_rules
 from qbench.quantization.recipe import Provenance, Recipe
 from qbench.quantization.selection import selected, unmatched
@@ -16,9 +19,7 @@ _MAX_LISTED = 5
 
 def provenance(evaluator: Evaluator) -> Provenance:
     data = evaluator.splits.calibration.key if evaluator.has_data else None
-    return Provenance(
-        model=evaluator.source.sha256, data=data, versions={"qbench": version("qbench"), **versions()}
-    )
+    return Provenance(model=evaluator.source.sha256, data=data, versions={"qbench": version("qbench"), **versions()})
 
 
 def bind(recipe: Recipe, evaluator: Evaluator) -> Recipe:
@@ -26,15 +27,13 @@ def bind(recipe: Recipe, evaluator: Evaluator) -> Recipe:
     here, there = provenance(evaluator), recipe.made_on
     graph = evaluator.graph
     problems = [problem for rule in recipe.rules for problem in unmatched(rule, graph)]
-    problems += [
-        f"No float tensor is named {name!r}." for name in recipe.ranges if name not in graph.activations
-    ]
+    problems += [f"No float tensor is named {name!r}." for name in recipe.ranges if name not in graph.activations]
     differences = []
     if there and there.model != here.model:
         differences.append("It was made for another model, and is applied by name.")
-        differences += problems[:_MAX_LISTED] + [
-            f"{len(problems) - _MAX_LISTED} more names match nothing."
-        ] * (len(problems) > _MAX_LISTED)
+        differences += problems[:_MAX_LISTED] + [f"{len(problems) - _MAX_LISTED} more names match nothing."] * (
+            len(problems) > _MAX_LISTED
+        )
         recipe = _matching_part(recipe, graph)
     elif problems:
         raise QbenchError(f"The recipe does not fit this model. {problems[0]}")
@@ -44,15 +43,16 @@ def bind(recipe: Recipe, evaluator: Evaluator) -> Recipe:
         if here.versions.get(name, was) != was:
             differences.append(f"It was made with {name} {was}, not {here.versions[name]}.")
     if differences:
-        warnings.warn(
-            f"The recipe may give another result here. {' '.join(differences)}", QbenchWarning, stacklevel=2
-        )
+        warnings.warn(f"The recipe may give another result here. {' '.join(differences)}", QbenchWarning, stacklevel=2)
 
     preprocessing = evaluator.splits.calibration.preprocessing if evaluator.has_data else None
+    if isinstance(preprocessing, TextPreprocessing) and not preprocessing.tokenizer.startswith(HUB_PREFIX):
+        # Recipes travel inside exported models, which must not show where the user keeps their files.
+        preprocessing = preprocessing.model_copy(update={"tokenizer": PurePath(preprocessing.tokenizer).name})
     recipe = recipe.replace(made_on=here, preprocessing=preprocessing or recipe.preprocessing)
     if not there:  # written by hand, so it has never been checked
         check_rules(recipe.rules, evaluator.planner.structure(recipe), recipe)
-    evaluator.planner.outline(recipe)
+    evaluator.check_recipe(recipe)
     return recipe
 
 

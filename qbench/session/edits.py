@@ -10,7 +10,7 @@ from qbench.quantization.recipe import Recipe
 from qbench.quantization.selection import Nodes, rules_for
 from qbench.support.errors import QbenchError, suggestion
 
-_INTERNAL = ("format_version", "defaults", "rules", "ranges", "made_on")
+_INTERNAL = ("format_version", "defaults", "rules", "ranges", "metric", "made_on")
 OPTIONS = tuple(name for name in Recipe.model_fields if name not in _INTERNAL)
 
 

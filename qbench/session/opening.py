@@ -16,12 +16,15 @@ from qbench.data.splits import MAX_CALIBRATION_EXAMPLES, Splits, split
 from qbench.model.graph import TensorType
 from qbench.model.load import Source, load
 from qbench.model.pytorch import export_torch, is_torch_module
+from qbench.model.shapes import fix_shapes
 from qbench.quantization.recipe import Recipe
 from qbench.runtime.runner import Provider, Runtime
 from qbench.session.session import Session
 from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike
 from qbench.support.progress import Job
+
+_WITHOUT_LABELS = ("none", "cosine", "perplexity", "boxes")
 
 
 def as_recipe(recipe: Recipe | PathLike | None) -> Recipe | None:
@@ -44,18 +47,20 @@ def open_session(
     job: Job,
 ) -> Session:
     """Everything that can be wrong with the arguments shows here. Calibration waits until it is needed."""
-    runtime = (
-        Runtime((providers,) if isinstance(providers, str) else tuple(providers)) if providers else Runtime()
-    )
+    runtime = Runtime((providers,) if isinstance(providers, str) else tuple(providers)) if providers else Runtime()
     source, splits = _open_inputs(model, data, validation, recipe, quantized is not None, job)
+    if metric is None and recipe and splits and (splits.live.labelled or recipe.metric in _WITHOUT_LABELS):
+        metric = recipe.metric
     if quantized is not None:
         if splits is None:
             raise QbenchError("Comparing two files needs samples to run them on. Give data.")
         evaluator = Evaluator(source, splits, runtime, metric, memory_mb)
-        candidate = replace(read_candidate(load(quantized), evaluator.graph), budget=recipe and recipe.budget)
+        candidate = replace(read_candidate(load(quantized), evaluator.graph), budget=recipe.budget if recipe else None)
         return Session(evaluator, recipe or Recipe(), candidate)
     if recipe is None:
         recipe = Recipe() if splits else Recipe(defaults={"precision": "dynamic"})
+    if metric is not None:
+        recipe = recipe.replace(metric=metric if isinstance(metric, str) else None)
     return Session(Evaluator(source, splits, runtime, metric, memory_mb), recipe)
 
 
@@ -70,8 +75,10 @@ def _open_inputs(
     source = load(model)
     if data is None:
         return source, None
-    inputs = {name: source.graph.type_of(name) for name in source.graph.inputs}
-    samples = read_samples(data, inputs, recipe and recipe.preprocessing, job)
+    # With shapes fixed, arrays are cut to that batch and text is padded to that length.
+    graph = fix_shapes(source.graph, recipe.shapes) if recipe else source.graph
+    inputs = {name: graph.type_of(name) for name in graph.inputs}
+    samples = read_samples(data, inputs, recipe.preprocessing if recipe else None, job)
     if only_scores and validation is None:  # nothing is calibrated, so nothing needs holding out
         return source, Splits(samples[:MAX_CALIBRATION_EXAMPLES], samples, samples, samples, True, ())
     return source, split(
@@ -92,9 +99,7 @@ def _first_sample(data: Any) -> tuple[list[str] | None, list[Any], Any]:
         return None, [np.asarray(whole[:1])], data
     if isinstance(whole, Mapping) and (whole is data or not isinstance(data[1], Mapping)):
         first: Any = {name: values[:1] for name, values in whole.items()}
-    elif isinstance(data, str | os.PathLike) or not (
-        isinstance(data, Iterable) or hasattr(data, "__getitem__")
-    ):
+    elif isinstance(data, str | os.PathLike) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
         data = read_samples(data, {"input": TensorType(np.dtype(np.float32))})
         first = data[0].feed
     else:

@@ -68,16 +68,14 @@ class Session:
 
     def _check_editable(self) -> None:
         if self.fixed:
-            raise QbenchError(
-                "This file is already quantized, so it is read-only. Open the float model alone."
-            )
+            raise QbenchError("This file is already quantized, so it is read-only. Open the float model alone.")
 
     def edit(self, change: Callable[[Recipe], Recipe]) -> None:
         """Make a change one undo step, unless it is refused."""
         self._check_editable()
         with self._editing:
             recipe = change(self.recipe)
-            self.evaluator.planner.outline(recipe)
+            self.evaluator.check_recipe(recipe)
             if self.history.push(recipe):
                 self.live.recipe_changed()
 
@@ -102,9 +100,7 @@ class Session:
 
     # The queue
 
-    def submit(
-        self, work: Callable[[Job], T], on_progress: Callable[[Progress], None] = lambda _: None
-    ) -> Pending[T]:
+    def submit(self, work: Callable[[Job], T], on_progress: Callable[[Progress], None] = lambda _: None) -> Pending[T]:
         """Queue work ahead of the live view's, which goes on afterwards from where it stopped."""
 
         def report(progress: Progress) -> None:
@@ -135,16 +131,12 @@ class Session:
         return replace(comparison, timer=timer)
 
     def compare(self, recipe: Recipe, job: Job) -> Comparison:
-        return self.timed_on_demand(
-            self.evaluator.compare(self.candidate(recipe, job), self.live_samples, job), recipe
-        )
+        return self.timed_on_demand(self.evaluator.compare(self.candidate(recipe, job), self.live_samples, job), recipe)
 
     def nodes(self, recipe: Recipe, job: Job) -> list[NodeRow]:
         evaluator, candidate = self.evaluator, self.candidate(recipe, job)
         errors = evaluator.errors(candidate, job)
-        return node_rows(
-            evaluator.graph, candidate, evaluator.work(job), evaluator.kernels(candidate), errors
-        )
+        return node_rows(evaluator.graph, candidate, evaluator.work(job), evaluator.kernels(candidate), errors)
 
     def tensors(self, recipe: Recipe, job: Job) -> list[TensorRow]:
         statistics, candidate = self.evaluator.statistics, self.candidate(recipe, job)
@@ -180,16 +172,12 @@ class Session:
         self._check_editable()
 
         def note(trial: Trial) -> None:
-            self.live.add_tried(
-                Tried(trial.recipe, trial.label, trial.comparison, trial.latency, by_search=True)
-            )
+            self.live.add_tried(Tried(trial.recipe, trial.label, trial.comparison, trial.latency, by_search=True))
             if on_trial:
                 on_trial(trial)
 
         self._has_searched = True
-        tuning = self.tuning = tune(
-            self.evaluator, self.recipe, budget, minimize, time_limit_s, job, note, confirm
-        )
+        tuning = self.tuning = tune(self.evaluator, self.recipe, budget, minimize, time_limit_s, job, note, confirm)
         self.edit(lambda _: tuning.recipe)
         return tuning
 

@@ -10,6 +10,21 @@ from qbench.support.errors import QbenchError
 
 PathLike = str | os.PathLike[str]
 
+_NOT_MODELS = (
+    ".npy",
+    ".npz",
+    ".pb",
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".json",
+    ".jsonl",
+    ".ipynb",
+    ".py",
+    ".jpg",
+    ".png",
+)
+
 
 def check_writable(path: Path) -> None:
     """Refuse a path that cannot be written, before any slow work is spent on its content."""
@@ -17,6 +32,12 @@ def check_writable(path: Path) -> None:
         raise QbenchError(f"Cannot write {path}: it is a folder. Give a file name.")
     if not path.parent.is_dir():
         raise QbenchError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it first.")
+
+
+def check_model_path(path: Path) -> None:
+    """A slip of the hand must not turn the user's samples, recipe or notebook into a model."""
+    if path.exists() and path.suffix.lower() in _NOT_MODELS:
+        raise QbenchError(f"{path} exists, and is not a model, so it is not replaced. Name the output *.onnx.")
 
 
 @contextmanager

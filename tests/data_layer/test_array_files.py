@@ -88,9 +88,7 @@ def test_a_missing_file_suggests_its_neighbour(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("save", "name"), [(np.save, "x.npy"), (np.savez, "x.npz"), (np.savez_compressed, "x.npz")]
-)
+@pytest.mark.parametrize(("save", "name"), [(np.save, "x.npy"), (np.savez, "x.npz"), (np.savez_compressed, "x.npz")])
 def test_damage_gives_only_qbench_errors(tmp_path, save, name):
     path = tmp_path / name
     save(path, ROWS)

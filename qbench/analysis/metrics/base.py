@@ -42,9 +42,7 @@ class Metric:
         if self.total is mean and (both[:, 1::2] == 1).all() and np.isin(both, (0, 1)).all():
             change = paired_shares(before[:, 0], after[:, 0])
         else:
-            change = jackknife(
-                both, lambda sums: self.total(sums[..., width:]) - self.total(sums[..., :width])
-            )
+            change = jackknife(both, lambda sums: self.total(sums[..., width:]) - self.total(sums[..., :width]))
         with np.errstate(all="ignore"):
             return Paired(float(self.total(before.sum(0))), float(self.total(after.sum(0))), change)
 

@@ -106,9 +106,7 @@ def _candidates(where: Boxes, outputs: Outputs) -> tuple[Array, Array, Array | N
 
 def _suppressed(found: Found) -> Found:
     """Without the boxes that mostly cover a better one of their class."""
-    clashes = (overlaps(found.corners, found.corners) > _SUPPRESSED_IOU) & (
-        found.classes[:, None] == found.classes
-    )
+    clashes = (overlaps(found.corners, found.corners) > _SUPPRESSED_IOU) & (found.classes[:, None] == found.classes)
     is_kept = np.ones(len(clashes), bool)
     for index in range(len(clashes)):
         if is_kept[index]:

@@ -15,9 +15,7 @@ def choose_metric(scoring: Scoring, task: Task, sample: Sample, outputs: Outputs
     """`outputs` are the float model's for `sample`."""
     if callable(scoring.metric):
         return custom(scoring.metric, scoring)
-    name = scoring.metric_name or next(
-        (name for name, kind in TASK_OF_METRIC.items() if kind == task.kind), None
-    )
+    name = scoring.metric_name or next((name for name, kind in TASK_OF_METRIC.items() if kind == task.kind), None)
     is_labelled, output = sample.label is not None, task.output or ""
     match name:
         case "top1" if scoring.metric or is_numeric(sample.label):  # without labels, agreement says the same

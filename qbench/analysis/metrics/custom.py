@@ -38,9 +38,7 @@ def _per_feed(name: str, function: Function, higher_is_better: bool) -> Metric:
             batch_size(sample.feed),
         )
         if len(values) not in (1, examples):
-            raise QbenchError(
-                f"The metric {name} gave {len(values)} numbers for a batch of {examples}. {usage}"
-            )
+            raise QbenchError(f"The metric {name} gave {len(values)} numbers for a batch of {examples}. {usage}")
         weight = examples / len(values)
         return np.column_stack([values * weight, np.full(len(values), weight)])
 
@@ -67,9 +65,7 @@ class WholeSetMetric(Metric):
 
     def evaluate(self, rows: Array) -> float:
         usage = "It is called as metric(all outputs by name, all labels), and gives one number."
-        values = _numbers(
-            self.name, usage, self.function, _joined(list(rows[:, 0])), _joined(list(rows[:, 1]))
-        )
+        values = _numbers(self.name, usage, self.function, _joined(list(rows[:, 0])), _joined(list(rows[:, 1])))
         if len(values) != 1:
             raise QbenchError(f"The metric {self.name} gave {len(values)} numbers. {usage}")
         return float(values[0])
@@ -104,13 +100,9 @@ def _keeper(name: str, keep: Callable[[Outputs], Any]) -> Callable[[Outputs, Sam
         try:
             kept = keep(dict(outputs))
             # Copies, since a slice would hold on to the whole output.
-            kept = (
-                {key: np.array(v) for key, v in kept.items()} if isinstance(kept, Mapping) else np.array(kept)
-            )
+            kept = {key: np.array(v) for key, v in kept.items()} if isinstance(kept, Mapping) else np.array(kept)
         except Exception as error:
-            raise QbenchError(
-                f"keep failed: {type(error).__name__}: {error}. It is given outputs by name."
-            ) from error
+            raise QbenchError(f"keep failed: {type(error).__name__}: {error}. It is given outputs by name.") from error
         size = sum(array.nbytes for array in (kept.values() if isinstance(kept, dict) else [kept]))
         if size > _MAX_KEPT_BYTES * batch_size(sample.feed):
             raise QbenchError(

@@ -43,9 +43,7 @@ def _sums_to_one(values: Array, axis: int) -> bool:
 class _Evidence:
     """What the first sample, the float model's outputs for it, and the first few labels show."""
 
-    def __init__(
-        self, scoring: Scoring, samples: SampleStore, outputs: Outputs, run: Callable[[Feed], Outputs]
-    ):
+    def __init__(self, scoring: Scoring, samples: SampleStore, outputs: Outputs, run: Callable[[Feed], Outputs]):
         self.scoring, self.samples, self.outputs, self.run = scoring, samples, outputs, run
         self.feed, self.label = samples[0]
         if scoring.output is not None and scoring.output not in outputs:
@@ -55,9 +53,7 @@ class _Evidence:
         arrays = {name: value for name, value in outputs.items() if scoring.output in (None, name)}
         self.floats = {name: value for name, value in arrays.items() if is_float_array(value) and value.size}
         self.integers = [
-            name
-            for name, value in arrays.items()
-            if isinstance(value, np.ndarray) and value.dtype.kind in "iub"
+            name for name, value in arrays.items() if isinstance(value, np.ndarray) and value.dtype.kind in "iub"
         ]
         labels = map(samples.label, range(0, len(samples), -(-len(samples) // _LABELS_READ)))
         values = np.concatenate([[], *(np.unique(a) for a in labels if a is not None and is_numeric(a))])
@@ -147,12 +143,8 @@ class _Evidence:
 
     def embedding(self) -> str | None:
         """A pooled embedding is what gets used, where the model has one."""
-        names = [
-            name for name, value in self.floats.items() if _EMBEDDING_NAME.search(name) and value.ndim > 1
-        ]
-        return max(
-            names, key=lambda name: "embed" in name.lower() and self.floats[name].ndim == 2, default=None
-        )
+        names = [name for name, value in self.floats.items() if _EMBEDDING_NAME.search(name) and value.ndim > 1]
+        return max(names, key=lambda name: "embed" in name.lower() and self.floats[name].ndim == 2, default=None)
 
 
 def _inferred(evidence: _Evidence) -> Task:
@@ -192,9 +184,7 @@ def _told(kind: Kind, evidence: _Evidence) -> Task | None:
     return task if kind == "classification" or np.ndim(evidence.outputs[task.output or ""]) > 2 else None
 
 
-def infer_task(
-    scoring: Scoring, samples: SampleStore, outputs: Outputs, run: Callable[[Feed], Outputs]
-) -> Task:
+def infer_task(scoring: Scoring, samples: SampleStore, outputs: Outputs, run: Callable[[Feed], Outputs]) -> Task:
     """`outputs` are the float model's for the first sample, and `run` runs that model on any feed."""
     evidence, kind = _Evidence(scoring, samples, outputs, run), scoring.kind
     task = _told(kind, evidence) if kind else _inferred(evidence)
@@ -205,8 +195,6 @@ def infer_task(
             f"{shapes}. Choose another metric, or name the output with qbench.Scoring(output=...)."
         )
     judged_by_kl = task.predictions and task.predictions.is_certain and task.predictions.output
-    others = {
-        name: value for name, value in outputs.items() if is_float_array(value) and name != judged_by_kl
-    }
+    others = {name: value for name, value in outputs.items() if is_float_array(value) and name != judged_by_kl}
     slices = tuple(part for name, value in others.items() for part in find_slices(name, value, evidence.feed))
     return replace(task, slices=slices, is_inferred=not kind)

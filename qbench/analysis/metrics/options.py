@@ -60,9 +60,7 @@ class Scoring:
         _check_name("task", self.task, get_args(Kind))
         _check_name("box layout", self.box_layout, get_args(BoxLayout))
         if not callable(self.metric):
-            _check_name(
-                "metric", self.metric_name, [*TASK_OF_METRIC, "none"], ", a task's name, or a function"
-            )
+            _check_name("metric", self.metric_name, [*TASK_OF_METRIC, "none"], ", a task's name, or a function")
             if self.whole_set or self.name or not self.higher_is_better:
                 raise QbenchError("whole_set, name and higher_is_better apply only to a function as metric.")
         if self.keep and not self.whole_set:
@@ -70,9 +68,7 @@ class Scoring:
         if not (0 <= self.min_score <= 1 and 0 < self.min_iou <= 1):
             raise QbenchError("min_score and min_iou must be between 0 and 1.")
         if self.task and self.task != self.kind:
-            raise QbenchError(
-                f"The metric {self.metric!r} is for {self.kind}, not {self.task}. Give just one."
-            )
+            raise QbenchError(f"The metric {self.metric!r} is for {self.kind}, not {self.task}. Give just one.")
 
     @property
     def metric_name(self) -> str | None:
@@ -98,6 +94,4 @@ def as_scoring(choice: MetricChoice) -> Scoring:
 
 def _check_name(what: str, name: str | None, known: Collection[str], others: str = "") -> None:
     if name is not None and name not in known:
-        raise QbenchError(
-            f"There is no {what} {name!r}.{suggestion(str(name), known)} Use {', '.join(known)}{others}."
-        )
+        raise QbenchError(f"There is no {what} {name!r}.{suggestion(str(name), known)} Use {', '.join(known)}{others}.")

@@ -38,8 +38,7 @@ def rank_moves(
         if not harm.samples or precision == "float" or name in space.held:
             continue
         count = sum(
-            graph.constants[graph.by_name[name].inputs[w.index]].array.size
-            for w in structure.roles[name].weights
+            graph.constants[graph.by_name[name].inputs[w.position]].array.size for w in structure.roles[name].weights
         )
         slowdown = slowdowns.get(name, 0.0)
         steps: list[tuple[Precision, float, float, int]] = []  # and gain, time and bytes
@@ -57,13 +56,9 @@ def rank_moves(
         for target, gain, time, extra in steps:
             shares = (time, extra / candidate.size_bytes)[:: 1 if objective == "latency" else -1]
             move = Move(name, target, gain, shares[0] + _SIDE_WEIGHT * shares[1] + 1e-5, extra)
-            if (
-                ladder and move.gain / move.cost > ladder[-1].gain / ladder[-1].cost
-            ):  # the second step is the point
+            if ladder and move.gain / move.cost > ladder[-1].gain / ladder[-1].cost:  # the second step is the point
                 first = ladder.pop()
-                move = Move(
-                    name, target, first.gain + gain, first.cost + move.cost, first.extra_bytes + extra
-                )
+                move = Move(name, target, first.gain + gain, first.cost + move.cost, first.extra_bytes + extra)
             ladder.append(move)
         ladders += ladder
 

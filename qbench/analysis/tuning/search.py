@@ -39,7 +39,8 @@ class Tuning:
 
     def __repr__(self) -> str:
         outcome = "Chose" if self.met else "Budget missed. The nearest is"
-        return f"{outcome} {self.label}, of {len(self.trials)} recipes tried.{self.stopped and ' ' + self.stopped}\n{self.comparison}"
+        heading = f"{outcome} {self.label}, of {len(self.trials)} recipes tried. {self.stopped}"
+        return f"{heading.rstrip()}\n{self.comparison}"
 
 
 class _Family(NamedTuple):
@@ -69,46 +70,34 @@ class _Search:
 
     def run(self) -> None:
         trials, families = self._trials, self._families()
-        for family in (
-            families[:1] + families[-1:]
-        ):  # so that an early stop has a fast and a safe one to offer
+        for family in families[:1] + families[-1:]:  # so that an early stop has a fast and a safe one to offer
             self._measure(family)
-        speeds = [
-            latency.speedup for latency in trials.speeds([self._recipe(f) for f in families], self._job)
-        ]
+        speeds = [latency.speedup for latency in trials.speeds([self._recipe(f) for f in families], self._job)]
         ranked = list(zip(families, speeds, strict=True))
         if len(families) > 1 and speeds[0] < 1.5 and (mixed := self._only_where_faster(families[0])):
             ranked.append((mixed, trials.speeds([self._recipe(mixed)], self._job)[0].speedup))
         ranked.sort(
-            key=lambda item: (
-                -item[1] if trials.objective == "latency" else self._size(item[0]) / item[1] ** 0.1
-            )
+            key=lambda item: -item[1] if trials.objective == "latency" else self._size(item[0]) / item[1] ** 0.1
         )
 
         short = []
         for family, speedup in ranked:
-            if self._size(family) <= trials.max_bytes or family is min(families, key=self._size):
-                if trials.could_win(speedup, self._size(family)):
-                    short += self._repair(family)
+            is_small_enough = self._size(family) <= trials.max_bytes or family is min(families, key=self._size)
+            if is_small_enough and trials.could_win(speedup, self._size(family)):
+                short += self._repair(family)
         for family, trial in short:
             if trial.size_bytes <= trials.max_bytes and trials.could_win(trial.speedup, trial.size_bytes):
                 self._move_nodes(family, trial)
 
         best = trials.best()
-        rivals = [
-            t for t in trials.all.values() if best and trials.fits(t) and t.speedup >= 0.88 * best.speedup
-        ]
+        rivals = [t for t in trials.all.values() if best and trials.fits(t) and t.speedup >= 0.88 * best.speedup]
         if len(rivals) > 1:
             # The most accurate first, so that of recipes that run alike the right one is among them.
-            trials.retime(
-                sorted(rivals, key=lambda t: (t is not best, t.load.value))[:_MAX_FINALISTS], self._job
-            )
+            trials.retime(sorted(rivals, key=lambda t: (t is not best, t.load.value))[:_MAX_FINALISTS], self._job)
 
     def _families(self) -> list[_Family]:
         space, target = self._space, self._space.structure.target
-        free = [
-            name for name, role in space.structure.roles.items() if role.weights and name not in space.held
-        ]
+        free = [name for name, role in space.structure.roles.items() if role.weights and name not in space.held]
         if not free:
             return [_Family("the precisions as set", {})]
         precisions: list[Precision] = [target.default_precision]
@@ -182,9 +171,7 @@ class _Search:
         # A profile is noisy, and misses what a float island costs its neighbours, so work sets a floor.
         floor = max(start.speedup - 1, 0.1) / 2 / max(sum(self._work.values()), 1)
         measured = self._slowdowns(start.recipe)
-        slowdowns = {
-            name: max(share, floor * self._work.get(name, 0), 1e-3) for name, share in measured.items()
-        }
+        slowdowns = {name: max(share, floor * self._work.get(name, 0), 1e-3) for name, share in measured.items()}
         candidate = evaluator.candidate(start.recipe, self._job)
         moves = rank_moves(
             self._space, candidate, harms, slowdowns, trials.objective, trials.max_bytes - start.size_bytes
@@ -195,9 +182,7 @@ class _Search:
 
         failing, passing, last, at = 0, len(moves) + 1, start, 0
         for attempt in range(_MAX_BISECTIONS + 1):
-            if passing - failing <= 1 or (
-                passing <= len(moves) and costs[passing] - costs[failing] < _WORTH_A_TRIAL
-            ):
+            if passing - failing <= 1 or (passing <= len(moves) and costs[passing] - costs[failing] < _WORTH_A_TRIAL):
                 return
             # Harms roughly add up, so the last measurement says how much may be left.
             allowed = left[at] * 0.95 / max(last.load.high, 1e-9) if math.isfinite(last.load.high) else 0

@@ -16,17 +16,13 @@ class Space:
         assignment = planner.outline(self.base)
         self.structure = assignment.structure
         self._chosen = {name for name, value in recipe.defaults if value != getattr(Settings(), name)}
-        self.held = {
-            name for name, choice in assignment.choices.items() if choice.settings.precision != "auto"
-        }
+        self.held = {name for name, choice in assignment.choices.items() if choice.settings.precision != "auto"}
         self.held |= self._beside_ranges(recipe)
 
     def _beside_ranges(self, recipe: Recipe) -> set[str]:
         """A range set by hand would come to nothing if the nodes around it left the integers."""
         graph = self.structure.graph
-        around = (
-            node for tensor in recipe.ranges for node in (graph.producers.get(tensor), *graph.readers(tensor))
-        )
+        around = (node for tensor in recipe.ranges for node in (graph.producers.get(tensor), *graph.readers(tensor)))
         return {node.name for node in around if node}
 
     def recipe(self, settings: Mapping[str, Any], moves: Mapping[str, Precision] = {}) -> Recipe:
@@ -36,7 +32,7 @@ class Space:
             del general["precision"]
         rules = [Rule(pattern="*", settings=general, tuned=True)] if general else []
         if "precision" in general and (beside := sorted(self._beside_ranges(self.base))):
-            rules.append(Rule(nodes=beside, settings={"precision": "auto"}, tuned=True))
+            rules.append(Rule(nodes=tuple(beside), settings={"precision": "auto"}, tuned=True))
         rules += self.base.rules
         for precision in dict.fromkeys(moves.values()):
             nodes = tuple(name for name in self.structure.graph.by_name if moves.get(name) == precision)

@@ -67,16 +67,11 @@ class Trials:
             loads[0] = Interval(loads[0].value, loads[0].low, loads[0].value)
             if comparison.kl_interval:
                 loads.append(
-                    Limit(
-                        "KL", comparison.kl_interval, max(budget.max_drop / _DROP_PER_KL, _MIN_GUARD_KL)
-                    ).load
+                    Limit("KL", comparison.kl_interval, max(budget.max_drop / _DROP_PER_KL, _MIN_GUARD_KL)).load
                 )
-        # A handful of samples gives an interval that nothing could meet.
-        loads = [Interval(value, low, min(high, value + max(value, 0.1))) for value, low, high in loads]
-        worst = (
-            max((math.inf if math.isnan(x) else x for x in ends), default=0)
-            for ends in zip(*loads, strict=True)
-        )
+        # The margin is about two standard errors. A handful of samples, or one odd one, would ask for far more.
+        loads = [Interval(v, low, min(high, v + 1.5 * (v - low), v + max(v, 0.1))) for v, low, high in loads]
+        worst = (max((math.inf if math.isnan(x) else x for x in ends), default=0) for ends in zip(*loads, strict=True))
         return Interval(*worst) if loads else Interval(0, 0, 0)
 
     def fits(self, trial: Trial) -> bool:
@@ -109,22 +104,16 @@ class Trials:
         """Recipes that differ only in their numbers run alike, and are timed once."""
         candidates = [self.evaluator.candidate(recipe, job) for recipe in recipes]
         keys = [tuple(node.op for node in candidate.graph.by_name.values()) for candidate in candidates]
-        untimed = {
-            key: c for key, c in zip(keys, candidates, strict=True) if again or key not in self._latencies
-        }
+        untimed = {key: c for key, c in zip(keys, candidates, strict=True) if again or key not in self._latencies}
         if untimed:
-            timed = self.evaluator.time(
-                list(untimed.values()), recipes[0].timing, seconds * (len(untimed) + 1), job
-            )
+            timed = self.evaluator.time(list(untimed.values()), recipes[0].timing, seconds * (len(untimed) + 1), job)
             self._latencies |= zip(untimed, timed, strict=True)
         return [self._latencies[key] for key in keys]
 
     def retime(self, trials: Iterable[Trial], job: Job) -> None:
         """Time the finalists against each other, for longer."""
         recipes = [trial.recipe for trial in trials]
-        for recipe, latency in zip(
-            recipes, self.speeds(recipes, job, 2 * _TIMING_SECONDS, again=True), strict=True
-        ):
+        for recipe, latency in zip(recipes, self.speeds(recipes, job, 2 * _TIMING_SECONDS, again=True), strict=True):
             self._record(recipe, latency)
 
     def best(self) -> Trial | None:
@@ -150,9 +139,7 @@ class Trials:
         count = min(len(trial.comparison.scores) for trial in trials)
 
         def load(trial: Trial) -> float:
-            comparison = replace(
-                trial.comparison, **accuracy(trial.comparison.scores[:count], self.evaluator.scorer)
-            )
+            comparison = replace(trial.comparison, **accuracy(trial.comparison.scores[:count], self.evaluator.scorer))
             return max((limit.load.value for limit in default_limits(comparison)), default=0)
 
         return load
@@ -167,7 +154,5 @@ class Trials:
             return True
         if self.objective == "size":
             is_as_small = size_bytes <= SAME_SIZE * best.size_bytes
-            return size_bytes * SAME_SIZE < best.size_bytes or (
-                is_as_small and speedup >= SAME_SPEED * best.speedup
-            )
+            return size_bytes * SAME_SIZE < best.size_bytes or (is_as_small and speedup >= SAME_SPEED * best.speedup)
         return speedup >= SAME_SPEED * best.speedup

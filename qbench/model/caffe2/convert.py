@@ -44,9 +44,7 @@ def to_qdq(model: onnx.ModelProto) -> onnx.ModelProto:
     converted = conversion.run()
     for doubt in dict.fromkeys(node.doubt for node in conversion.nodes if node.doubt):
         nodes = _listed([node for node in conversion.nodes if node.doubt == doubt])
-        warnings.warn(
-            f"In {nodes}, {doubt}. Compare the results with PyTorch's.", QbenchWarning, stacklevel=2
-        )
+        warnings.warn(f"In {nodes}, {doubt}. Compare the results with PyTorch's.", QbenchWarning, stacklevel=2)
     return converted
 
 
@@ -113,9 +111,7 @@ class _Conversion:
             )
         self._tensors.update(zip(proto.output, outputs, strict=True))
 
-    def _check_signature(
-        self, node: LegacyNode, operator: Operator, inputs: Sequence[Quantized | str]
-    ) -> None:
+    def _check_signature(self, node: LegacyNode, operator: Operator, inputs: Sequence[Quantized | str]) -> None:
         kinds = operator.inputs * (max(len(inputs), 1) if operator.variadic else 1)
         if len(inputs) != len(kinds) or "" in inputs:
             given = len(inputs) - inputs.count("")
@@ -182,9 +178,7 @@ class _Conversion:
             inferred = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True).graph
         except onnx.shape_inference.InferenceError as error:
             hint = self._suspect_pools(output.name for output in model.graph.output)
-            raise QbenchError(
-                f"The model's shapes do not fit: {str(error).strip()}.{hint} {_REMEDY}"
-            ) from error
+            raise QbenchError(f"The model's shapes do not fit: {str(error).strip()}.{hint} {_REMEDY}") from error
         model.opset_import[0].version = self._out.opset
         for output, declared, computed in zip(
             model.graph.output, self._model.graph.output, inferred.output, strict=True

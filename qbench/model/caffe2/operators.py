@@ -59,16 +59,12 @@ def _weight_values(out: QdqBuilder, weight: Quantized, rank: int) -> Array:
     return values.transpose(weight.axes) if weight.axes else values
 
 
-def _layer_bias(
-    out: QdqBuilder, bias: Quantized, x: Quantized, weight: Quantized, channels: int
-) -> Quantized:
+def _layer_bias(out: QdqBuilder, bias: Quantized, x: Quantized, weight: Quantized, channels: int) -> Quantized:
     """The bias at input scale × weight scale, which integer kernels assume whatever the graph says."""
     values = out.array(bias.name)
     assert values is not None  # only a fill gives int32
     if values.shape != (channels,):
-        raise QbenchError(
-            f"its bias has the shape {list(values.shape)}, but it has {channels} output channels"
-        )
+        raise QbenchError(f"its bias has the shape {list(values.shape)}, but it has {channels} output channels")
     scale = x.grid.scale * weight.grid.scale
     if not math.isclose(bias.grid.scale, scale, rel_tol=1e-6):
         values = _int32(np.rint(values * (bias.grid.scale / scale)))
@@ -106,9 +102,7 @@ def _conv(out: QdqBuilder, node: LegacyNode, x: Quantized, weight: Quantized, bi
     if filters % group:
         raise QbenchError(f"its {filters} filters cannot be split into {group} groups")
     if (shape := out.shape(x.name)) and shape[1] not in (None, channels_per_group * group):
-        raise ShapeError(
-            f"its input has {shape[1]} channels, but its weight needs {channels_per_group * group}"
-        )
+        raise ShapeError(f"its input has {shape[1]} channels, but its weight needs {channels_per_group * group}")
     strides, dilations = (node.integers(name, 2, low=1, default=[1, 1]) for name in ("strides", "dilations"))
     pads = node.integers("pads", 4, low=0, default=[0] * 4)
     _require_window_fits(out, x, [(k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True)], pads)

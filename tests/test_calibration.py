@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from qbench.calibration.moments import Moments, Patches
+from qbench.calibration.summary import Tally
+from qbench.model.load import load
+from qbench.quantization.qtensor import Grid
+from qbench.quantization.ranges import METHODS, Request, choose_range
+from tests.awkward_models import Net
+from tests.helpers import run
+
+RNG = np.random.default_rng(0)
+HEAVY = RNG.standard_t(5, 200_000).astype(np.float32)
+
+
+def summarize(*arrays, axis=1):
+    tally = Tally(axis)
+    for array in arrays:
+        tally.add(np.asarray(array, np.float32))
+    return tally.summary()
+
+
+def chosen(values, method, levels=256, symmetric=False):
+    return choose_range(summarize(values).histogram, method, Request(levels, symmetric, 99.9))
+
+
+def test_streaming_equals_all_at_once_in_any_order():
+    x = RNG.normal(size=(6, 4, 5, 5)).astype(np.float32)
+    summary = summarize(x[4:], x[:1], np.zeros((0, 4, 5, 5)), x[1:4])
+    assert (summary.minimum, summary.maximum, summary.histogram.total) == (x.min(), x.max(), x.size)
+    np.testing.assert_array_equal(summary.histogram.counts, summarize(x).histogram.counts)
+    np.testing.assert_array_equal(summary.channels.maximum, x.max((0, 2, 3)))
+    np.testing.assert_allclose(summary.channels.mean, x.mean((0, 2, 3)), atol=1e-6)
+
+
+def test_nan_and_infinity_are_counted_apart():
+    summary = summarize([[1, np.nan, -np.inf], [np.inf, -2, 0]])
+    assert (summary.minimum, summary.maximum, summary.non_finite, summary.histogram.total) == (-2, 1, 3, 3)
+
+
+def test_minmax_and_percentile():
+    assert chosen(HEAVY, "minmax") == (HEAVY.min(), HEAVY.max())
+    np.testing.assert_allclose(chosen(HEAVY, "percentile"), np.percentile(HEAVY, [0.1, 99.9]), rtol=0.01)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_mse_is_near_the_best_range_found_by_trying(symmetric):
+    def error(low, high):
+        grid = Grid.covering(low, high, "uint8", symmetric)
+        return ((grid.dequantize(grid.quantize(HEAVY)) - HEAVY) ** 2).mean()
+
+    shares = np.linspace(0.3, 1, 8)
+    best = min(error(HEAVY.min() * a, HEAVY.max() * b) for a in shares for b in shares)
+    assert error(*chosen(HEAVY, "mse", symmetric=symmetric)) < 1.03 * best < error(HEAVY.min(), HEAVY.max())
+
+
+def test_entropy_drops_an_outlier_and_keeps_the_bulk():
+    values = np.append(np.maximum(RNG.normal(size=200_000), 0), 40)
+    low, high = chosen(values, "entropy")
+    assert low == 0
+    assert 2.5 < high < 12
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("values", [[0, 0], [5, 5], [-3], [0] * 100_000 + [7]])
+def test_degenerate_tensors_keep_their_values(method, values):
+    grid = Grid.covering(*chosen(values, method), "uint8", False)
+    np.testing.assert_allclose(grid.dequantize(grid.quantize(values[-1])), values[-1], rtol=0.07)
+
+
+@pytest.mark.parametrize("options", [{}, {"pads": [1, 0, 2, 1], "strides": [2, 1]}, {"dilations": [2, 1], "group": 2}])
+def test_patches_are_what_a_conv_multiplies(options):
+    net, groups = Net(0), options.get("group", 1)
+    weight = net.weight(6, 4 // groups, 3, 2, fan_in=9)
+    net.output(net.op("Conv", net.input("x", [2, 4, 7, 6]), weight, **options), "y", [2, 6, "h", "w"])
+    case = net.case()
+    graph = load(case.model).normalized()
+    patches = Patches.of(graph.nodes[0], graph)
+    rows = patches.sample(case.feeds[0]["x"], feeds=1, seed=0)
+    products = np.einsum("grk,gok->rgo", rows, weight.reshape(groups, 6 // groups, -1)).reshape(-1, 6)
+    expected = run(case.model, case.feeds[:1])["y"][0].transpose(0, 2, 3, 1).reshape(-1, 6)
+    np.testing.assert_allclose(products, expected, atol=1e-5)
+
+    moments = Moments(patches)
+    moments.add(rows + 100)
+    moments.flush()
+    np.testing.assert_allclose(moments.matrix(centred=True)[0], np.cov(rows[0].T, bias=True), atol=1e-4)

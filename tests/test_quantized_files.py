@@ -1,0 +1,151 @@
+"""Files that are quantized already: comparing and converting them."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization
+
+import qbench
+from qbench import QbenchError
+from tests.helpers import file_sqnr_db, flat, ops, run, small_transformer
+
+CAFFE2 = Path(__file__).parent / "data" / "caffe2"
+
+
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, feeds):
+        self.feeds = iter(feeds)
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+def by_ort(case, folder, format, **options):
+    onnx.save(case.model, folder / "float.onnx")
+    paths, options = (
+        (folder / "float.onnx", folder / f"{format}.onnx"),
+        {"per_channel": True, "reduce_range": True, **options},
+    )
+    if format == "dynamic":
+        quantization.quantize_dynamic(*paths, **options)
+    else:
+        kind = quantization.QuantFormat[format]
+        quantization.quantize_static(
+            *paths, Reader(case.feeds[:16]), kind, activation_type=quantization.QuantType.QUInt8, **options
+        )
+    return paths[1]
+
+
+def without_names(path):
+    model = onnx.load(path)
+    names = {
+        name: f"t{number}"
+        for number, name in enumerate(n for node in model.graph.node for n in node.output)
+        if name != "logits"
+    }
+    for node in model.graph.node:
+        node.name = ""
+        node.input[:], node.output[:] = ([names.get(name, name) for name in side] for side in (node.input, node.output))
+    del model.graph.value_info[:]
+    onnx.save(model, path)
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+@pytest.mark.parametrize("format", ["QDQ", "QOperator"])
+def test_static_files_from_onnx_runtime(cnn, tmp_path, format, is_named):
+    path = by_ort(cnn, tmp_path, format)
+    if not is_named:
+        without_names(path)
+    comparison = qbench.compare(cnn.model, path, cnn.feeds[16:])
+    assert comparison.sqnr_db == pytest.approx(file_sqnr_db(cnn, path), abs=1e-3)
+    assert comparison.size_bytes == path.stat().st_size
+    nodes, tensors = comparison.nodes(), comparison.tensors()
+    assert set(nodes.precision) == {"w8a8"}
+    assert nodes.kernel[["conv2", "relu2", "add", "fc"]].tolist() == [
+        "QLinearConv",
+        "(in QLinearConv)",
+        "QLinearAdd",
+        "QGemm",
+    ]
+    matched = tensors.loc[["image", "relu1_out", "relu2_out", "conv3_out", "relu3_out", "flatten_out", "logits"]]
+    assert set(matched.dtype) == {"uint8"}
+    assert matched.sqnr_db.between(28, 55).all()
+    assert matched.local_sqnr_db.between(28, 55).all()
+    assert not (tensors.sqnr_db < 25).any()  # as a tensor taken for its Relu would be
+
+
+def test_dynamic_and_partly_float_files(tmp_path):
+    case = small_transformer()
+    nodes = qbench.compare(case.model, by_ort(case, tmp_path, "dynamic", nodes_to_exclude=["down"]), case.feeds).nodes()
+    assert nodes.precision[["table", "up", "down", "norm"]].tolist() == ["w8", "dynamic", "float", "float"]
+    assert nodes.kernel["up"] == "DynamicQuantizeMatMul"
+    assert nodes.sqnr_db[["up_bias", "head"]].between(25, 55).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"format": "qoperator"}, {"integer_io": True}])
+def test_our_own_files_read_back_as_they_were_shown(cnn, bench, out, options):
+    bench.set("conv2", precision="w8")
+    bench.export(out, **options)
+    comparison = qbench.compare(cnn.model, out, cnn.feeds[16:])
+    assert comparison.sqnr_db == pytest.approx(bench.compare().sqnr_db)
+    layers = ["conv1", "conv2", "conv3", "add", "fc"]
+    assert (
+        comparison.nodes()
+        .loc[layers, ["precision", "kernel"]]
+        .equals(bench.nodes().loc[layers, ["precision", "kernel"]])
+    )
+
+
+def test_it_is_a_gate_and_read_only(cnn, tmp_path):
+    path = by_ort(cnn, tmp_path, "QDQ")
+    assert qbench.compare(cnn.model, path, cnn.feeds, max_kl=0.01).verdict.status == "met"
+    strict = qbench.compare(cnn.model, path, cnn.feeds, max_kl=1e-7)
+    assert strict.verdict.missed
+    with pytest.raises(QbenchError, match="read-only"):
+        strict.workbench.set("conv1", precision="float")
+    with pytest.raises(QbenchError, match="max_drop needs labelled samples"):
+        qbench.compare(cnn.model, path, cnn.feeds, max_drop=0.01)
+    with pytest.raises(QbenchError, match="two forms of the same model"):
+        qbench.compare(cnn.model, small_transformer().model, cnn.feeds)
+
+
+@pytest.mark.parametrize("extra", [{}, {"AddQDQPairToWeight": True, "QuantizeBias": False}])
+def test_any_qdq_file_can_be_lowered(cnn, tmp_path, out, extra):
+    path = by_ort(cnn, tmp_path, "QDQ", extra_options=extra)
+    qbench.convert(path, out, format="qoperator")
+    onnx.checker.check_model(out, full_check=True)
+    assert ops(out) == [
+        "QuantizeLinear",
+        *["QLinearConv"] * 3,
+        "QLinearAdd",
+        "MaxPool",
+        "Flatten",
+        "QGemm",
+        "DequantizeLinear",
+    ]
+    step = qbench.compare(cnn.model, path, cnn.feeds).tensors().scale["logits"]
+    assert np.abs(flat(run(out, cnn.feeds)["logits"]) - flat(run(path, cnn.feeds)["logits"])).max() <= 1.01 * step
+
+
+@pytest.mark.filterwarnings("ignore::qbench.QbenchWarning")
+@pytest.mark.parametrize("format", ["qdq", "qoperator"])
+@pytest.mark.parametrize(
+    "path", sorted(set(CAFFE2.glob("*.onnx")) - set(CAFFE2.glob("lossy*"))), ids=lambda path: path.stem
+)
+def test_convert_matches_pytorch(path, format, out):
+    assert qbench.convert(path, out, format=format) == out
+    onnx.checker.check_model(out, full_check=True)
+    with np.load(CAFFE2 / "cases.npz") as cases:
+        feed = {value.name: cases[f"{path.stem}/input{i}"] for i, value in enumerate(onnx.load(out).graph.input)}
+        ((actual,),) = run(out, [feed]).values()
+        assert np.abs(actual - cases[f"{path.stem}/expected"]).max() <= 1.01 * cases[f"{path.stem}/output_scale"]
+
+
+def test_convert_refusals(cnn, out):
+    with pytest.raises(QbenchError, match="neither a QDQ nor a Caffe2"):
+        qbench.convert(cnn.model, out)
+    with pytest.raises(QbenchError, match="Int8MaxPool"):
+        qbench.convert(CAFFE2 / "lossy_max_pool_ceil.onnx", out)
+    assert not out.exists()

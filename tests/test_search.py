@@ -1,0 +1,211 @@
+"""Sensitivity, diagnosis and tuning. Timings are scripted where a choice depends on them."""
+
+import numpy as np
+import pytest
+
+import qbench
+from qbench import QbenchError, QbenchWarning
+from qbench.analysis.evaluator import Evaluator
+from qbench.runtime.latency import Latency
+from qbench.support.progress import Job
+from tests.awkward_models import CASES, Net
+from tests.helpers import file_sqnr_db, named, open_case, small_transformer, unequal_cnn
+
+
+@pytest.fixture
+def int8_speedup(monkeypatch):
+    """Makes each layer with integer activations this much faster than in float."""
+
+    def script(factor):
+        def time(self, candidates, *_):
+            layers = [[c.nodes[n].precision in ("w8a8", "dynamic") for n in self.work(Job())] for c in candidates]
+            times = [np.mean(np.where(is_integer, 1 / factor, 1)) for is_integer in layers]
+            return [Latency(1, ms, 1 / ms) for ms in times]
+
+        monkeypatch.setattr(Evaluator, "time", time)
+
+    return script
+
+
+def test_sensitivity_finds_the_culprits_and_splits_their_harm():
+    bench = open_case(unequal_cnn())
+    table = bench.sensitivity()
+    assert set(table.index) == set(bench.nodes().index)
+    assert set(table.index[:2]) == {"conv1", "conv2"}
+    assert table.harm.is_monotonic_decreasing
+    assert table.harm.iloc[1] > 100 * table.harm.iloc[2] > 0
+    assert table.activations["conv1"] > 100 * table.weights["conv1"]
+    assert table.weights["conv2"] > 1000 * table.weights["conv1"]
+    np.testing.assert_allclose(table.weights + table.activations, table.harm)
+
+
+def test_harm_is_the_kl_with_that_node_alone_quantized(cnn):
+    bench = open_case(cnn)
+    harm = bench.sensitivity(exhaustive=True).harm["conv2"]
+    alone = qbench.Workbench(cnn.model, cnn.feeds[:16], bench.session.evaluator.splits.search)
+    alone.set("*", precision="float")
+    alone.set(["conv2", "relu2"], precision="w8a8")
+    assert harm == pytest.approx(alone.compare().kl, rel=0.05)
+
+
+def test_sensitivity_agrees_with_an_exhaustive_run_and_arrives_in_parts():
+    bench, partials = qbench.Workbench(qbench.demo.MODEL, qbench.demo.samples()[:256]), []
+    quick = bench.session.call(lambda job: bench.session.sensitivity(bench.recipe, job, partials.append))
+    assert len({harm.name for harm in quick[:5]} & set(bench.sensitivity(exhaustive=True).index[:5])) >= 4
+    assert len(partials[0]) < len(partials[-1]) == len(quick)
+
+
+def outliers():
+    net = Net(0)
+    x = net.input("x", [256, 32], draw=lambda shape: net.rng.standard_t(2.5, shape))
+    net.output(named(net, "fc", net.gemm(x, 32, 8)), "values", [256, 8])
+    return net.case()
+
+
+def mask_as_input():
+    net = Net(0)
+    mask = net.input("bias", [8, 8], draw=lambda shape: np.triu(np.full(shape, -1e4), 1))
+    scores = named(
+        net, "fc", net.op("MatMul", net.op("Add", net.matmul(net.input("x", [8, 8]), 8, 8), mask), np.eye(8))
+    )
+    net.output(net.op("Softmax", scores), "y", [8, 8])
+    return net.case()
+
+
+def mixed_scales(bench):
+    name = bench.nodes().query("op == 'Concat'").index[0]
+    bench.set(name, precision="w8a8")
+    return name
+
+
+@pytest.mark.parametrize(
+    ("make", "prepare", "cause", "fix"),
+    [
+        (unequal_cnn, lambda bench: "conv1", "unequal channels", "equalize"),
+        (unequal_cnn, lambda bench: "relu1", "unequal channels", "equalize"),
+        (outliers, lambda bench: "fc", "outliers", ""),
+        (
+            small_transformer,
+            lambda bench: bench.set_range("gelu_out", -0.2, 0.2) or "down",
+            "clipping",
+            "full range",
+        ),
+        (small_transformer, lambda bench: bench.set("up", precision="w4") or "up", "weights", ""),
+        (CASES["boxes_and_scores"], mixed_scales, "mixed scales", "float"),
+        (mask_as_input, lambda bench: "fc", "mask", "float"),
+    ],
+)
+def test_diagnosis_names_the_cause_and_its_fix_does_what_it_says(make, prepare, cause, fix):
+    bench = open_case(make())
+    diagnosis = bench.diagnose(prepare(bench))
+    assert diagnosis.cause == cause
+    assert fix in diagnosis.fix
+    assert "→" in diagnosis.effect
+    before = bench.compare().verdict.load
+    bench.recipe = diagnosis.recipe
+    assert bench.compare().verdict.load < 0.5 * before
+
+
+def test_tune_repairs_a_collapse_in_one_undo_step(int8_speedup, out):
+    int8_speedup(2)
+    case = unequal_cnn()
+    bench = open_case(case)
+    plain = bench.recipe
+    tuning = bench.tune(max_kl=0.01)
+    assert tuning.met
+    assert tuning.comparison.kl < 0.01 < max(trial.comparison.kl for trial in tuning.trials)
+    assert set(bench.nodes().query("multiply_adds > 0").precision) == {"w8a8"}
+    assert bench.export(out).comparison.kl == pytest.approx(tuning.comparison.kl)
+    assert file_sqnr_db(case, out) > 28
+
+    splits = bench.session.evaluator.splits
+    assert tuning.comparison.samples == splits.confirm.examples
+    assert not set(splits.confirm.sample_keys) & {*splits.search.sample_keys, *splits.calibration.sample_keys}
+    assert bench.undo()
+    assert bench.recipe == plain
+
+
+def test_where_int8_is_slower_it_takes_the_small_model_at_float_speed(int8_speedup, bench):
+    int8_speedup(0.7)
+    bench.tune()
+    assert set(bench.nodes().query("multiply_adds > 0").precision) == {"w8"}
+
+
+def test_it_gives_up_only_the_nodes_that_it_must(int8_speedup):
+    int8_speedup(2)
+    bench = open_case(unequal_cnn())
+    bench.set(op="Conv", equalize=False)
+    assert bench.tune(max_kl=0.01).met
+    precisions = bench.nodes().precision
+    assert precisions[["conv3", "fc"]].tolist() == ["w8a8", "w8a8"]
+    assert precisions["conv2"] == "float"
+
+
+def test_it_respects_what_the_user_set_and_replaces_its_own_choices(int8_speedup, bench):
+    int8_speedup(0.7)
+    bench.set("conv1", precision="float")
+    bench.set("conv3", precision="w8a8", rounding="nearest")
+    bench.tune()
+    assert bench.nodes().precision[["conv1", "conv2", "conv3"]].tolist() == ["float", "w8", "w8a8"]
+    int8_speedup(2)
+    bench.tune()
+    assert bench.nodes().precision[["conv1", "conv2", "conv3"]].tolist() == ["float", "w8a8", "w8a8"]
+
+
+def test_smallest_and_size_budgets(int8_speedup):
+    int8_speedup(2)
+    net = Net(0)
+    net.output(
+        net.matmul(net.op("Tanh", net.matmul(net.input("x", [16, 256]), 256, 256)), 256, 256),
+        "features",
+        [16, 256],
+    )
+    bench = open_case(net.case())
+    eight_bit = bench.compare().size_bytes
+    smallest = bench.tune(min_sqnr_db=15, minimize="size").comparison
+    assert smallest.size_bytes < 0.7 * eight_bit
+    assert smallest.sqnr_db > 15
+    assert bench.tune(min_sqnr_db=30, minimize="size").comparison.size_bytes > 0.9 * eight_bit
+    assert bench.tune(max_size_mb=0.9 * eight_bit / 1e6).comparison.size_bytes <= 0.9 * eight_bit
+
+
+def test_max_drop_needs_labels_and_holds_on_them(bench):
+    with pytest.raises(QbenchError, match="max_drop needs labelled samples"):
+        bench.tune(max_drop=0.01)
+    demo = qbench.Workbench(qbench.demo.MODEL, qbench.demo.samples()[:400])
+    assert demo.tune(max_drop=0.02).comparison.drop.value <= 0.02
+
+
+def test_a_budget_that_cannot_be_met_is_reported_with_the_nearest(bench):
+    with pytest.warns(QbenchWarning, match="missed: size"):
+        tuning = bench.tune(max_size_mb=0.001)
+    assert not tuning.met
+    assert tuning.comparison.size_bytes == min(trial.size_bytes for trial in tuning.trials)
+    assert str(tuning).startswith("Budget missed")
+
+
+def test_an_interruption_keeps_the_best_so_far(int8_speedup):
+    int8_speedup(2)
+    session, job, seen = open_case(unequal_cnn()).session, Job(), []
+
+    def stop_at_the_second(trial):
+        seen.append(trial)
+        if len(seen) == 2:
+            job.cancel()
+
+    tuning = session.tune(job, on_trial=stop_at_the_second)
+    assert tuning.was_interrupted
+    assert session.recipe == min(seen, key=lambda trial: trial.load.value).recipe
+
+
+def test_the_time_limit_still_gives_a_confirmed_result(bench):
+    tuning = bench.tune(time_limit_s=1e-9)
+    assert "time limit" in tuning.stopped
+    assert tuning.comparison.samples == bench.session.evaluator.splits.confirm.examples
+
+
+def test_quantize_writes_nothing_rather_than_a_collapsed_model(out):
+    case = unequal_cnn()
+    with pytest.raises(QbenchError, match="Nothing was written"):
+        qbench.quantize(case.model, case.feeds, out, time_limit_s=1e-9)
+    assert list(out.parent.iterdir()) == []
