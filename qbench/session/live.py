@@ -162,7 +162,10 @@ class Live:
                     self._publish(progress=None, failure=explain_failure(error))
 
     def _abandonable(self, job: Job, work: Callable[[], T]) -> T:
-        """ONNX Runtime cannot be interrupted while it loads a model, so an edit leaves such work behind."""
+        """Loading or running a model cannot be interrupted, so an edit leaves such work behind to end by itself.
+
+        It may then overlap the worker's, so it must change nothing but the evaluator's thread-safe caches.
+        """
         future = self._aside.submit(lambda _: work(), self.show_progress).future
         try:
             while not wait([future], _POLL_S).done:
@@ -211,7 +214,7 @@ class Live:
         if not evaluator.check(candidate, job):
             comparison = compare()
         if "errors" in self.state.stale:
-            errors = evaluator.errors(candidate, job)
+            errors = self._abandonable(job, lambda: evaluator.errors(candidate, job))
             tensors = tensor_rows(evaluator.statistics, candidate, errors, job)
             self._deliver(job, "errors", errors=errors, tensors=tensors, nodes=rows(True, errors))
         latency = evaluator.latency(candidate, recipe.timing, job)
