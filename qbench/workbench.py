@@ -6,7 +6,7 @@ import functools
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from qbench.analysis.comparison import Comparison
 from qbench.analysis.diagnosis import Diagnosis
@@ -200,6 +200,15 @@ class Workbench:
         return self.session.call(
             functools.partial(write_report, self.session, self.recipe, path, include_samples=include_samples)
         )
+
+    def save_table(self, path: PathLike, table: Literal["nodes", "tensors"] = "nodes") -> Path:
+        """Write a table as CSV or JSON, by the suffix. Unlike with pandas, no name can become a formula."""
+        from qbench.report import write_table
+
+        if table not in ("nodes", "tensors"):
+            raise QbenchError(f"table must be 'nodes' or 'tensors', not {table!r}.")
+        target = self.session.check_output(path)
+        return write_table(self.session.call(functools.partial(getattr(self.session, table), self.recipe)), target)
 
     def export(self, path: PathLike, **options: Any) -> Export:
         """Write the model, score the written file, and warn if it misses the budget.

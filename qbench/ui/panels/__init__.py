@@ -1,1 +1,1 @@
-"""The parts of an open workbench. Each has a module of the same name in static/, which draws it."""
+"""The parts of the page. The modules in static/ draw what these publish."""
