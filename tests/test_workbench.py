@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import threading
@@ -220,6 +221,13 @@ def test_export_keeps_the_interface_and_metadata(cnn, out):
         "About it",
         17,
     )
+
+
+def test_tables_are_saved_with_names_as_text(cnn, tmp_path):
+    cnn.model.graph.node[0].name = "=1+1"
+    bench = open_case(cnn)
+    assert bench.save_table(tmp_path / "nodes.csv").read_text(encoding="utf-8").splitlines()[1].startswith("'=1+1,Conv")
+    assert json.loads(bench.save_table(tmp_path / "t.json", "tensors").read_text())[0]["dtype"] == "uint8"
 
 
 def test_edits_return_while_the_worker_is_busy_and_only_the_last_is_shown(bench):

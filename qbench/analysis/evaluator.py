@@ -27,7 +27,7 @@ from qbench.runtime.cuts import MIN_PIECE_COST, Cutter, Cutting
 from qbench.runtime.kernels import Kernel, read_kernels
 from qbench.runtime.latency import Latency, resized, time_interleaved
 from qbench.runtime.profile import node_times
-from qbench.runtime.runner import Model, Runner, Runtime
+from qbench.runtime.runner import LazyRunner, Model, Runner, Runtime
 from qbench.runtime.taps import complete_types
 from qbench.support.cache import Cache
 from qbench.support.errors import QbenchError
@@ -35,6 +35,7 @@ from qbench.support.parallel import ordered_map, threads_for
 from qbench.support.progress import Job
 
 DEFAULT_MEMORY_MB = 2048
+_LARGE_MODEL_BYTES = 2**30
 _PARTIAL_SECONDS = 0.1
 _CHECKED_FEEDS = 2
 _TIMED_FEEDS = 8
@@ -56,7 +57,7 @@ class Evaluator:
         self._memory_bytes, self._min_piece_cost = memory_mb * 2**20, min_piece_cost
         self._lane_runtime = runtime.with_threads(threads_for(len(splits.live)) if splits else 0)
         # Loading the file first lets ONNX Runtime name what is wrong with a broken one.
-        reference = Runner(source.content, self._lane_runtime) if splits else None
+        reference = self._reference = LazyRunner(source.content, self._lane_runtime) if splits else None
         self.graph = complete_types(source.normalized(), runtime)
         self._scorer = Scorer(reference, splits.live, metric) if reference and splits else None
         self.planner = Planner(self.graph, Statistics(self.graph, splits.calibration, runtime) if splits else None)
@@ -105,7 +106,23 @@ class Evaluator:
                         )
 
     def candidate(self, recipe: Recipe, job: Job) -> Candidate:
-        return self._candidates.fetch(recipe, lambda: from_built(build(self.planner.plan(recipe, job))))
+        def make() -> Candidate:
+            self._make_room()
+            candidate = from_built(build(self.planner.plan(recipe, job)))
+            self._make_room()
+            return candidate
+
+        return self._candidates.fetch(recipe, make)
+
+    def _make_room(self) -> None:
+        """Every float session holds its own copy of the weights. Of a large model, keep one at a time."""
+        if self.source.size_bytes > _LARGE_MODEL_BYTES:
+            if self._reference:
+                self._reference.release()
+            self._timed_floats = Cache[Runner](1)
+            vars(self).pop("_tensor_errors", None)
+            for constant in self.graph.constants.values():
+                constant.page_out()
 
     def work(self, job: Job) -> dict[str, int]:
         """The multiply-adds of each layer, for the largest calibration sample."""
@@ -229,6 +246,7 @@ class Evaluator:
     def errors(self, candidate: Candidate, job: Job) -> Mapping[str, TensorError]:
         if not self.has_data:
             return {}
+        self._make_room()
         return self._errors.fetch(candidate.key, lambda: self._tensor_errors.measure(candidate, job))
 
     def latency(self, candidate: Candidate, timing: Timing, job: Job, seconds: float = 1.0) -> Latency:
@@ -241,6 +259,7 @@ class Evaluator:
 
     def time(self, candidates: Sequence[Candidate], timing: Timing, seconds: float, job: Job) -> list[Latency]:
         """Time candidates in turns with each other and with the user's own file."""
+        self._make_room()
         runtime = self.runtime.with_threads(timing.threads or 0)
         feeds = [resized(sample.feed, timing.batch_size, timing.shapes) for sample in self.splits.live[:_TIMED_FEEDS]]
         contenders = [(self._timed_floats.fetch(runtime.threads, lambda: Runner(self.source.content, runtime)), feeds)]

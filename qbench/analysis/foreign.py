@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
+import onnx
 
 from qbench.analysis.candidate import Candidate, NodeView, TensorView
 from qbench.model.graph import Graph, Node
@@ -37,6 +38,13 @@ def _family(op: str) -> str:
 
 
 def read_candidate(source: Source, floats: Graph) -> Candidate:
+    try:
+        return _read_candidate(source, floats)
+    except (onnx.shape_inference.InferenceError, ValueError, IndexError, KeyError, TypeError) as error:
+        raise QbenchError(f"{source.name} is not a valid ONNX model: {error}. Write it again.") from error
+
+
+def _read_candidate(source: Source, floats: Graph) -> Candidate:
     graph = infer_types(source.graph)
     for kind, ours, theirs in (
         ("inputs", floats.inputs, graph.inputs),

@@ -15,7 +15,7 @@ from qbench.analysis.metrics.softmax import Divergence, diverge
 from qbench.analysis.task import Outputs, is_float_array, token_mask
 from qbench.data.shelf import Shelf, Slot
 from qbench.data.store import Feed, SampleStore
-from qbench.runtime.runner import Runner
+from qbench.runtime.runner import LazyRunner
 from qbench.support.cache import Array, digest
 from qbench.support.errors import QbenchWarning
 
@@ -71,7 +71,7 @@ def _sample_key(samples: SampleStore, index: int) -> tuple[str, str]:
 class Scorer:
     """Scores outputs against those of the user's own file, run once for each sample. Thread-safe."""
 
-    def __init__(self, reference: Runner, samples: SampleStore, metric: MetricChoice) -> None:
+    def __init__(self, reference: LazyRunner, samples: SampleStore, metric: MetricChoice) -> None:
         scoring = as_scoring(metric)
         self._runner = reference
         self._shelf, self._room = Shelf(_REFERENCE_MEMORY_BYTES), _REFERENCE_BYTES

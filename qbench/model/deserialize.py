@@ -1,6 +1,9 @@
 """From an onnx-ir model to a graph with unique names and every constant at the top."""
 
+import copy
+import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from qbench.model.graph import Body, Constant, Dim, Graph, Node, RawAttribute, T
 from qbench.support.errors import QbenchError
 
 MAX_NESTING = 32
+_HIDDEN_TYPE = "qbench.type"
 
 
 def walk_protos(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -21,6 +25,27 @@ def walk_protos(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from walk_protos(attribute.g)
+
+
+def _holds_map(proto: onnx.TypeProto) -> bool:
+    kind = proto.WhichOneof("value")
+    is_container = kind in ("sequence_type", "optional_type")
+    return _holds_map(getattr(proto, kind).elem_type) if is_container else kind == "map_type"
+
+
+def _typed_values(model: onnx.ModelProto) -> Iterator[onnx.ValueInfoProto]:
+    return (info for graph in walk_protos(model.graph) for info in (*graph.input, *graph.output, *graph.value_info))
+
+
+def to_ir(proto: onnx.ModelProto) -> ir.Model:
+    """onnx-ir 1.2 refuses map types, such as ZipMap's, so those travel in the values' metadata."""
+    if any(_holds_map(info.type) for info in _typed_values(proto)):
+        proto = copy.deepcopy(proto)
+        for info in _typed_values(proto):
+            if _holds_map(info.type):
+                info.metadata_props.add(key=_HIDDEN_TYPE, value=info.type.SerializeToString().hex())
+                info.ClearField("type")
+    return ir.from_proto(proto)
 
 
 def tensor_type(proto: onnx.TypeProto) -> TensorType:
@@ -87,7 +112,9 @@ class _Reader:
         """Name inputs or outputs. Only their types are kept, since files often carry stale inner shapes."""
         values = list(values)
         for value in values:
-            self.types[self.tensor(value)] = tensor_type(ir.serde.serialize_value(value).type)
+            hidden = bytes.fromhex(value.metadata_props.get(_HIDDEN_TYPE, ""))
+            proto = onnx.TypeProto.FromString(hidden) if hidden else ir.serde.serialize_value(value).type
+            self.types[self.tensor(value)] = tensor_type(proto)
         return tuple(self.tensor(value) for value in values)
 
     def node(self, node: ir.Node, depth: int = 0) -> Node:
@@ -97,16 +124,45 @@ class _Reader:
         attributes, bodies = [], []
         for key, attribute in node.attributes.items():
             if attribute.type == ir.AttributeType.GRAPH:
-                body = attribute.as_graph()
-                inputs, outputs = self.interface(body.inputs), self.interface(body.outputs)
-                bodies.append(Body(key, tuple(self.node(inner, depth + 1) for inner in body), inputs, outputs))
+                bodies.append(self._body(key, attribute.as_graph(), depth + 1))
             else:
                 attributes.append((key, attribute_value(ir.serde.serialize_attribute(attribute))))
         inputs, outputs = (tuple(map(self.tensor, values)) for values in (node.inputs, node.outputs))
         return Node(name, node.op_type, inputs, outputs, tuple(attributes), node.domain, tuple(bodies), name)
 
+    def _body(self, attribute: str, graph: ir.Graph, depth: int) -> Body:
+        inputs, outputs = self.interface(graph.inputs), list(self.interface(graph.outputs))
+        nodes = [self.node(inner, depth) for inner in graph]
+        local = {*inputs, *(name for node in nodes for name in node.outputs)}
+        for index, name in enumerate(outputs):
+            # A body cannot return a tensor of an outer scope, which is where its own constants have moved to.
+            if name not in local:
+                outputs[index], copier = (
+                    self._tensor_names.give(name, "tensor"),
+                    self._node_names.give(None, "Identity"),
+                )
+                self.types[outputs[index]] = self.types[name]
+                nodes.append(Node(copier, "Identity", (name,), (outputs[index],), origin=copier))
+        return Body(attribute, tuple(nodes), inputs, tuple(outputs))
+
+
+def _check_external(tensor: ir.ExternalTensor) -> None:
+    """Say plainly what is wrong with a data file, before any of it is read."""
+    path, folder = Path(tensor.path).resolve(), Path(tensor.base_dir).resolve()
+    if not path.is_relative_to(folder):
+        fault = "lies outside the model's folder"
+    elif not path.is_file():
+        fault = "is missing from the model's folder"
+    elif path.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+        fault = "is cut short"
+    else:
+        return
+    raise QbenchError(f"its external data {os.fspath(tensor.location)!r} {fault}")
+
 
 def _array(tensor: ir.TensorProtocol) -> np.ndarray[Any, Any]:
+    if isinstance(tensor, ir.ExternalTensor):
+        _check_external(tensor)
     if tensor.dtype == ir.DataType.STRING:
         return onnx.numpy_helper.to_array(ir.serde.serialize_tensor(tensor))
     return tensor.numpy()  # memory-mapped, for external data

@@ -6,6 +6,7 @@ lives in the outermost graph, so a plain name is enough to refer to anything.
 
 from __future__ import annotations
 
+import mmap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -45,6 +46,14 @@ class Constant:
     def peak(self) -> float:
         """The largest magnitude: NaN or infinite if any value is."""
         return float(np.maximum(self.array.max(initial=0), -self.array.min(initial=0)))
+
+    def page_out(self) -> None:
+        """If the array maps a file, give its pages back. They are read again when they are next used."""
+        owner: Any = self.array
+        while isinstance(owner, np.ndarray | memoryview):
+            owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+        if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            owner.madvise(mmap.MADV_DONTNEED)
 
     @cached_property
     def transposed(self) -> Constant:

@@ -4,20 +4,23 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
 from qbench.model.editor import Editor
-from qbench.model.graph import Constant, Graph, Node, RawAttribute, TensorType, expand
+from qbench.model.float_types import cast_around_layer, widen_half
+from qbench.model.graph import Graph, Node, RawAttribute, expand
 from qbench.model.opset import raise_opset
+from qbench.model.plain_nodes import drop_copies, unfuse
 from qbench.model.shapes import fold_constants, infer_types
 
 OLDEST_OPSET = 11  # the first with all the quantization operators
 
 
 def normalize(graph: Graph) -> Graph:
-    graph = raise_opset(infer_types(graph), OLDEST_OPSET)
-    graph = fold_constants(_widen_half(graph))
+    graph = raise_opset(infer_types(unfuse(graph)), OLDEST_OPSET)
+    graph = fold_constants(drop_copies(graph))
+    graph = drop_copies(widen_half(graph))
+    if (cast := _apply(graph, cast_around_layer)).nodes != graph.nodes:
+        graph = infer_types(cast)
     for step in (_standard_gemm, _fold_batch_norm, _fold_padding, _mean_as_pool):
         graph = _apply(graph, step)
     graph = _tie_tables(infer_types(graph))
@@ -120,44 +123,6 @@ def _mean_as_pool(node: Node, editor: Editor) -> bool:
     if not keeps:
         editor.add("Flatten", [pooled], node.outputs[0])
     return True
-
-
-def _widen_half(graph: Graph) -> Graph:
-    """Compute a float16 model in float32, as ONNX Runtime does on a CPU, behind the same interface."""
-    if not any(value.array.dtype == np.float16 and value.array.ndim > 1 for value in graph.constants.values()):
-        return graph
-    editor = Editor(graph)
-    for name, value in graph.constants.items():
-        if value.array.dtype == np.float16:
-            editor.constants[name] = Constant(value.array.astype(np.float32))
-    halves = {name: kind for name, kind in graph.types.items() if kind.dtype == np.float16}
-    wide = {name: editor.fresh(f"{name}/float") for name in (*graph.inputs, *graph.outputs) if name in halves}
-    for name, kind in halves.items():
-        editor.types[wide.get(name, name)] = TensorType(np.dtype(np.float32), kind.shape)
-
-    def rewrite(node: Node) -> list[Node]:
-        for key, value in node.attributes:
-            if key in ("to", "dtype") and value == onnx.TensorProto.FLOAT16:
-                node = node.with_attributes(**{key: onnx.TensorProto.FLOAT})
-            elif key == "value" and isinstance(value, RawAttribute):
-                node = node.with_attributes(value=_widen_attribute(value))
-        inputs, outputs = (tuple(wide.get(n, n) for n in names) for names in (node.inputs, node.outputs))
-        return [node._replace(inputs=inputs, outputs=outputs)]
-
-    for name in filter(wide.__contains__, graph.inputs):
-        editor.add("Cast", [name], wide[name], to=onnx.TensorProto.FLOAT)
-    nodes = [*editor.take(), *expand(graph.nodes, rewrite)]
-    for name in graph.outputs:
-        if name in wide and name not in graph.inputs:
-            editor.add("Cast", [wide[name]], name, to=onnx.TensorProto.FLOAT16)
-    return editor.finish([*nodes, *editor.take()])
-
-
-def _widen_attribute(attribute: RawAttribute) -> RawAttribute:
-    proto = onnx.AttributeProto.FromString(attribute.proto)
-    if proto.t.data_type == onnx.TensorProto.FLOAT16:
-        proto.t.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(proto.t).astype(np.float32)))
-    return RawAttribute(proto.SerializeToString())
 
 
 def _tie_tables(graph: Graph) -> Graph:

@@ -1,7 +1,9 @@
 """Raising a graph's opset one node at a time, so that names survive and each conversion is cached."""
 
 from functools import lru_cache
+from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper, version_converter
 
@@ -21,7 +23,7 @@ _STABLE = frozenset(
 
 @lru_cache(maxsize=1024)
 def _has_changed(op: str, old: int, new: int) -> bool:
-    if not onnx.defs.has(op, old) or (old >= 11 and op in _STABLE):
+    if op == "Constant" or not onnx.defs.has(op, old) or (old >= 11 and op in _STABLE):
         return False
     return onnx.defs.get_schema(op, new).since_version > old
 
@@ -54,6 +56,22 @@ def _convert(node: Node, types: tuple[TensorType, ...], old: int, new: int) -> t
     return nodes, constants
 
 
+def _resize_of_opset_10(node: Node, editor: Editor) -> list[Node]:
+    """Its nearest mode rounds up on an axis that shrinks and down on one that grows. ONNX's converter misses that."""
+    data, scales = node.inputs
+    no_region = editor.constant("no_region", np.zeros(0, np.float32))
+    node = node.with_attributes(coordinate_transformation_mode=b"asymmetric")
+    known = editor.graph.constant(scales)
+    if node.attribute("mode", b"nearest") == b"nearest":
+        if known is None or known.min() < 1:
+            one = editor.constant("one", np.float32(1))
+            shrinking, scales = (editor.make(op, [scales, one], f"{node.name}/scales") for op in ("Min", "Max"))
+            options: dict[str, Any] = dict(node.attributes, nearest_mode=b"ceil")
+            data = editor.make("Resize", [data, no_region, shrinking], f"{node.name}/shrunk", **options)
+        node = node.with_attributes(nearest_mode=b"floor")
+    return [*editor.take(), node._replace(inputs=(data, no_region, scales))]
+
+
 def raise_opset(graph: Graph, opset: int) -> Graph:
     """Return the graph at `opset`, unless it is there or higher already."""
     old = graph.opsets.get("", opset)
@@ -63,6 +81,10 @@ def raise_opset(graph: Graph, opset: int) -> Graph:
     editor.opsets[""] = opset
 
     def rewrite(node: Node) -> list[Node]:
+        if node.op == "Scan" and old < 9:
+            raise QbenchError(f"Node {node.name!r} is a Scan of opset 8, which has no later form. Export at opset 11.")
+        if node.op == "Resize" and not node.domain and old == 10:
+            return _resize_of_opset_10(node, editor)
         if node.domain or node.bodies or not _has_changed(node.op, old, opset):
             return [node]
         # A rewritten node reads dequantized copies, whose types are not listed.

@@ -110,7 +110,9 @@ def _parts(graph: Graph, place_of: Callable[[str], Mapping[str, object] | None])
             parts += _field(_NODE, node_proto(node, graph.types).SerializeToString())
         else:
             parts.append(_node_field(node))
-    inner = [n for node in graph.nodes for n in node.outputs if n in graph.types and n not in graph.results]
+    # With the inner types listed, ONNX Runtime fuses a piece as it does the whole. Shape arithmetic needs none.
+    written = (name for node in graph.nodes for name in node.outputs if name not in graph.results)
+    inner = [name for name in written if name in graph.types and graph.types[name].dtype != np.int64]
     for number, names in ((_INPUT, graph.inputs), (_OUTPUT, graph.outputs), (_VALUE_INFO, inner)):
         parts += [_type_field(number, name, graph.type_of(name)) for name in names]
     for name, constant in graph.constants.items():

@@ -1,7 +1,8 @@
 """Giving each node its precision, and finding the tensors that this puts on a grid."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from qbench.quantization.structure import MASK, MASK_MAGNITUDE, Structure
 BY_HAND = "set to float"
 _MAX_HALF = float(np.finfo(np.float16).max)
 _MAX_CONCAT_RATIO = 16  # past this, the narrowest input would keep under 4 of its 8 bits
+_MAX_RESULT_RATIO = 10  # past this, the narrowest channel would be left with under 25 dB
 
 Observe = Callable[[str], Summary | None]
 
@@ -120,10 +122,31 @@ class Assignment:
         in_scores = not self.structure.before_softmax.isdisjoint(names)
         if in_scores and not role.is_anchor and any(s.minimum < -MASK_MAGNITUDE for s in inputs):
             return MASK
+        if node.op == "Add" and self._adds_mask(names):
+            return MASK
         widths = [s.maximum - s.minimum for s in inputs if s.maximum > s.minimum]
         if node.op == "Concat" and widths and max(widths) > _MAX_CONCAT_RATIO * min(widths):
             return None if self.choices[node.name].insisted else "it joins values of very different scales"
         return None
+
+    def _adds_mask(self, operands: Sequence[str]) -> bool:
+        """Whether one operand lies so far below zero that the other would fit within one step of their sum."""
+        ranges = []
+        for name in operands:
+            if (array := self._graph.constant(name)) is not None:
+                ranges.append((float(array.min(initial=0)), 0.0))
+            elif summary := self._observe(name):
+                ranges.append((summary.minimum, summary.maximum - summary.minimum))
+        pairs = itertools.permutations(ranges, 2)
+        return any(width > 0 and -low > max(MASK_MAGNITUDE, 256 * width) for (low, _), (_, width) in pairs)
+
+    def _writes_unlike_results(self, tensor: str) -> bool:
+        """Whether a final layer's channels are too unlike for one grid, as boxes and scores are."""
+        summary = None if tensor in self.structure.before_layers else self._observe(tensor)
+        if not summary or not summary.channels:
+            return False
+        widths = summary.channels.maximum - summary.channels.minimum
+        return bool(((widths > 0) & (widths * _MAX_RESULT_RATIO < summary.maximum - summary.minimum)).any())
 
     def _not_worthwhile(self, node: Node) -> str | None:
         """The plain recipe's judgement, which naming a node overrides."""
@@ -133,13 +156,18 @@ class Assignment:
             return None
         if role.is_anchor:
             result = structure.clamps.get(node.name, node).outputs[0]
-            is_last = result in structure.last and result not in self._demanded
-            if is_last and not role.spec.float_output and self._placement == "kernels":
+            if result in self._demanded or role.spec.float_output or self._placement != "kernels":
+                return None
+            if result in structure.last:
                 return "it writes the model's output, which its integer kernel would round to 8 bits"
+            if self._writes_unlike_results(result):
+                return "it writes results of very different scales, which its integer kernel would put on one grid"
             return None
         if role.spec.caution:
             return role.spec.caution
         if node.name not in structure.followers:
+            if role.spec.kind == "product" and any(name in self._graph.constants for name in node.inputs[:2]):
+                return "its weight is a single vector, too small to gain from integers"
             if role.spec.kind == "product":
                 return "it multiplies two activations, where integers cost more accuracy than they save time"
             return "its inputs are float, so integers would only add conversions"

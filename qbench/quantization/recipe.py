@@ -181,8 +181,8 @@ class Recipe(Frozen):
 
     def save(self, path: PathLike) -> Path:
         path = Path(path)
-        if path.suffix == ".onnx":
-            raise QbenchError(f"A recipe is JSON, and would replace the model {path}. Name it *.json.")
+        if path.suffix == ".onnx" or (path.is_file() and path.suffix != ".json" and not _looks_like_json(path)):
+            raise QbenchError(f"A recipe is JSON, and would replace the model or data {path}. Name it *.json.")
         with replacing(path) as draft:
             draft.write_text(self.to_json() + "\n", encoding="utf-8")
         return path
@@ -204,6 +204,11 @@ class Recipe(Frozen):
             return cls.from_json(path.read_bytes())
         except (QbenchError, OSError) as error:
             raise QbenchError(f"Cannot read a recipe from {path}. {error}") from error
+
+
+def _looks_like_json(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(1) in (b"", b"{")
 
 
 def make_rule(**fields: Any) -> Rule:

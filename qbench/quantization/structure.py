@@ -42,6 +42,7 @@ class Structure:
         self._masks = self._find_masks()
         self._sizes = self._find_sizes()
         self.roles = {name: self._role(node) for name, node in graph.by_name.items()}
+        self.before_layers = self._find_before_layers()
         self.bias_adds = {n.name: add for n in self._nodes("MatMul") if (add := self._bias_add(n))}
         self.hosts = {add.name: name for name, add in self.bias_adds.items()}
         self.clamps = {name: clamp for name, node in graph.by_name.items() if (clamp := self._clamp_after(node))}
@@ -82,6 +83,14 @@ class Structure:
                 sizes.update(node.outputs)
         return sizes
 
+    def _find_before_layers(self) -> set[str]:
+        """The tensors that a layer with weights depends on. The others belong to the model's postprocessing."""
+        found: set[str] = set()
+        for name, node in reversed(self.graph.by_name.items()):
+            if self.roles[name].is_anchor or not found.isdisjoint(node.outputs):
+                found.update(node.inputs, *(body.outputs for body in node.bodies))
+        return found
+
     def _find_prequantized(self) -> set[str]:
         """The results of the nodes that the file came with quantized, wherever they are moved to."""
         found: set[str] = set()
@@ -121,7 +130,7 @@ class Structure:
         obstacle = spec.obstacle(node, graph)
         if not self._masks.isdisjoint(node.inputs):
             obstacle = MASK
-        elif not operands and not weights:
+        elif (not operands and not weights) or (spec.kind == "product" and not graph.is_float(node.inputs[0])):
             obstacle = "its inputs are not float32"
         return Role(spec, weights, operands, obstacle=obstacle)
 

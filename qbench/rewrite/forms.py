@@ -92,10 +92,19 @@ class Forms:
             return self._editor.constant(f"{tensor}_quantized", self._plan.constants[tensor, bits])
         if (tensor, bits) not in self._made:
             source = self.equalized(tensor, self.as_float(tensor))
-            if tensor in self._plan.assignment.structure.prequantized:  # a quantizer would fuse into that node
+            # A quantizer would fuse into a node that the file came with quantized.
+            if tensor in self._plan.assignment.structure.prequantized or self._is_also_read_as_float(tensor):
                 source = self.barrier(source, f"{tensor}_copy")
             self.hold(tensor, bits, self.quantize(tensor, source, self._plan.grids[tensor, bits]))
         return str(self._made[tensor, bits])
+
+    def _is_also_read_as_float(self, tensor: str) -> bool:
+        """ONNX Runtime runs a product in float if a quantizer is one of several readers of its result."""
+        writer, steps = self._graph.producers.get(tensor), self._plan.steps
+        if not writer or not steps[writer.name].bits or steps[writer.name].host or tensor in self._stored:
+            return False
+        readers = self._graph.readers(tensor)
+        return tensor in self._graph.results or any(not steps[reader.name].bits for reader in readers)
 
     def through_grid(self, tensor: str, bits: int) -> str:
         """Each reader gets a DequantizeLinear of its own, which fuses into it."""

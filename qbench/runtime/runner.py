@@ -1,7 +1,8 @@
 """ONNX Runtime sessions, with their errors turned into ours."""
 
 import platform
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -80,10 +81,9 @@ class Runner:
                 raise QbenchError(f"ONNX Runtime could not start {name}. Check its drivers and libraries.")
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
 
-    def run(self, feed: Mapping[str, Array], outputs: Sequence[str] | None = None) -> dict[str, Any]:
-        names = list(outputs or self.outputs)
+    def run(self, feed: Mapping[str, Array]) -> dict[str, Any]:
         try:
-            return dict(zip(names, self._session.run(names, feed), strict=True))
+            return dict(zip(self.outputs, self._session.run(self.outputs, feed), strict=True))
         except Exception as error:
             shapes = ", ".join(f"{name} {list(np.shape(array))}" for name, array in feed.items())
             raise QbenchError(
@@ -96,6 +96,23 @@ class Runner:
 
     def output_types(self) -> dict[str, tuple[str, list[int | str | None]]]:
         return {output.name: (output.type, output.shape) for output in self._session.get_outputs()}
+
+
+class LazyRunner:
+    """A session that can be let go of to free its memory, and is made again when it is next run."""
+
+    def __init__(self, model: Model, runtime: Runtime) -> None:
+        self._arguments = model, runtime
+        self._runner: Runner | None = Runner(model, runtime)
+        self._lock = threading.Lock()
+
+    def run(self, feed: Mapping[str, Array]) -> dict[str, Any]:
+        with self._lock:
+            runner = self._runner = self._runner or Runner(*self._arguments)
+        return runner.run(feed)
+
+    def release(self) -> None:
+        self._runner = None
 
 
 def _message(error: Exception) -> str:

@@ -1,6 +1,7 @@
 """Reading a graph's inner tensors."""
 
-from collections.abc import Collection, Mapping
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,15 +9,18 @@ import numpy as np
 import onnx
 
 from qbench.model.editor import Editor
-from qbench.model.graph import Body, Graph, Node, TensorType
+from qbench.model.graph import Body, Graph, Node, TensorType, walk
 from qbench.runtime.runner import Runner, Runtime
 from qbench.support.cache import Array
+from qbench.support.errors import QbenchError
+
+_SIZED_BY_VALUES = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression", "Range"})
 
 
 class Taps:
     """Runs a graph as far as the given tensors, and returns them.
 
-    A tensor inside an If or Loop comes back flattened: the values of all iterations in a row, or none if
+    A tensor inside control flow comes back flattened: the values of all iterations in a row, or none if
     its branch was not taken.
     """
 
@@ -39,17 +43,27 @@ class Taps:
         editor, result = self._editor, []
         carriers: dict[str, str] = {}
         for node in nodes:
-            if node.op in ("If", "Loop"):
-                node, inner = self._lift_if(node) if node.op == "If" else self._lift_loop(node)
-                carriers |= inner
-            result.append(node)
+            lift = self._lifter(node)
+            lifted, inner = lift(node) if lift else (node, {})
+            carriers |= inner
+            result += [lifted, *editor.take()]
         for name in (*inputs, *(name for node in nodes for name in node.outputs)):
             if name in self._wanted and flatten:
-                flat = editor.constant("flat", np.array([-1], np.int64))
-                carriers[name] = editor.add("Reshape", [name, flat], self._carrier(name))
+                carriers[name] = self._flattened(name, name)
             elif name in self._wanted:
                 carriers[name] = name
         return (*result, *editor.take()), carriers
+
+    def _lifter(self, node: Node) -> Callable[[Node], tuple[Node, dict[str, str]]] | None:
+        # The outputs of a Scan must have one size in every step.
+        if node.op == "Scan" and any(n.bodies or n.op in _SIZED_BY_VALUES for n in node.bodies[0].nodes):
+            return None
+        lifters = {"If": self._lift_if, "Loop": self._lift_loop, "Scan": self._lift_map, "SequenceMap": self._lift_map}
+        return lifters.get(node.op)
+
+    def _flattened(self, tensor: str, source: str) -> str:
+        flat = self._editor.constant("flat", np.array([-1], np.int64))
+        return self._editor.add("Reshape", [source, flat], self._carrier(tensor))
 
     def _carrier(self, tensor: str) -> str:
         name = self._editor.fresh(f"{tensor}/tap")
@@ -92,16 +106,53 @@ class Taps:
         outputs = (*node.outputs[:carried], *carriers.values(), *node.outputs[carried:])
         return node._replace(inputs=inputs, outputs=outputs, bodies=(body,)), carriers
 
+    def _lift_map(self, node: Node) -> tuple[Node, dict[str, str]]:
+        """Add an output for each tensor, which a Scan stacks and a SequenceMap lists, and join its parts."""
+        editor, (body,) = self._editor, node.bodies
+        nodes, inner = self._lift(body.nodes, body.inputs, flatten=True)
+        parts = {name: editor.fresh(f"{name}/parts") for name in inner}
+        carriers = {}
+        for name, part in parts.items():
+            if node.op == "Scan":
+                carriers[name] = self._flattened(name, part)
+            else:
+                never_empty = editor.make("SequenceInsert", [part, self._nothing(name)], part)
+                carriers[name] = editor.add("ConcatFromSequence", [never_empty], self._carrier(name), axis=0)
+        for key in ("scan_output_axes", "scan_output_directions"):
+            if isinstance(values := node.attribute(key), tuple):
+                node = node.with_attributes(**{key: values + (0,) * len(parts)})
+        body = body._replace(nodes=nodes, outputs=(*body.outputs, *inner.values()))
+        return node._replace(outputs=(*node.outputs, *parts.values()), bodies=(body,)), carriers
+
 
 def complete_types(graph: Graph, runtime: Runtime) -> Graph:
     """Ask ONNX Runtime for the types that ONNX cannot infer, such as those after its own operators."""
-    unknown = [name for node in graph.nodes for name in node.outputs if name and name not in graph.types]
-    if not unknown:
-        return graph
-    types = dict(graph.types)
-    runner = Runner(replace(graph, outputs=(*graph.outputs, *unknown)), runtime)
-    for name, (kind, shape) in runner.output_types().items():
-        if name not in types and kind.startswith("tensor("):
+    if _untyped(graph, graph.nodes):
+        graph = replace(graph, types={**_reported_types(graph, runtime), **graph.types})
+    if _untyped(graph, (inner for node in graph.nodes for body in node.bodies for inner in walk(body.nodes))):
+        # Side by side, branches that exclude each other may not load. Their nodes then stay in float.
+        with contextlib.suppress(QbenchError):
+            graph = replace(graph, types={**_reported_types(_unnested(graph), runtime), **graph.types})
+    return graph
+
+
+def _untyped(graph: Graph, nodes: Iterable[Node]) -> list[str]:
+    return [name for node in nodes for name in node.outputs if name and name not in graph.types]
+
+
+def _unnested(graph: Graph) -> Graph:
+    """The nodes of all scopes in one, since only a graph's outputs have their types reported. It is never run."""
+    nodes = tuple(node for node in graph.by_name.values() if not node.bodies)
+    written = {name for node in nodes for name in node.outputs} | graph.constants.keys()
+    inputs = tuple(dict.fromkeys(name for node in nodes for name in node.reads() if name not in written))
+    return replace(graph, nodes=nodes, inputs=inputs, outputs=())
+
+
+def _reported_types(graph: Graph, runtime: Runtime) -> dict[str, TensorType]:
+    outputs = tuple(dict.fromkeys([*graph.outputs, *_untyped(graph, graph.nodes)]))
+    types = {}
+    for name, (kind, shape) in Runner(replace(graph, outputs=outputs), runtime).output_types().items():
+        if kind.startswith("tensor("):
             code = onnx.TensorProto.DataType.Value(kind[len("tensor(") : -1].upper())
             types[name] = TensorType(onnx.helper.tensor_dtype_to_np_dtype(code), tuple(shape) or None)
-    return replace(graph, types=types)
+    return types

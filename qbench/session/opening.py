@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,10 @@ import numpy as np
 from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.foreign import read_candidate
 from qbench.analysis.metrics import MetricChoice
+from qbench.data.iterables import has_items, items_of
 from qbench.data.read import read_samples
 from qbench.data.splits import MAX_CALIBRATION_EXAMPLES, Splits, split
+from qbench.data.tensors import to_array
 from qbench.model.graph import TensorType
 from qbench.model.load import Source, load
 from qbench.model.pytorch import export_torch, is_torch_module
@@ -95,21 +97,23 @@ def _first_sample(data: Any) -> tuple[list[str] | None, list[Any], Any]:
         return hasattr(value, "__array__") and hasattr(value, "dtype")
 
     whole = data[0] if isinstance(data, tuple) and len(data) == 2 else data
+    # A dataset gives single examples, where a loader or a list gives batches.
+    is_dataset = hasattr(data, "column_names") or any(kind.__name__ == "Dataset" for kind in type(data).__mro__)
     if is_array(whole):
-        return None, [np.asarray(whole[:1])], data
-    if isinstance(whole, Mapping) and (whole is data or not isinstance(data[1], Mapping)):
-        first: Any = {name: values[:1] for name, values in whole.items()}
-    elif isinstance(data, str | os.PathLike) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
+        first: Any = whole[:1]
+    elif isinstance(whole, Mapping) and (whole is data or not isinstance(data[1], Mapping)):
+        first = {name: values[:1] for name, values in whole.items()}
+    elif isinstance(data, str | os.PathLike) or not has_items(data):
         data = read_samples(data, {"input": TensorType(np.dtype(np.float32))})
         first = data[0].feed
     else:
-        rest = iter(data)
+        rest = iter(items_of(data))
         first = next(rest, None)
         data = itertools.chain([first], rest) if isinstance(data, Iterator) else data
-        first = first[0] if isinstance(first, tuple | list) else first
-    if isinstance(first, Mapping):
-        feed = {name: values for name, values in first.items() if name not in ("label", "labels")}
-        return list(feed), [np.asarray(values) for values in feed.values()], data
-    if not is_array(first):
+        first = first[0] if isinstance(first, tuple | list) and first else first
+    if not is_array(first) and not isinstance(first, Mapping):
         raise QbenchError("The data has no first sample to export the module with. Give arrays or feeds.")
-    return None, [np.asarray(first)], data
+    values = first if isinstance(first, Mapping) else {"input": first}
+    arrays = {name: to_array(value, f"Input {name!r}") for name, value in values.items()}
+    feed = {name: a for name, a in arrays.items() if name not in ("label", "labels") and a.dtype.kind in "biuf"}
+    return list(feed) if values is first else None, [a[None] if is_dataset else a for a in feed.values()], data

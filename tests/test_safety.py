@@ -1,0 +1,127 @@
+"""Nothing of the user's is lost: not to an export, a full disk, an interrupt or a kill."""
+
+import _thread
+import errno
+import mmap
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import qbench
+from qbench import QbenchError
+from qbench.analysis import evaluator
+from qbench.model import serialize
+from qbench.model.load import load
+from tests.helpers import flat, open_case, run, small_transformer
+
+
+@pytest.fixture
+def external(files):
+    model = onnx.load("model.onnx")
+    onnx.save(model, "split.onnx", save_as_external_data=True, location="split.data", size_threshold=0)
+    return qbench.Workbench("split.onnx", "samples.npy")
+
+
+@pytest.mark.parametrize("name", ["split.onnx", "split.data", "link.onnx", "../work/split.onnx"])
+def test_the_input_is_never_replaced(external, files, name):
+    Path("link.onnx").symlink_to("split.onnx")
+    before = {path: path.read_bytes() for path in files.iterdir()}
+    for write in (external.export, external.report, external.recipe.save):
+        with pytest.raises(QbenchError, match=r"never overwritten|would replace"):
+            write(name)
+    assert {path: path.read_bytes() for path in files.iterdir()} == before
+
+
+def test_external_weights_are_mapped_and_a_large_model_gives_the_same_results(external, monkeypatch):
+    owner = next(iter(external.session.evaluator.graph.constants.values())).array
+    while not isinstance(owner, mmap.mmap):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    expected = external.compare().kl
+    monkeypatch.setattr(evaluator, "_LARGE_MODEL_BYTES", 0)
+    assert qbench.Workbench("split.onnx", "samples.npy").compare().kl == expected
+
+
+def test_past_the_protobuf_limit_weights_go_beside_the_model(tmp_path):
+    case = small_transformer()
+    graph = load(case.model).normalized()
+    serialize.save(graph, tmp_path / "out.onnx", limit=50_000)
+    assert len(list(tmp_path.iterdir())) == 2
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) == serialize.file_size(graph, limit=50_000)
+    onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
+    results = [flat(run(model, case.feeds)["hidden"]) for model in (case.model, tmp_path / "out.onnx")]
+    np.testing.assert_allclose(*results, atol=1e-5)
+
+
+def test_a_full_disk_leaves_the_old_file_and_a_usable_workbench(bench, out, monkeypatch):
+    old = bench.export(out).path.read_bytes()
+    bench.set("conv2", precision="float")
+
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        with pytest.raises(QbenchError, match="No space left"):
+            bench.export(out)
+    assert [path.read_bytes() for path in out.parent.iterdir()] == [old]
+    assert bench.export(out).path.read_bytes() != old
+
+
+def test_a_sample_that_the_runtime_fails_on_leaves_no_file(out):
+    case = small_transformer()
+    case.feeds[-1]["input_ids"][0, 0] = 10**6
+    bench = open_case(case)
+    with pytest.raises(QbenchError, match="ONNX Runtime failed on a sample with input_ids"):
+        bench.export(out)
+    assert list(out.parent.iterdir()) == []
+    assert bench.nodes().precision["up"] == "w8a8"
+
+
+def test_an_interrupt_cancels_the_work_and_leaves_the_workbench_usable(bench):
+    stopped = threading.Event()
+
+    def endless(job):
+        _thread.interrupt_main()
+        try:
+            job.check(60)
+        finally:
+            stopped.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        bench.session.call(endless)
+    assert stopped.wait(10)
+    assert bench.compare().sqnr_db > 30
+
+
+KILLED_WHILE_WRITING = """
+import os, signal, sys, qbench
+bench = qbench.Workbench("model.onnx", "samples.npy")
+write = {"out.onnx": bench.export, "recipe.json": lambda path: bench.recipe.save(path)}[sys.argv[1]]
+write(sys.argv[1])
+bench.set("conv2", precision="float")
+step = getattr(os, sys.argv[2])
+
+def die(*arguments):
+    step(*arguments)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+setattr(os, sys.argv[2], die)
+write(sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "rules"), [("out.onnx", "fsync", 0), ("out.onnx", "replace", 1), ("recipe.json", "fsync", 0)]
+)
+def test_a_kill_leaves_the_old_file_or_the_new_one_whole(files, name, step, rules):
+    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, name, step]).returncode == -signal.SIGKILL
+    assert len(qbench.Recipe.load(name).rules) == rules
+    if name == "out.onnx":
+        onnx.checker.check_model(name, full_check=True)
