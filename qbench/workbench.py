@@ -178,7 +178,7 @@ class Workbench:
         min_sqnr_db: float | None = None,
         max_size_mb: float | None = None,
         minimize: Objective = "latency",
-        time_limit_s: float = DEFAULT_TIME_LIMIT_S,
+        time_limit_s: float | None = DEFAULT_TIME_LIMIT_S,
     ) -> Tuning:
         """Search for the fastest, or smallest, recipe within the limits, and adopt it as one undo step.
 
@@ -215,7 +215,7 @@ class Workbench:
 
         `options` are those of `configure`. They change the recipe, so that what is shown is what was written.
         """
-        self.session.check_output(path)
+        self.session.check_output(path, ".onnx")
         before = self.recipe
         if options:
             self.configure(**options)

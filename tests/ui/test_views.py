@@ -35,6 +35,7 @@ def test_drag_type_and_reset_a_clip_range(lab, ui):
     wait_for_figures(ui, 1)
     assert lab.python("dict(bench.recipe.ranges)") == {TENSOR: pytest.approx((0, calibrated / 2), rel=0.05)}
 
+    expect(ui.get_by_role("button", name="Reset")).to_be_visible()
     type_into(ui, "Clip high", "1.5")
     wait_for_figures(ui, 2)
     assert lab.python(f"float(bench.tensors().range_max[{TENSOR!r}])") == pytest.approx(1.5)

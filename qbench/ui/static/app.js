@@ -52,7 +52,9 @@ function connect({ model, host, el }) {
 
 function statusViews(app) {
   const [text, bar] = [h("span"), h("progress")];
-  const cancel = button("Cancel", "Stop. A search keeps the best that it has found.", () => app.send("status", "cancel"));
+  const cancel = button("Cancel", "Stop. A search keeps the best that it has found.", () =>
+    app.send("status", "cancel"),
+  );
   const progress = h(".progress", { role: "status" }, text, bar, cancel);
   const close = () => button("×", "Dismiss", () => app.send("status", "dismiss"), ".plain");
   const messages = region(".messages", ({ failure, notice }) => [

@@ -35,7 +35,10 @@ function strokeOf({ kind, x, ink }, width) {
 
 function axes({ x, y }, X, Y, box) {
   const text = (content, attributes) => svg("text", { "text-anchor": "middle", ...attributes }, content);
-  const lines = [...x.ticks.map(([at]) => `M${X(at)},${box.top}V${box.bottom}`), ...y.ticks.map(([at]) => `M${box.left},${Y(at)}H${box.right}`)];
+  const lines = [
+    ...x.ticks.map(([at]) => `M${X(at)},${box.top}V${box.bottom}`),
+    ...y.ticks.map(([at]) => `M${box.left},${Y(at)}H${box.right}`),
+  ];
   return [
     svg("path", { class: "qb-gridlines", d: lines.join("") }),
     svg("path", { class: "qb-frame", d: `M${box.left},${box.top}V${box.bottom}H${box.right}` }),
@@ -52,7 +55,15 @@ export function chartView({ onpick } = {}) {
   const stage = h(".chart-stage", canvas, tip);
   const element = h(".chart", head, stage);
   const overlay = svg("g");
-  let chart, options, X, Y, box, limits, dragged = null, hovered = -1, size = [0, 0];
+  let chart,
+    options,
+    X,
+    Y,
+    box,
+    limits,
+    dragged = null,
+    hovered = -1,
+    size = [0, 0];
 
   function draw() {
     const [width, height] = size;
@@ -60,13 +71,15 @@ export function chartView({ onpick } = {}) {
     const left = Math.max(MARGIN.left, 22 + DIGIT_PX * Math.max(...chart.y.ticks.map(([, label]) => label.length)));
     box = { left, right: width - MARGIN.right, top: MARGIN.top, bottom: height - MARGIN.bottom };
     [X, Y] = [scaleOf(chart.x, box.left, box.right), scaleOf(chart.y, box.bottom, box.top)];
-    const paths = chart.layers.filter((layer) => layer.y).map((layer) =>
-      svg("path", {
-        class: `qb-ink-${layer.ink} qb-layer-${layer.kind}`,
-        d: pathOf(layer, X, Y, chart.y.low),
-        "stroke-width": strokeOf(layer, box.right - box.left),
-      }),
-    );
+    const paths = chart.layers
+      .filter((layer) => layer.y)
+      .map((layer) =>
+        svg("path", {
+          class: `qb-ink-${layer.ink} qb-layer-${layer.kind}`,
+          d: pathOf(layer, X, Y, chart.y.low),
+          "stroke-width": strokeOf(layer, box.right - box.left),
+        }),
+      );
     fill(canvas, axes(chart, X, Y, box), paths, overlay);
     drawOverlay();
   }
@@ -95,7 +108,12 @@ export function chartView({ onpick } = {}) {
 
   function drawOverlay() {
     const marked = chart.spots?.keys.indexOf(options.marked) ?? -1;
-    fill(overlay, limits?.map(limit), marked >= 0 && spot(marked, "qb-marked"), hovered >= 0 && spot(hovered, "qb-hovered"));
+    fill(
+      overlay,
+      limits?.map(limit),
+      marked >= 0 && spot(marked, "qb-marked"),
+      hovered >= 0 && spot(hovered, "qb-hovered"),
+    );
   }
 
   function pointer({ clientX, clientY }) {
@@ -158,7 +176,9 @@ export function chartView({ onpick } = {}) {
     if (dragged === null || !limitsOf(chart)) [limits, dragged] = [limitsOf(chart), null];
     mark(element, "stale", options.stale);
     if (isSame && box) return drawOverlay();
-    const keys = chart.layers.filter((layer) => layer.label).map((layer) => h(`span.key.ink-${layer.ink}`, layer.label));
+    const keys = chart.layers
+      .filter((layer) => layer.label)
+      .map((layer) => h(`span.key.ink-${layer.ink}`, layer.label));
     fill(head, h("b.term", { title: chart.meaning }, chart.title), keys);
     canvas.ariaLabel = chart.title;
     draw();

@@ -6,7 +6,12 @@ const CLEAN_DB = 50; // an error bar starts here, and is full at 0 dB
 
 // `first` is the direction of the first sort, which puts the worst on top. `bar` gives a share of the cell.
 export const COLUMNS = [
-  { key: "name", label: "node", first: 1, meaning: "The node's name in the float model. A dot marks one that you edited." },
+  {
+    key: "name",
+    label: "node",
+    first: 1,
+    meaning: "The node's name in the float model. A dot marks one that you edited.",
+  },
   { key: "op", label: "op", first: 1, meaning: "The ONNX operator." },
   {
     key: "precision",
@@ -15,20 +20,27 @@ export const COLUMNS = [
       "w8a8: 8-bit weights and activations. dynamic: activations are ranged on each call. w8, w4: weights only. " +
       "w8a16, w4a8: for NPUs. auto hands the node back to the plain recipe.",
   },
-  { key: "kernel", first: 1, stale: "kernels", meaning: "What ONNX Runtime really runs for it. (in X): it is fused into X." },
+  {
+    key: "kernel",
+    first: 1,
+    stale: "kernels",
+    meaning: "What ONNX Runtime really runs for it. (in X): it is fused into X.",
+  },
   {
     key: "sqnr",
     label: "SQNR",
     first: 1,
     stale: "errors",
-    meaning: "Signal to quantization noise at its output, in dB, with all the error gathered so far. A long bar is a large error.",
+    meaning:
+      "Signal to quantization noise at its output, in dB, with all the error gathered so far. A long bar is a large error.",
     text: (value) => (value > 100 ? "exact" : value.toFixed(1)),
     bar: (value) => 1 - value / CLEAN_DB,
   },
   {
     key: "harm",
     first: -1,
-    meaning: "Sensitivity: the damage to the output when this node alone is quantized. It is as of the last Sensitivity run.",
+    meaning:
+      "Sensitivity: the damage to the output when this node alone is quantized. It is as of the last Sensitivity run.",
     text: (value) => (value && value < 1e-3 ? value.toExponential(0) : short(value, 2)),
     bar: (value, most) => Math.sqrt(value / most),
   },
@@ -55,14 +67,20 @@ export const COLUMNS = [
 function nameView({ name, op }) {
   const cut = name.lastIndexOf("/");
   if (cut < 1 || name.slice(cut + 1) !== op) return tail(name);
-  return [tail(name.slice(0, cut)), h("span.suffix", name.slice(cut))].map((part) => Object.assign(part, { title: name }));
+  return [tail(name.slice(0, cut)), h("span.suffix", name.slice(cut))].map((part) =>
+    Object.assign(part, { title: name }),
+  );
 }
 
 /** A row is updated in place, so that new results never close a menu that is open in it. */
 export function rowView(onprecision) {
   const cells = Object.fromEntries(COLUMNS.map(({ key }) => [key, h(`.cell.${key}`, { role: "gridcell" })]));
   const check = h("input", { type: "checkbox", tabIndex: -1, ariaLabel: "Select" });
-  const select = h("select", { tabIndex: -1, ariaLabel: "precision", onchange: () => onprecision(element.row, select.value) });
+  const select = h("select", {
+    tabIndex: -1,
+    ariaLabel: "precision",
+    onchange: () => onprecision(element.row, select.value),
+  });
   const element = h(".tr", { role: "row" }, h(".cell.check", check), Object.values(cells));
   let choices;
   fill(cells.precision, select);
@@ -73,7 +91,10 @@ export function rowView(onprecision) {
     const precision = pending.get(row.name) ?? row.precision;
     const wanted = [...new Set([...row.menu, precision, ...(row.menu.length > 1 ? ["auto"] : [])])];
     if (choices !== (choices = String(wanted))) {
-      fill(select, wanted.map((name) => h("option", { hidden: name === "mixed" }, name)));
+      fill(
+        select,
+        wanted.map((name) => h("option", { hidden: name === "mixed" }, name)),
+      );
     }
     if (select.value !== precision) select.value = precision;
     Object.assign(select, { disabled: wanted.length < 2, title: row.reason });

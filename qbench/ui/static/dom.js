@@ -51,7 +51,11 @@ export function button(label, title, onclick, look = "") {
 export function menu(label, choices, value, onpick, title = label) {
   const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, String(choice)]));
   const onchange = () => onpick(pairs[select.selectedIndex][0]);
-  const select = h("select.input", { ariaLabel: label, title, onchange }, pairs.map(([, text]) => h("option", text)));
+  const select = h(
+    "select.input",
+    { ariaLabel: label, title, onchange },
+    pairs.map(([, text]) => h("option", text)),
+  );
   select.selectedIndex = pairs.findIndex(([choice]) => choice === value);
   return select;
 }
@@ -67,8 +71,16 @@ export function tabs(selector, choices, onpick) {
 }
 
 export function grid(header, rows) {
-  const line = (tag, cells) => h("tr", cells.map((cell) => h(tag, cell)));
-  return h("table.grid", header && line("th", header), rows.map((cells) => line("td", cells)));
+  const line = (tag, cells) =>
+    h(
+      "tr",
+      cells.map((cell) => h(tag, cell)),
+    );
+  return h(
+    "table.grid",
+    header && line("th", header),
+    rows.map((cells) => line("td", cells)),
+  );
 }
 
 export const short = (value, digits = 3) => String(Number((+value).toPrecision(digits)));

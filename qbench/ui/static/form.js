@@ -39,9 +39,18 @@ function control(field, change) {
 /** With `explained`, each meaning is written out under its field, and not only in the tooltip. */
 export function form(fields, onchange, explained = false) {
   const rows = fields.map((field) => {
-    const input = Object.assign(control(field, (value) => onchange(field.name, value)), { disabled: field.fixed });
+    const input = Object.assign(
+      control(field, (value) => onchange(field.name, value)),
+      { disabled: field.fixed },
+    );
     const title = field.meaning + (field.fixed ? " The target leaves no choice." : "");
-    return h("label.field", { title }, h("span", LABELS[field.name] ?? field.name.replaceAll("_", " ")), input, explained && h("small", title));
+    return h(
+      "label.field",
+      { title },
+      h("span", LABELS[field.name] ?? field.name.replaceAll("_", " ")),
+      input,
+      explained && h("small", title),
+    );
   });
   return h(explained ? ".form.explained" : ".form", rows);
 }

@@ -14,7 +14,11 @@ export function toolbarView(app) {
   const undo = button("Undo", "Go back one edit (Ctrl+Z)", move(-1));
   const redo = button("Redo", "Go forward one edit (Ctrl+Shift+Z)", move(1));
   app.watch("toolbar", ({ canUndo, canRedo }) => ([undo.disabled, redo.disabled] = [!canUndo, !canRedo]));
-  const corners = svg("svg", { class: "qb-icon", viewBox: "0 0 12 12" }, svg("path", { d: "M1 4V1h3M8 1h3v3M11 8v3H8M4 11H1V8" }));
+  const corners = svg(
+    "svg",
+    { class: "qb-icon", viewBox: "0 0 12 12" },
+    svg("path", { d: "M1 4V1h3M8 1h3v3M11 8v3H8M4 11H1V8" }),
+  );
   const meaning = "Calibration samples set the ranges. Other samples are scored after each edit.";
   const search = !readOnly && hasData && searchViews(app);
   const bar = h(
@@ -23,18 +27,31 @@ export function toolbarView(app) {
     h("span.muted.grow", { title: meaning }, samples),
     readOnly ? h("span.chip", { title: "Open the float model to edit." }, "read-only") : [undo, redo, search.buttons],
     !readOnly && button("Export…", "Write the quantized model", () => app.open("export"), ".primary"),
-    Object.assign(button(corners, "Fill the window (Esc to leave)", () => app.toggleSize()), { ariaLabel: "Fill the window" }),
+    Object.assign(
+      button(corners, "Fill the window (Esc to leave)", () => app.toggleSize()),
+      { ariaLabel: "Fill the window" },
+    ),
   );
   return [bar, search.sheet];
 }
 
 export function resumeView(app) {
   const element = region(".message.note.resume", (offers) => {
-    const saved = menu("Saved work", offers.map((text, index) => [index, text]), 0, () => {});
+    const saved = menu(
+      "Saved work",
+      offers.map((text, index) => [index, text]),
+      0,
+      () => {},
+    );
     return [
       "You have earlier work on this model:",
       offers.length > 1 ? saved : h("span", offers[0]),
-      button("Resume", "Restore that recipe. Undo comes back here.", () => app.send("resume", "resume", { index: saved.selectedIndex }), ".primary"),
+      button(
+        "Resume",
+        "Restore that recipe. Undo comes back here.",
+        () => app.send("resume", "resume", { index: saved.selectedIndex }),
+        ".primary",
+      ),
       button("Not now", "Keep the recipe that is open", () => app.send("resume", "dismiss")),
     ];
   });
@@ -45,7 +62,13 @@ export function resumeView(app) {
 export function figureCard({ label, value, detail, meaning }, isStale = false) {
   const [before, after] = value.includes("→") ? value.split(/(?<=→ )/) : ["", value];
   const shown = h(".figure-value", h("span.muted", before), h("b", after));
-  const card = h(".figure", { title: meaning }, h(".figure-label", label), shown, h(".figure-detail", detail || "\u00a0"));
+  const card = h(
+    ".figure",
+    { title: meaning },
+    h(".figure-label", label),
+    shown,
+    h(".figure-detail", detail || "\u00a0"),
+  );
   card.dataset.label = label;
   mark(card.lastChild, "worse", /slower|larger/.test(detail));
   mark(card, "stale", isStale);
@@ -64,7 +87,13 @@ function lastEdit(effects) {
 
 export function stripView(app, progress) {
   const [cards, line] = [h(".figures"), h(".verdict-line")];
-  const notes = region(".notes", (texts) => h("details", h("summary", h("span", texts.join(" · "))), texts.map((text) => h("", text))));
+  const notes = region(".notes", (texts) =>
+    h(
+      "details",
+      h("summary", h("span", texts.join(" · "))),
+      texts.map((text) => h("", text)),
+    ),
+  );
   const advice = !app.facts.readOnly && h("span.muted", "Sensitivity finds the cause. Auto-tune searches for a cure.");
   const element = h(".strip", cards, line, h(".row.status", notes, progress));
   app.watch("strip", (strip) => {
@@ -75,10 +104,18 @@ export function stripView(app, progress) {
     const isTimed = figures.some(({ label }) => label === "latency") || !app.facts.hasData;
     const untimed = { label: "latency", value: "…", meaning: "Measured once the accuracy is known." };
     const isStale = ({ label }) => (label === "latency" ? latencyIsStale : phase === "stale");
-    fill(cards, [...figures, ...(isTimed ? [] : [untimed])].map((figure) => figureCard(figure, isStale(figure))));
+    fill(
+      cards,
+      [...figures, ...(isTimed ? [] : [untimed])].map((figure) => figureCard(figure, isStale(figure))),
+    );
     if (phase === "stale") fill(line, h("span.muted", "Updating…"));
     else if (phase === "partial") fill(line, h("span.muted", `On ${scored[0]} of ${scored[1]} samples so far…`));
-    else fill(line, verdictChip(status, verdict, `${verdict}\n\n${VERDICT_MEANING}`), effects ? lastEdit(effects) : status === "missed" && advice);
+    else
+      fill(
+        line,
+        verdictChip(status, verdict, `${verdict}\n\n${VERDICT_MEANING}`),
+        effects ? lastEdit(effects) : status === "missed" && advice,
+      );
   });
   return element;
 }

@@ -23,30 +23,63 @@ export function inspectorView(app) {
     const line = [op, precision, kernel].filter(Boolean).join(" · ");
     return [h("b.title", tail(name)), h(".muted.grow", { title: `Operator, precision and kernel: ${line}` }, line)];
   });
-  const reason = region(".reason-note", ({ precision, reason }) => `${precision === "float" ? "In float" : "Note"}: ${reason}.`);
+  const reason = region(
+    ".reason-note",
+    ({ precision, reason }) => `${precision === "float" ? "In float" : "Note"}: ${reason}.`,
+  );
   const sections = tabs(".tabs", SECTIONS, (section) => app.send("inspector", "show", { section }));
   const scale = tabs(".switch", SCALES, (log) => app.send("inspector", "scale", { log }));
   const picker = region(".picker.grow", ({ tensor, tensors }) => {
     const choices = tensors.map(([name, role]) => [name, `${role}: ${name}`]);
-    return menu("Tensor", choices, tensor, (name) => app.send("selection", "tensor", { tensor: name, keep_node: true }), tensor);
+    return menu(
+      "Tensor",
+      choices,
+      tensor,
+      (name) => app.send("selection", "tensor", { tensor: name, keep_node: true }),
+      tensor,
+    );
   });
   const range = region(".row.range", ({ tensor, low, high, byHand }) => {
-    const onchange = () => setRange(tensor, ends.map((end) => end.valueAsNumber || 0));
+    const onchange = () =>
+      setRange(
+        tensor,
+        ends.map((end) => end.valueAsNumber || 0),
+      );
     const ends = Object.entries({ low, high }).map(([name, value]) =>
-      h("input.input", { type: "number", step: "any", ariaLabel: `Clip ${name}`, value: short(value, 4), disabled: readOnly, onchange }),
+      h("input.input", {
+        type: "number",
+        step: "any",
+        ariaLabel: `Clip ${name}`,
+        value: short(value, 4),
+        disabled: readOnly,
+        onchange,
+      }),
     );
     const title = "Drag the handles in the chart, or type. The range always holds zero.";
     const reset = button("Reset", "Go back to the calibrated range", () => setRange(tensor, null));
     return [h("span.term", { title }, "clip"), ends[0], "to", ends[1], byHand && reset];
   });
-  const facts = region(".facts", (all) => all.map(([label, value, title]) => h("span", { title }, h("span.muted", label), value)));
+  const facts = region(".facts", (all) =>
+    all.map(([label, value, title]) => h("span", { title }, h("span.muted", label), value)),
+  );
   const settings = region(".settings", ({ nodes, fields }) => [
-    nodes.length > 1 && h("p", h("b", `For the ${count(nodes.length, "selected node")}.`), " A blank setting differs among them."),
+    nodes.length > 1 &&
+      h("p", h("b", `For the ${count(nodes.length, "selected node")}.`), " A blank setting differs among them."),
     form(fields, (name, value) => app.send("nodes", "set", { nodes, settings: { [name]: value } }), true),
   ]);
   const empty = region(".empty", (text) => text);
   const charts = Array.from({ length: 5 }, () => chartView());
-  const content = h(".inspector-body", reason, h(".row", picker, scale), empty, charts[0], range, facts, charts.slice(1), settings);
+  const content = h(
+    ".inspector-body",
+    reason,
+    h(".row", picker, scale),
+    empty,
+    charts[0],
+    range,
+    facts,
+    charts.slice(1),
+    settings,
+  );
   const element = h(".inspector", head, sections, content, diagnosisView(app));
 
   let shown;

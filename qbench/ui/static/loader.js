@@ -7,17 +7,35 @@ import { sampleCard } from "./samples.js";
 const PIECE_BYTES = 4 << 20; // Jupyter refuses messages past 10 MB
 const SLOTS = {
   model: ["Model", "model.onnx, or a hub file: org/repo/onnx/model.onnx", "A float ONNX model."],
-  data: ["Data", "A folder of images, .npy, .npz, or text (.txt, .csv, .tsv, .jsonl)", "Real inputs. Some calibrate, and the others are scored."],
-  validation: ["Validation (optional)", "Other samples of the same kind", "If given, all of the data calibrates, and these are scored."],
-  quantized: ["Quantized file (optional)", "model-int8.onnx", "Any tool's quantized file of the model, to inspect read-only."],
+  data: [
+    "Data",
+    "A folder of images, .npy, .npz, or text (.txt, .csv, .tsv, .jsonl)",
+    "Real inputs. Some calibrate, and the others are scored.",
+  ],
+  validation: [
+    "Validation (optional)",
+    "Other samples of the same kind",
+    "If given, all of the data calibrates, and these are scored.",
+  ],
+  quantized: [
+    "Quantized file (optional)",
+    "model-int8.onnx",
+    "Any tool's quantized file of the model, to inspect read-only.",
+  ],
 };
 
 function browser(send, { slot, folder, here, parent, folders, files, others }) {
-  const entry = (name, detail, onclick) => h("button.entry", { onclick }, h("span.grow", name), h("span.muted", detail));
+  const entry = (name, detail, onclick) =>
+    h("button.entry", { onclick }, h("span.grow", name), h("span.muted", detail));
   const enter = (path) => () => send("browse", { slot, folder: path });
   const choose = (path) => () => send("choose", { slot, path });
   return [
-    h(".row", h("b.grow", { title: folder }, folder), ["data", "validation"].includes(slot) && button("Use this folder", "", choose(here), ".primary"), button("Close", "", enter(null))),
+    h(
+      ".row",
+      h("b.grow", { title: folder }, folder),
+      ["data", "validation"].includes(slot) && button("Use this folder", "", choose(here), ".primary"),
+      button("Close", "", enter(null)),
+    ),
     h(
       ".entries",
       entry("../", "up", enter(parent)),
@@ -58,10 +76,19 @@ export function loaderView(app, progress) {
     const path = h("input.input.grow", { ariaLabel: label, placeholder, spellcheck: false, onchange });
     const file = h("input", { type: "file", hidden: true, onchange: () => upload(slot, file.files[0]) });
     const [listing, described] = [region(".browser", (data) => browser(send, data)), region(".described", description)];
-    const browse = button("Browse…", "Choose among the files where the kernel runs", () => send("browse", { slot, folder: "." }));
+    const browse = button("Browse…", "Choose among the files where the kernel runs", () =>
+      send("browse", { slot, folder: "." }),
+    );
     const pick = button("Upload…", "Copy a file from this computer to qbench-uploads", () => file.click());
     const heading = h(".row", h("h4", label), h("span.muted", meaning));
-    const element = h(`section.${slot}`, heading, h(".row", path, browse, pick, file), listing, slot === "data" && options, described);
+    const element = h(
+      `section.${slot}`,
+      heading,
+      h(".row", path, browse, pick, file),
+      listing,
+      slot === "data" && options,
+      described,
+    );
     return { slot, path, listing, described, element };
   });
   const open = button("Open", "Open the workbench", () => send("open"), ".primary");
@@ -70,7 +97,10 @@ export function loaderView(app, progress) {
   const element = h(
     ".loader",
     h(".toolbar", h("b.title", "qbench"), h("span.muted.grow", "Choose a model, and samples to quantize it on"), demo),
-    h(".page", slots.map((parts) => parts.element)),
+    h(
+      ".page",
+      slots.map((parts) => parts.element),
+    ),
     h(".toolbar.foot", open, hint, h(".grow"), progress),
   );
 
@@ -85,7 +115,10 @@ export function loaderView(app, progress) {
     }
     options.show(data.options.length ? data.options : null);
     open.disabled = !data.ready;
-    hint.textContent = data.ready && !data.paths.data ? "Without data, only weights can be quantized, and accuracy is not measured." : "";
+    hint.textContent =
+      data.ready && !data.paths.data
+        ? "Without data, only weights can be quantized, and accuracy is not measured."
+        : "";
   });
   return element;
 }

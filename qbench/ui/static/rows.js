@@ -10,7 +10,10 @@ export const KINDS = {
 
 /** Each word must be in the name, operator, precision, kernel or reason. A * stands for anything. */
 function matcher(filter) {
-  const words = filter.toLowerCase().split(/\s+/).map((word) => word.split("*"));
+  const words = filter
+    .toLowerCase()
+    .split(/\s+/)
+    .map((word) => word.split("*"));
   const holds = (text, parts, from = 0) =>
     parts.every((part) => (from = text.indexOf(part, from)) >= 0 && (from += part.length) >= 0);
   return ({ name, op, precision, kernel, reason }) => {
@@ -56,6 +59,12 @@ export function arrange(nodes, { filter, kind, sort, depth, expanded }) {
   const matching = nodes.filter(KINDS[kind]).filter(filter ? matcher(filter) : Boolean);
   if (!depth) return { matching, rows: sorted(matching, sort) };
   const scopes = Map.groupBy(matching, (node) => scopeOf(node.name, depth));
-  const groups = sorted([...scopes].map(([name, members]) => group(name, members)), sort);
-  return { matching, rows: groups.flatMap((row) => [row, ...(expanded.has(row.key) ? sorted(row.members, sort) : [])]) };
+  const groups = sorted(
+    [...scopes].map(([name, members]) => group(name, members)),
+    sort,
+  );
+  return {
+    matching,
+    rows: groups.flatMap((row) => [row, ...(expanded.has(row.key) ? sorted(row.members, sort) : [])]),
+  };
 }

@@ -35,7 +35,12 @@ function outputs(rows) {
     h("h4.term", { title: meaning }, "Error by output"),
     grid(
       ["output", "SQNR (dB)", "95% interval", "error"],
-      rows.map(([name, value, low, high]) => [name, decibels(value), `${decibels(low)} to ${decibels(high)}`, bar(value)]),
+      rows.map(([name, value, low, high]) => [
+        name,
+        decibels(value),
+        `${decibels(low)} to ${decibels(high)}`,
+        bar(value),
+      ]),
     ),
   ];
 }
@@ -45,11 +50,18 @@ export function samplesView(app) {
     h(
       `section.${name}`,
       h("h4.term", { title: GROUPS[name][1] }, GROUPS[name][0], name === "changed" && ` (${count})`),
-      cards.length ? h(".cards", cards.map(sampleCard)) : h("p.muted", "None: both models predict the same for every sample."),
+      cards.length
+        ? h(".cards", cards.map(sampleCard))
+        : h("p.muted", "None: both models predict the same for every sample."),
       count > cards.length && button("Show more", "", () => app.send("samples", "more", { group: name })),
     );
   const element = region(".page", ({ groups, rows, empty }) =>
-    empty ? h(".empty", empty) : [rows.length > 0 && outputs(rows), Object.keys(GROUPS).map((name) => groups[name] && group(name, groups[name]))],
+    empty
+      ? h(".empty", empty)
+      : [
+          rows.length > 0 && outputs(rows),
+          Object.keys(GROUPS).map((name) => groups[name] && group(name, groups[name])),
+        ],
   );
   app.watch("samples", (data) => {
     const empty = app.facts.hasData ? "Scoring the samples…" : "The model was opened without data.";

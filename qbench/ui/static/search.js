@@ -46,8 +46,21 @@ export function diagnosisView(app) {
   const harmText = ({ total, fromWeights }) =>
     `Harm ${short(total, 2)}${fromWeights >= 0 ? ` (${fromWeights > 0.5 ? "weights" : "activations"})` : ""}`;
   const element = region(".diagnosis", ({ harm, text, fix, effect }) => {
-    const diagnose = button("Diagnose", "Find why this node does harm, and try the edits that may help", send("diagnose"));
-    if (!text) return h(".row", diagnose, h("span.muted", { title: harm ? "From the last sensitivity run, with where most of it comes from" : "" }, harm ? harmText(harm) : "Find the cause, and a fix"));
+    const diagnose = button(
+      "Diagnose",
+      "Find why this node does harm, and try the edits that may help",
+      send("diagnose"),
+    );
+    if (!text)
+      return h(
+        ".row",
+        diagnose,
+        h(
+          "span.muted",
+          { title: harm ? "From the last sensitivity run, with where most of it comes from" : "" },
+          harm ? harmText(harm) : "Find the cause, and a fix",
+        ),
+      );
     const apply = fix && button(`Fix: ${fix}`, "Make this edit. It is one undo step.", send("fix"), ".primary");
     return [h("", `${text}.`), apply, effect && h(".muted", { title: "Measured with the fix made" }, effect)];
   });

@@ -27,19 +27,38 @@ export function tableView(app) {
     oninput: () => change({ filter: filter.value.trim() }),
     onkeydown: ({ key }) => key === "ArrowDown" && scroller.focus(),
   });
-  const all = h("input", { type: "checkbox", ariaLabel: "Select all", onchange: () => select(all.checked ? matching : []) });
+  const all = h("input", {
+    type: "checkbox",
+    ariaLabel: "Select all",
+    onchange: () => select(all.checked ? matching : []),
+  });
   const heads = COLUMNS.map(({ key, label = key, first, meaning }) => {
-    const next = ({ key: by, direction }) => (by !== key ? { key, direction: first } : direction === first ? { key, direction: -first } : {});
-    return h(`.cell.${key}`, { role: "columnheader", title: meaning, onclick: () => change({ sort: next(view.sort) }) }, label);
+    const next = ({ key: by, direction }) =>
+      by !== key ? { key, direction: first } : direction === first ? { key, direction: -first } : {};
+    return h(
+      `.cell.${key}`,
+      { role: "columnheader", title: meaning, onclick: () => change({ sort: next(view.sort) }) },
+      label,
+    );
   });
   const body = h(".tbody");
   const head = h(".tr.thead", { role: "row" }, h(".cell.check", all), heads);
-  const scroller = h(".table", { role: "grid", tabIndex: 0, ariaMultiSelectable: true, onscroll: paint, onkeydown }, head, body);
+  const scroller = h(
+    ".table",
+    { role: "grid", tabIndex: 0, ariaMultiSelectable: true, onscroll: paint, onkeydown },
+    head,
+    body,
+  );
   const footer = region(".table-foot", ({ shown, picked, precisions }) => [
     h("span", shown),
     picked > 0 && h("b", `${picked.toLocaleString("en")} selected`),
     precisions.length > 0 &&
-      menu("Set the selected nodes", [["", "Set to…"], ...precisions, "auto"], "", (to) => to && setPrecision([...marks.selected], to)),
+      menu(
+        "Set the selected nodes",
+        [["", "Set to…"], ...precisions, "auto"],
+        "",
+        (to) => to && setPrecision([...marks.selected], to),
+      ),
     h("span.muted.grow.keys", { title: KEYS }, app.facts.readOnly ? "" : KEYS),
   ]);
 
@@ -58,14 +77,21 @@ export function tableView(app) {
   function select(some, focus = some[0]) {
     marks.selected = new Set(nodesOf(some).map((node) => node.name));
     marks.focused = focus?.key ?? marks.focused;
-    app.send("selection", "nodes", { nodes: [...marks.selected], node: focus ? nodesOf([focus])[0].name : "", view: app.id });
+    app.send("selection", "nodes", {
+      nodes: [...marks.selected],
+      node: focus ? nodesOf([focus])[0].name : "",
+      view: app.id,
+    });
     paint();
   }
 
   function toggle(row) {
     const own = new Set(nodesOf([row]));
     const wasOn = [...own].every((node) => marks.selected.has(node.name));
-    select(nodes.filter((node) => (own.has(node) ? !wasOn : marks.selected.has(node.name))), row);
+    select(
+      nodes.filter((node) => (own.has(node) ? !wasOn : marks.selected.has(node.name))),
+      row,
+    );
   }
 
   function goTo(row, extend) {
@@ -80,7 +106,8 @@ export function tableView(app) {
 
   function reveal() {
     const top = indexOf(marks.focused) * ROW_PX;
-    if (top >= 0) scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, top + 2 * ROW_PX - scroller.clientHeight));
+    if (top >= 0)
+      scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, top + 2 * ROW_PX - scroller.clientHeight));
   }
 
   body.addEventListener("click", (event) => {
@@ -117,7 +144,13 @@ export function tableView(app) {
   function paint() {
     const first = Math.max(Math.floor(scroller.scrollTop / ROW_PX) - SPARE_ROWS, 0);
     const inSight = rows.slice(first, first + Math.ceil(scroller.clientHeight / ROW_PX) + 2 * SPARE_ROWS);
-    const create = () => rowView((row, precision) => setPrecision(nodesOf([row]).map((node) => node.name), precision));
+    const create = () =>
+      rowView((row, precision) =>
+        setPrecision(
+          nodesOf([row]).map((node) => node.name),
+          precision,
+        ),
+      );
     elements = new Map(inSight.map((row) => [row.key, elements.get(row.key) ?? create()]));
     inSight.forEach((row) => elements.get(row.key).show(row, marks));
     const wanted = [...elements.values()];
@@ -127,7 +160,10 @@ export function tableView(app) {
     const picked = nodes.filter((node) => marks.selected.has(node.name));
     all.checked = matching.length > 0 && matching.every((node) => marks.selected.has(node.name));
     footer.show({
-      shown: matching.length < nodes.length ? `${matching.length} of ${count(nodes.length, "node")}` : count(nodes.length, "node"),
+      shown:
+        matching.length < nodes.length
+          ? `${matching.length} of ${count(nodes.length, "node")}`
+          : count(nodes.length, "node"),
       picked: picked.length,
       precisions: [...new Set(picked.flatMap((node) => node.menu))],
     });
@@ -135,9 +171,12 @@ export function tableView(app) {
 
   function rearrange() {
     ({ matching, rows } = arrange(nodes, view));
-    for (const { key, bar } of COLUMNS) if (bar) marks.most[key] = rows.reduce((most, row) => Math.max(most, row[key] || 0), 0);
+    for (const { key, bar } of COLUMNS)
+      if (bar) marks.most[key] = rows.reduce((most, row) => Math.max(most, row[key] || 0), 0);
     const { key, direction } = view.sort;
-    heads.forEach((cell, i) => (cell.ariaSort = COLUMNS[i].key !== key ? null : direction > 0 ? "ascending" : "descending"));
+    heads.forEach(
+      (cell, i) => (cell.ariaSort = COLUMNS[i].key !== key ? null : direction > 0 ? "ascending" : "descending"),
+    );
     mark(scroller, "grouped", view.depth);
     paint();
   }
@@ -180,7 +219,13 @@ export function tableView(app) {
   });
   new ResizeObserver(() => paint(reveal())).observe(scroller);
 
-  const kinds = menu("Show", Object.keys(KINDS), view.kind, (kind) => change({ kind }), "Layers are the nodes with weights or matrix products");
+  const kinds = menu(
+    "Show",
+    Object.keys(KINDS),
+    view.kind,
+    (kind) => change({ kind }),
+    "Layers are the nodes with weights or matrix products",
+  );
   const groups = menu("Group", GROUPINGS, 0, (depth) => change({ depth }), "Group nodes by the start of their names");
   return [h(".row.controls", filter, kinds, groups), scroller, footer];
 }

@@ -13,14 +13,21 @@ export function tradeoffView(app) {
     "against",
     menu("Cost", ["size", "latency"], cost, (to) => send("axes", { cost: to, figure })),
     cost === "latency" && untimed > 0
-      ? button(`Time ${count(untimed, "more recipe")}`, "These were not open long enough to be timed", () => send("time"))
+      ? button(`Time ${count(untimed, "more recipe")}`, "These were not open long enough to be timed", () =>
+          send("time"),
+        )
       : h("span.muted", "Click a point to restore it."),
   ]);
 
   const list = region(".recipes", ({ rows, errorName, current, compared }) => {
     const lines = rows.map(([label, ...figures], index) => {
       const onchange = ({ target }) => send("compare", { index, wanted: target.checked });
-      const check = h("input", { type: "checkbox", ariaLabel: `Compare ${index + 1}`, checked: compared.includes(index), onchange });
+      const check = h("input", {
+        type: "checkbox",
+        ariaLabel: `Compare ${index + 1}`,
+        checked: compared.includes(index),
+        onchange,
+      });
       const name = h("button.link", { title: `${label}\nClick to restore it.`, onclick: () => restore(index) }, label);
       return [check, index + 1, name, ...figures];
     });
@@ -31,7 +38,11 @@ export function tradeoffView(app) {
 
   const comparison = region(".comparison", ({ numbers: [first, second], rows, differences }) => [
     grid(["", `recipe ${first}`, `recipe ${second}`], rows),
-    h("", h("h4", `From ${first} to ${second}`), differences.map((text) => h("", text))),
+    h(
+      "",
+      h("h4", `From ${first} to ${second}`),
+      differences.map((text) => h("", text)),
+    ),
   ]);
 
   const empty = h(".empty", app.facts.hasData ? "Scoring the first recipe…" : "A trade-off needs data.");
