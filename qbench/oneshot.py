@@ -4,30 +4,30 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qbench.analysis.comparison import Comparison
 from qbench.analysis.metrics import MetricChoice
-from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S
-from qbench.analysis.tuning.trials import Objective
 from qbench.model.load import HUB_PREFIX, load
 from qbench.model.serialize import saving
 from qbench.model.shapes import infer_types
-from qbench.quantization.recipe import Budget, Format, Recipe, make_budget
+from qbench.quantization.recipe import METADATA_KEY, Budget, Format, Recipe, make_budget, make_rule
 from qbench.quantization.settings import Precision, Settings
 from qbench.rewrite.lowering import lower
 from qbench.runtime.runner import Provider, Runner, Runtime
-from qbench.session.edits import OPTIONS
+from qbench.session.edits import OPTIONS, with_options
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe
 from qbench.support.errors import QbenchError, suggestion
-from qbench.support.files import PathLike, check_model_path, check_writable
+from qbench.support.files import PathLike, writable
 from qbench.workbench import Workbench
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SEARCH_OPTIONS = ("minimize", "time_limit_s")
 
 
 def quantize(
@@ -62,41 +62,33 @@ def quantize_and_score(
     validation: Any = None,
     metric: MetricChoice = None,
     providers: Sequence[Provider] | None = None,
-    minimize: Objective = "latency",
-    time_limit_s: float = DEFAULT_TIME_LIMIT_S,
     **options: Any,
 ) -> Export:
-    known = [*Settings.model_fields, *Budget.model_fields, *OPTIONS]
+    known = [*Settings.model_fields, *Budget.model_fields, *OPTIONS, *_SEARCH_OPTIONS]
     for name in options:
         if name not in known:
-            hint = suggestion(name, [*known, "validation", "metric", "providers", "minimize", "time_limit_s"])
+            hint = suggestion(name, [*known, "validation", "metric", "providers"])
             raise QbenchError(f"There is no option {name!r}.{hint}")
-    budget = make_budget(**{name: options.pop(name) for name in Budget.model_fields if name in options})
+    limits = make_budget(**{name: options.pop(name) for name in Budget.model_fields if name in options})
     settings = {name: options.pop(name) for name in Settings.model_fields if name in options}
     settings |= {"precision": precision} if precision else {}
-    if recipe is not None and settings:
-        raise QbenchError(f"A recipe is replayed as it is, so it cannot be given with {next(iter(settings))}.")
+    search = {name: options.pop(name) for name in _SEARCH_OPTIONS if name in options}
+    if recipe is not None and (settings or search):
+        raise QbenchError(f"A recipe is replayed as it is, so it cannot be given with {next(iter(settings | search))}.")
     if data is None and recipe is None and precision is None:
         raise QbenchError("Give data to calibrate on, or a precision that needs none: dynamic, w8, w4 or fp16.")
-    if data is None and budget and budget != Budget(max_size_mb=budget.max_size_mb):
-        raise QbenchError("An accuracy budget needs data to measure accuracy on. Give data.")
+    if data is None and (search or (limits and limits.limits_accuracy)):
+        raise QbenchError("A search, or a budget of accuracy, needs samples to measure on. Give data.")
     if output is not None:
-        check_writable(Path(output).expanduser())
-        check_model_path(Path(output).expanduser())
+        writable(output)
 
-    start = (as_recipe(recipe) or Recipe(defaults=settings)).replace(
-        **options, **({"budget": budget} if budget else {})
-    )
+    start = as_recipe(recipe) or Recipe().with_rule(make_rule(settings=settings))
+    start = with_options(start, options | ({"budget": limits} if limits else {}))
     session = Workbench(model, data, validation, metric, start, providers=providers).session
-    path = session.check_output(output or _default_output(model, session.evaluator.source.path))
+    path = session.check_output(output or _default_output(model, session.evaluator.source.path), ".onnx")
     is_tuned = recipe is None and data is not None
     if is_tuned:
-        arguments: dict[str, Any] = {
-            "budget": start.budget,
-            "minimize": minimize,
-            "time_limit_s": time_limit_s,
-        }
-        tuning = session.call(functools.partial(session.tune, **arguments, confirm=False))
+        tuning = session.call(functools.partial(session.tune, budget=start.budget, confirm=False, **search))
         if tuning.was_interrupted:
             raise KeyboardInterrupt
     refuses = is_tuned and not (start.budget or precision)
@@ -140,19 +132,21 @@ def compare(
 
     The limits make the result's `verdict` a gate; `timing` is as for `Workbench.configure`.
     """
+    if quantized_model is None:
+        raise QbenchError("No quantized model was given. Pass the file to compare with the float model.")
     budget = make_budget(max_drop=max_drop, max_kl=max_kl, min_sqnr_db=min_sqnr_db, max_size_mb=max_size_mb)
     recipe = Recipe(budget=budget, timing=timing or {})
     bench = Workbench(float_model, data, None, metric, recipe, quantized=quantized_model, providers=providers)
     comparison = bench.compare()
-    _ = comparison.verdict  # a limit that does not apply fails here, and not when the result is printed
     return FileComparison(**{f.name: getattr(comparison, f.name) for f in fields(comparison)}, workbench=bench)
 
 
 def convert(model: object, output: PathLike, format: Format = "qdq") -> Path:
     """Rewrite a quantized file: a legacy Caffe2-style one as QDQ, or either as integer operators."""
     Recipe(format=format)
-    source, path = load(model), Path(output).expanduser()
+    source, path = load(model), writable(output)
     source.protect(path)
+    writable(path, ".onnx")
     ops = {node.op for node in source.graph.by_name.values()}
     if "DequantizeLinear" not in ops:
         raise QbenchError(f"{source.name} is neither a QDQ nor a Caffe2-style model. To quantize it, use quantize.")
@@ -161,6 +155,8 @@ def convert(model: object, output: PathLike, format: Format = "qdq") -> Path:
             f"{source.name} has integer operators, which are not turned back into QDQ. Use its QDQ source."
         )
     graph = infer_types(source.graph)
-    with saving(lower(graph) if format == "qoperator" else graph, path) as draft:
+    if format == "qoperator":  # a recipe that the file carries would no longer give this file
+        graph = replace(lower(graph), metadata={k: v for k, v in graph.metadata.items() if k != METADATA_KEY})
+    with saving(graph, path) as draft:
         Runner(draft, Runtime())
     return path

@@ -4,6 +4,7 @@ import _thread
 import errno
 import mmap
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -37,6 +38,22 @@ def test_the_input_is_never_replaced(external, files, name):
         with pytest.raises(QbenchError, match=r"never overwritten|would replace"):
             write(name)
     assert {path: path.read_bytes() for path in files.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["samples.npy", "OTHER.BIN"])
+def test_no_file_of_another_kind_is_replaced(external, name):
+    Path(name).write_bytes(b"precious")
+    for write in (external.export, external.report, external.recipe.save):
+        with pytest.raises(QbenchError, match="would replace a file of another kind"):
+            write(name)
+    assert Path(name).read_bytes() == b"precious"
+
+
+def test_a_model_that_changed_on_disk_is_not_taken_for_the_open_one(external):
+    comparison = external.compare()
+    shutil.copy("model.onnx", "split.onnx")
+    with pytest.raises(QbenchError, match="changed or moved"):
+        _ = comparison.latency
 
 
 def test_external_weights_are_mapped_and_a_large_model_gives_the_same_results(external, monkeypatch):
@@ -88,6 +105,7 @@ def test_an_interrupt_cancels_the_work_and_leaves_the_workbench_usable(bench):
     stopped = threading.Event()
 
     def endless(job):
+        job.check(0.3)  # until the caller is waiting
         _thread.interrupt_main()
         try:
             job.check(60)

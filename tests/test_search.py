@@ -6,6 +6,8 @@ import pytest
 import qbench
 from qbench import QbenchError, QbenchWarning
 from qbench.analysis.evaluator import Evaluator
+from qbench.model.load import load
+from qbench.quantization.selection import resolve
 from qbench.runtime.latency import Latency
 from qbench.support.progress import Job
 from tests.awkward_models import CASES, Net
@@ -166,7 +168,7 @@ def test_smallest_and_size_budgets(int8_speedup):
     assert smallest.size_bytes < 0.7 * eight_bit
     assert smallest.sqnr_db > 15
     assert bench.tune(min_sqnr_db=30, minimize="size").comparison.size_bytes > 0.9 * eight_bit
-    assert bench.tune(max_size_mb=0.9 * eight_bit / 1e6).comparison.size_bytes <= 0.9 * eight_bit
+    assert bench.tune(max_size_mb=0.9 * eight_bit / 1e6, min_sqnr_db=15).comparison.size_bytes <= 0.9 * eight_bit
 
 
 def test_max_drop_needs_labels_and_holds_on_them(bench):
@@ -196,6 +198,34 @@ def test_an_interruption_keeps_the_best_so_far(int8_speedup):
     tuning = session.tune(job, on_trial=stop_at_the_second)
     assert tuning.was_interrupted
     assert session.recipe == min(seen, key=lambda trial: trial.load.value).recipe
+
+
+def test_an_edit_during_a_search_ends_it_and_stays(int8_speedup):
+    int8_speedup(2)
+    bench = open_case(unequal_cnn())
+    tuning = bench.session.tune(Job(), on_trial=lambda _: bench.set("conv1", precision="float"))
+    assert tuning.was_interrupted
+    assert [rule.nodes for rule in bench.recipe.rules] == [("conv1",)]
+
+
+def test_a_plain_method_that_the_user_chose_stays(int8_speedup, cnn, out):
+    int8_speedup(2)
+    qbench.quantize(cnn.model, cnn.feeds, out, rounding="nearest", range_method="minmax", time_limit_s=None)
+    choices = resolve(qbench.Recipe.load(out), load(cnn.model).graph, {})
+    assert {(c.settings.rounding, c.settings.range_method) for c in choices.values()} == {("nearest", "minmax")}
+
+
+def test_a_replayed_search_is_still_judged_on_the_confirming_samples(int8_speedup, out):
+    int8_speedup(2)
+    case = unequal_cnn()
+    tuning = open_case(case).tune()
+    assert open_case(case, recipe=tuning.recipe).export(out).comparison.samples == tuning.comparison.samples
+
+
+def test_a_search_keeps_the_layer_that_gives_int32(int8_speedup, cnn, out):
+    int8_speedup(0.7)
+    qbench.quantize(cnn.model, cnn.feeds, out, integer_io=True, output_type="int32")
+    assert qbench.IntegerIO.load(out).outputs["logits"].dtype == "int32"
 
 
 def test_the_time_limit_still_gives_a_confirmed_result(bench):

@@ -103,7 +103,7 @@ def test_switching_back_by_name_restores_the_plain_model(bench):
 def test_node_settings_reach_the_file(bench, out):
     plain = bench.tensors()
     bench.set("conv3", symmetric=True, signed=True, per_channel=False)
-    bench.set("conv1", range_method="percentile", percentile=90)
+    bench.set("conv1", percentile=90)
     tensors = bench.tensors()
     assert tensors.loc[["relu2_out", "conv3_out"], ["dtype", "zero_point"]].values.tolist() == [["int8", 0]] * 2
     assert tensors.clipped["relu1_out"] == pytest.approx(0.1, abs=0.01)
@@ -150,7 +150,7 @@ def test_local_and_accumulated_errors(cnn, bench, out):
         (CASES["mask_minus_infinity"], "Softmax", "attention mask"),
         (CASES["float_shape_arithmetic"], "Div", "shape arithmetic"),
         (small_transformer, "LayerNormalization", "normalization"),
-        (CASES["boxes_and_scores"], "Concat", "inputs are float"),
+        (CASES["boxes_and_scores"], "Concat", "very different scales"),
         (CASES["average_pool_ceil_mode"], "AveragePool", "ceil_mode"),
     ],
 )
@@ -185,6 +185,15 @@ def test_a_real_name_is_never_a_pattern(cnn):
         (lambda b: b.set("conv1", precision="dynamic"), "'conv1' .Conv. cannot be dynamic"),
         (lambda b: b.set("add", precision="w4"), "'add' .Add. cannot be w4: it has no weights"),
         (lambda b: b.set("conv1"), "Give a setting"),
+        (lambda b: b.set("relu1", rounding="compensated"), "'relu1' has no weights"),
+        (lambda b: b.set_range(["logits"], 0, 1), "one tensor"),
+        (lambda b: b.export(None), "Give the path"),
+        (lambda b: b.export("x" * 300), "too long"),
+        (lambda b: b.export("x.onnx", precision="w8"), r"Use set\(\)"),
+        (lambda b: b.export("x.onnx", output_type="int32"), "Pass integer_io=True"),
+        (lambda b: b.export("x.onnx", budget={"max_drop": 0.01}), "needs labelled samples"),
+        (lambda b: b.export("x.onnx", timing={"shapes": {"image": (1, 4, 8, 8)}}), "cannot be timed"),
+        (lambda b: setattr(b, "recipe", qbench.Recipe(metric="top5")), "scored by top5"),
         (lambda b: b.set(3, signed=True), "names or patterns"),
         (lambda b: b.set_range("logit", 0, 1), "Did you mean 'logits'"),
         (lambda b: b.set_range("conv1", 0, 1), "That is a node"),
@@ -208,6 +217,17 @@ def test_export_warns_of_a_collapse_and_quantize_avoids_it(out):
     assert file_sqnr_db(case, out) < 10
     assert qbench.quantize(case.model, case.feeds, out) == out
     assert file_sqnr_db(case, out) > 25
+
+
+def test_a_size_budget_does_not_waive_accuracy(out):
+    with pytest.warns(QbenchWarning, match="missed: KL"):
+        open_case(unequal_cnn()).export(out, budget={"max_size_mb": 1})
+
+
+def test_too_few_samples_neither_confirm_a_model_nor_excuse_a_collapse(cnn, out):
+    assert qbench.Workbench(cnn.model, cnn.feeds[:2]).export(out).comparison.verdict.status == "inconclusive"
+    case = unequal_cnn()
+    assert qbench.Workbench(case.model, case.feeds[0]["image"][:4]).compare().verdict.is_clear_miss
 
 
 def test_export_keeps_the_interface_and_metadata(cnn, out):

@@ -11,7 +11,7 @@ from qbench.analysis.intervals import Interval, jackknife, paired_shares, share,
 from qbench.analysis.metrics import Metric, mean
 from qbench.analysis.scoring import Score, Scorer, decibels
 from qbench.analysis.task import Kind
-from qbench.analysis.verdict import Verdict, default_limits, judge, limits_of
+from qbench.analysis.verdict import Verdict, judge, limits_of
 from qbench.analysis.wording import describe
 from qbench.quantization.recipe import Budget
 from qbench.runtime.latency import Latency
@@ -36,8 +36,9 @@ class Comparison:
     outputs: Mapping[str, Interval] = field(default_factory=dict)  # SQNR of each float output and slice
     judged_by_kl: tuple[str, ...] = ()  # the outputs that are known to be predictions
     budget: Budget | None = None
+    held_out: bool = True  # whether the samples are others than those that calibrated
     contrib_ops: tuple[str, ...] = ()  # the com.microsoft operators in the file
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default=(), compare=False)
     scores: Sequence[Score] = field(default=(), compare=False)  # one for each feed
     timer: Callable[[], Latency] | None = field(default=None, compare=False)
     task_notes: InitVar[tuple[str, ...]] = ()  # put before the other notes
@@ -80,8 +81,7 @@ class Comparison:
     @cached_property
     def verdict(self) -> Verdict:
         """Against the recipe's budget or, without one, the default budget."""
-        limits = limits_of(self, self.budget) if self.budget else default_limits(self)
-        return judge(limits, self.samples)
+        return judge(limits_of(self, self.budget), self.samples, self.held_out)
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as strict JSON, in which a number that is not finite is null."""

@@ -14,10 +14,12 @@ from qbench.analysis.metrics import MetricChoice
 from qbench.analysis.scoring import Score, Scorer
 from qbench.analysis.task import Outputs
 from qbench.analysis.tensor_errors import TensorError, TensorErrors
+from qbench.analysis.verdict import check_budget
 from qbench.calibration.statistics import Statistics
 from qbench.data.splits import Splits
 from qbench.data.store import SampleStore
 from qbench.data.tensors import fits
+from qbench.model.graph import Graph
 from qbench.model.load import Source
 from qbench.quantization.planner import Planner
 from qbench.quantization.recipe import Recipe, Timing
@@ -53,11 +55,13 @@ class Evaluator:
         memory_mb: float = DEFAULT_MEMORY_MB,
         min_piece_cost: float = MIN_PIECE_COST,
     ) -> None:
+        if not isinstance(memory_mb, int | float) or not memory_mb >= 0:
+            raise QbenchError(f"memory_mb must be a number of megabytes, not {memory_mb!r}.")
         self.source, self._splits, self.runtime = source, splits, runtime
         self._memory_bytes, self._min_piece_cost = memory_mb * 2**20, min_piece_cost
         self._lane_runtime = runtime.with_threads(threads_for(len(splits.live)) if splits else 0)
         # Loading the file first lets ONNX Runtime name what is wrong with a broken one.
-        reference = self._reference = LazyRunner(source.content, self._lane_runtime) if splits else None
+        reference = self._reference = LazyRunner(source.unchanged_content, self._lane_runtime) if splits else None
         self.graph = complete_types(source.normalized(), runtime)
         self._scorer = Scorer(reference, splits.live, metric) if reference and splits else None
         self.planner = Planner(self.graph, Statistics(self.graph, splits.calibration, runtime) if splits else None)
@@ -95,6 +99,7 @@ class Evaluator:
     def check_recipe(self, recipe: Recipe) -> None:
         """Refuse what cannot work. This is quick, and safe on any thread."""
         graph = self.planner.outline(recipe).structure.graph
+        self.check_measurable(recipe, graph)
         for samples in (self.splits.live, self.splits.confirm) if recipe.shapes and self.has_data else ():
             for index in samples.distinct_layouts():
                 for name, array in samples[index].feed.items():
@@ -104,6 +109,19 @@ class Evaluator:
                             f"{array.shape}. Open the model with recipe=qbench.Recipe(shapes={dict(recipe.shapes)}), "
                             "which cuts arrays and pads text to fit."
                         )
+
+    def check_measurable(self, recipe: Recipe, graph: Graph | None = None) -> None:
+        """Refuse a budget or a way of timing that does not apply to this model."""
+        if not self.has_data:
+            return
+        if recipe.budget:
+            scorer = self.scorer
+            check_budget(recipe.budget, bool(scorer.metric), bool(scorer.task.predictions), bool(scorer.float_outputs))
+        if recipe.timing.batch_size or recipe.timing.shapes:
+            feed = resized(self.splits.live[0].feed, recipe.timing.batch_size, recipe.timing.shapes)
+            for name, array in feed.items():
+                if not fits(array.shape, shape := (graph or self.graph).type_of(name).shape):
+                    raise QbenchError(f"Input {name!r} is shaped {shape}, so it cannot be timed at {array.shape}.")
 
     def candidate(self, recipe: Recipe, job: Job) -> Candidate:
         def make() -> Candidate:
@@ -198,6 +216,10 @@ class Evaluator:
 
     def _comparison(self, candidate: Candidate, scores: Sequence[Score], samples: SampleStore | None) -> Comparison:
         notes = list(candidate.notes)
+        if samples is not None and samples is self.splits.search is not self.splits.confirm:
+            notes.append(
+                f"These samples guide edits and searches. Export confirms on {self.splits.confirm.examples:,} others."
+            )
         if samples is not None:
             preprocessing = [f"Data: {samples.preprocessing.describe()}"] if samples.preprocessing else []
             notes += dict.fromkeys([*preprocessing, *self.splits.calibration.notes, *samples.notes, *self.splits.notes])
@@ -209,6 +231,7 @@ class Evaluator:
             budget=candidate.budget,
             contrib_ops=candidate.contrib_ops,
             notes=tuple(notes),
+            held_out=samples is None or self.splits.held_out,
             **(accuracy(scores, self.scorer) if scores else {}),
         )
 
@@ -262,7 +285,9 @@ class Evaluator:
         self._make_room()
         runtime = self.runtime.with_threads(timing.threads or 0)
         feeds = [resized(sample.feed, timing.batch_size, timing.shapes) for sample in self.splits.live[:_TIMED_FEEDS]]
-        contenders = [(self._timed_floats.fetch(runtime.threads, lambda: Runner(self.source.content, runtime)), feeds)]
+        contenders = [
+            (self._timed_floats.fetch(runtime.threads, lambda: Runner(self.source.unchanged_content(), runtime)), feeds)
+        ]
         for candidate in candidates:
             job.check()
             contenders.append((Runner(candidate.graph, runtime), [candidate.io.quantize(feed) for feed in feeds]))

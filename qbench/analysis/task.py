@@ -36,12 +36,6 @@ class Predictions(NamedTuple):
     def logits(self, scores: Array) -> Array:
         return np.log(np.maximum(scores, 1e-8)) if self.are_probabilities else scores
 
-    def log_probabilities(self, scores: Array) -> Array:
-        logits = self.logits(scores)
-        shifted = logits - logits.max(-1, keepdims=True)
-        shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
-        return np.asarray(shifted)
-
 
 class Boxes(NamedTuple):
     """The outputs that hold a detector's results. A packed layout has everything in `boxes`."""

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 DEFAULT_MAX_KL = 0.03
 DEFAULT_MIN_SQNR_DB = 20.0  # an error of a tenth of the signal; for an embedding, a cosine of 0.995
+_BEYOND_DOUBT = 4  # times a limit; a sample or two give an interval that would excuse anything
 
 
 class Limit(NamedTuple):
@@ -72,34 +73,41 @@ def default_limits(comparison: Comparison) -> list[Limit]:
     return limits
 
 
-def limits_of(comparison: Comparison, budget: Budget) -> list[Limit]:
+def check_budget(budget: Budget, has_metric: bool, has_predictions: bool, has_floats: bool) -> None:
+    if budget.max_drop is not None and not has_metric:
+        raise QbenchError("max_drop needs labelled samples or a metric. Add labels, or use max_kl or min_sqnr_db.")
+    if budget.max_kl is not None and not has_predictions:
+        raise QbenchError("max_kl needs an output with class scores, and this model shows none. Use min_sqnr_db.")
+    if budget.min_sqnr_db is not None and not has_floats:
+        raise QbenchError("min_sqnr_db needs a float output, and this model has none. Use max_drop.")
+
+
+def accuracy_limits(comparison: Comparison, budget: Budget | None) -> list[Limit]:
+    """The budget's. One that says nothing of accuracy does not waive it, and gets the default."""
+    if budget is None or not budget.limits_accuracy or not comparison.samples:
+        return default_limits(comparison)
+    check_budget(budget, bool(comparison.drop), bool(comparison.kl_interval), bool(comparison.outputs))
     limits = []
-    if budget.max_size_mb is not None:
-        limits.append(Limit("size", Interval(*[comparison.size_bytes / 1e6] * 3), budget.max_size_mb, " MB"))
-    if not comparison.samples:
-        return limits
-    if budget.max_drop is not None:
-        if not comparison.drop or not comparison.measure:
-            raise QbenchError("max_drop needs labelled samples or a metric. Add labels, or use max_kl or min_sqnr_db.")
+    if budget.max_drop is not None and comparison.drop and comparison.measure:
         unit: Literal["", " points"] = " points" if comparison.measure.is_share else ""
         limits.append(Limit(f"{comparison.metric_name} drop", comparison.drop, budget.max_drop, unit))
-    if budget.max_kl is not None:
-        if not comparison.kl_interval:
-            raise QbenchError("max_kl needs an output with class scores, and this model shows none. Use min_sqnr_db.")
+    if budget.max_kl is not None and comparison.kl_interval:
         limits.append(Limit("KL", comparison.kl_interval, budget.max_kl))
-    if budget.min_sqnr_db is not None:
-        if not comparison.outputs:
-            raise QbenchError("min_sqnr_db needs a float output, and this model has none. Use max_drop.")
-        limits += _sqnr_limits(comparison, budget.min_sqnr_db)
-    return limits
+    return limits + (_sqnr_limits(comparison, budget.min_sqnr_db) if budget.min_sqnr_db is not None else [])
 
 
-def judge(limits: list[Limit], examples: int) -> Verdict:
+def limits_of(comparison: Comparison, budget: Budget | None) -> list[Limit]:
+    size = Interval(*[comparison.size_bytes / 1e6] * 3)
+    limits = [Limit("size", size, budget.max_size_mb, " MB")] if budget and budget.max_size_mb else []
+    return limits + accuracy_limits(comparison, budget)
+
+
+def judge(limits: list[Limit], examples: int, held_out: bool = True) -> Verdict:
     if not limits:
         return Verdict("unmeasured", "accuracy not measured", 0)
     load = max(math.inf if math.isnan(limit.load.value) else limit.load.value for limit in limits)
     if missed := [limit for limit in limits if not limit.load.value <= 1]:
-        is_close = all(limit.load.low <= 1 for limit in missed)
+        is_close = load < _BEYOND_DOUBT and all(limit.load.low <= 1 for limit in missed)
         return Verdict(
             "missed",
             f"missed{', within sampling error' * is_close}: {'; '.join(map(str, missed))}",
@@ -111,4 +119,6 @@ def judge(limits: list[Limit], examples: int) -> Verdict:
         counts = [examples_needed(limit.load, 1, examples) for limit in unsure]
         needed = f"about {max(filter(None, counts)):,}" if all(counts) else "more"
         return Verdict("inconclusive", f"inconclusive, {needed} samples needed: {figures}", load)
+    if not held_out:
+        return Verdict("inconclusive", f"inconclusive, since these samples also calibrated: {figures}", load)
     return Verdict("met", f"met: {figures}", load)

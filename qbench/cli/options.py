@@ -117,6 +117,8 @@ class Data:
 
     def sources(self, validation: str | None = None) -> dict[str, Source]:
         """Labels go with the samples that are scored. A column or a table may serve both sets."""
+        if self.data is None and (stray := given(**vars(self) | {"provider": None})):
+            raise QbenchError(f"--{next(iter(stray))} describes samples, but none were given. Give --data.")
         is_shared = validation is None or (self.data is not None and Path(self.data).suffix.lower() in _TEXT_SUFFIXES)
         return given(
             data=self.source(self.data, self.labels if is_shared else None),
@@ -176,6 +178,11 @@ class NodeSettings:
     range_method: Annotated[str | None, Option(help="minmax, percentile, mse or entropy.")] = None
     reduce_range: Annotated[bool | None, Option(help="7-bit weights, or no headroom at all.")] = None
     block_size: Annotated[int | None, Option(help="Of w4.")] = None
+    percentile: Annotated[float | None, Option(help="The share that the percentile method keeps.")] = None
+    rounding: Annotated[str | None, Option(help="nearest or compensated. By default, the search decides.")] = None
+    weight_range: Annotated[str | None, Option(help="minmax or mse.")] = None
+    equalize: Annotated[bool | None, Option(help="By default, the search decides.")] = None
+    bias_correction: Annotated[bool | None, Option(help="On by default.")] = None
 
     def arguments(self) -> dict[str, Any]:
         return given(**vars(self))

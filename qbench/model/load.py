@@ -31,6 +31,7 @@ class Source:
     files: tuple[Path, ...]  # the model file and its external data, which are never written to
     size_bytes: int
     graph: Graph  # as written, with functions inlined and names made unique
+    stamps: tuple[object, ...]  # of the files, on opening
 
     @property
     def path(self) -> Path | None:
@@ -45,6 +46,11 @@ class Source:
                 hashlib.file_digest(file, lambda: state)
         return state.hexdigest()
 
+    def unchanged_content(self) -> Path | bytes:
+        if _stamps(self.files) != self.stamps:
+            raise QbenchError(f"{self.name} was changed or moved after it was opened. Open it again, with recipe=.")
+        return self.content
+
     def normalized(self) -> Graph:
         try:
             return normalize(self.graph)
@@ -55,6 +61,10 @@ class Source:
         """Refuse an output path that would replace the model or its data."""
         if output.exists() and any(file.exists() and output.samefile(file) for file in self.files):
             raise QbenchError(f"{output} belongs to the input model, which is never overwritten. Choose another name.")
+
+
+def _stamps(files: tuple[Path, ...]) -> tuple[object, ...]:
+    return tuple(file.exists() and (file.stat().st_size, file.stat().st_mtime_ns) for file in files)
 
 
 def _invalid(name: str, error: BaseException) -> QbenchError:
@@ -140,7 +150,7 @@ def from_proto(proto: onnx.ModelProto, name: str, path: Path | None = None) -> S
     files = (path, *data_files) if path else ()
     content = path if path and not is_legacy else proto.SerializeToString()
     size = len(content) if isinstance(content, bytes) else sum(file.stat().st_size for file in files)
-    return Source(name, content, files, size, graph)
+    return Source(name, content, files, size, graph, _stamps(files))
 
 
 def _external_files(model: ir.Model, path: Path | None) -> list[Path]:

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from qbench.model.graph import Body, Graph, Node, RawAttribute, TensorType
 from qbench.support.cache import Array
-from qbench.support.files import check_model_path, replacing
+from qbench.support.files import replacing
 
 Part = bytes | Array
 
@@ -158,7 +158,6 @@ def saving(graph: Graph, path: Path, limit: int = PROTOBUF_LIMIT) -> Iterator[Pa
 
     Past `limit` bytes, the weights go in a file beside it.
     """
-    check_model_path(path)
     parts, location, data = _files(graph, limit)
     data_path = path.parent / location
     is_data_new = bool(data) and not data_path.exists()

@@ -12,6 +12,7 @@ from qbench.quantization.structure import Structure
 from qbench.quantization.targets import TARGETS
 from qbench.support.errors import QbenchError
 
+_WEIGHT_SETTINGS = {"per_channel", "reduce_range", "block_size", "bias_correction", "weight_range", "rounding"}
 _DATA_FREE = "dynamic, w8, w4 or fp16"
 
 
@@ -26,6 +27,8 @@ def check_rules(rules: Iterable[Rule], structure: Structure, recipe: Recipe) -> 
                     f"Node {names[0]!r} cannot have {setting}={rule.settings[setting]!r}: "
                     f"the {target.name} target needs {value!r}."
                 )
+        if rule.settings.keys() <= _WEIGHT_SETTINGS and not any(structure.roles[name].weights for name in names):
+            raise QbenchError(f"Node {names[0]!r} has no weights, so {next(iter(rule.settings))} would do nothing.")
         precision = rule.settings.get("precision", "auto")
         if precision == "auto":
             continue

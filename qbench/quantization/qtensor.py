@@ -78,6 +78,8 @@ class QTensor:
             given = np.asarray(zero_point).dtype
             dtype = given if given.kind in "iu" and given.itemsize <= 2 else np.uint8
         low, high = _limits(np.dtype(dtype))
+        if high > 2**16:
+            raise QbenchError(f"QuantizeLinear gives 8 or 16 bits, not {np.dtype(dtype)}. Choose such a dtype.")
         _checked(x, 1 if scale is None else scale, 0 if zero_point is None else zero_point, axis, (low, high))
 
         others = None if axis is None else tuple(a for a in range(x.ndim) if a != axis % x.ndim)

@@ -11,7 +11,7 @@ from qbench.data.preprocessing import Preprocessing
 from qbench.model.load import read_proto
 from qbench.quantization.settings import Frozen, Settings, explain
 from qbench.support.errors import QbenchError
-from qbench.support.files import PathLike, replacing
+from qbench.support.files import PathLike, as_path, replacing, writable
 
 FORMAT_VERSION = 1
 METADATA_KEY = "qbench.recipe"
@@ -99,6 +99,10 @@ class Budget(Frozen):
     min_sqnr_db: float | None = None
     max_size_mb: float | None = Field(default=None, gt=0)
 
+    @property
+    def limits_accuracy(self) -> bool:
+        return (self.max_drop, self.max_kl, self.min_sqnr_db) != (None, None, None)
+
 
 class Provenance(Frozen):
     """What the recipe was made on."""
@@ -130,6 +134,8 @@ class Recipe(Frozen):
     made_on: Provenance | None = None
 
     def __init__(self, /, **fields: Any) -> None:
+        for name in fields.keys() & Settings.model_fields.keys():
+            raise QbenchError(f"{name} is a setting of nodes. Use set(), or Recipe(defaults={{{name!r}: ...}}).")
         try:
             super().__init__(**fields)
         except ValidationError as error:
@@ -161,9 +167,15 @@ class Recipe(Frozen):
 
     def with_rule(self, rule: Rule) -> "Recipe":
         """Return a copy in which `rule` has the last word, without the rules that it makes pointless."""
+        if "percentile" in rule.settings:  # which would do nothing under another method
+            rule = make_rule(**dict(rule) | {"settings": {"range_method": "percentile", **rule.settings}})
         rules = [left for earlier in self.rules for left in earlier.after(rule)]
         if rule.pattern in (None, "*") and not rule.insists:
-            return self.replace(defaults=dict(self.defaults) | dict(rule.settings), rules=rules)
+            # A method that is chosen although it is the plain one stays a rule, so that a search knows to keep it.
+            plain = {name: value for name, value in rule.settings.items() if value == getattr(Settings(), name)}
+            plain.pop("precision", None)
+            kept = [Rule(pattern="*", settings=plain)] if plain else []
+            return self.replace(defaults=dict(self.defaults) | dict(rule.settings), rules=[*rules, *kept])
         return self.replace(rules=[*rules, rule])
 
     def to_json(self, indent: int | None = 2) -> str:
@@ -180,9 +192,7 @@ class Recipe(Frozen):
         return cls(**fields)
 
     def save(self, path: PathLike) -> Path:
-        path = Path(path)
-        if path.suffix == ".onnx" or (path.is_file() and path.suffix != ".json" and not _looks_like_json(path)):
-            raise QbenchError(f"A recipe is JSON, and would replace the model or data {path}. Name it *.json.")
+        path = writable(path, ".json")
         with replacing(path) as draft:
             draft.write_text(self.to_json() + "\n", encoding="utf-8")
         return path
@@ -190,11 +200,11 @@ class Recipe(Frozen):
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read a recipe file, or the recipe inside a model that qbench exported."""
-        path = Path(path)
+        path = as_path(path)
         if not path.is_file():
             raise QbenchError(f"The recipe {path} does not exist. Check the path.")
         try:
-            if path.suffix == ".onnx":
+            if path.suffix.lower() == ".onnx":
                 metadata = {entry.key: entry.value for entry in read_proto(path).metadata_props}
                 if METADATA_KEY not in metadata:
                     raise QbenchError("It holds no recipe; only models that qbench exported do.")
@@ -204,11 +214,6 @@ class Recipe(Frozen):
             return cls.from_json(path.read_bytes())
         except (QbenchError, OSError) as error:
             raise QbenchError(f"Cannot read a recipe from {path}. {error}") from error
-
-
-def _looks_like_json(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(1) in (b"", b"{")
 
 
 def make_rule(**fields: Any) -> Rule:

@@ -43,7 +43,7 @@ def write_report(session: Session, recipe: Recipe, path: PathLike, job: Job, inc
 
     It holds none of the user's pictures or text, unless `include_samples` asks for the worst few.
     """
-    target = session.check_output(path)
+    target = session.check_output(path, ".html", ".htm")
     if target.suffix.lower() == ".onnx":
         raise QbenchError(f"A report is HTML, and should not take a model's name, {target}. Name it *.html.")
     sections = Sections(session, recipe, job)

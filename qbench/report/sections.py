@@ -39,7 +39,7 @@ class Sections:
         self._session, self._recipe, self._job = session, recipe, job
         self._evaluator = evaluator = session.evaluator
         self._candidate = candidate = session.candidate(recipe, job)
-        self._samples = samples = session.verdict_samples
+        self._samples = samples = session.verdict_samples(recipe)
         self.name, self.is_read_only = evaluator.source.name, session.fixed is not None
         if samples is not None:
             evaluator.check(candidate, job)

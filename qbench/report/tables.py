@@ -11,7 +11,7 @@ import numpy as np
 
 from qbench.analysis.comparison import strict_json
 from qbench.support.errors import QbenchError
-from qbench.support.files import PathLike, replacing
+from qbench.support.files import PathLike, as_path, replacing
 
 _STARTS_FORMULA = ("=", "+", "-", "@")
 
@@ -31,7 +31,7 @@ def _cell(value: Any) -> Any:
 
 def write_table(rows: Sequence[NamedTuple], path: PathLike) -> Path:
     """Write CSV or JSON, as the suffix says. In JSON, a number that is not finite is null."""
-    path = Path(path).expanduser()
+    path = as_path(path)
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".json"):
         raise QbenchError(f"Cannot write a table as {path.name}. Name it *.csv or *.json.")

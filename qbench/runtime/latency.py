@@ -17,7 +17,7 @@ _TURN_SECONDS = 0.004  # a fast model runs several times a turn, so that it is t
 
 @dataclass(frozen=True)
 class Latency:
-    """Median times of one run. `speedup` is the median ratio of turns taken side by side."""
+    """`speedup` is the median ratio of turns taken side by side, and `quantized_ms` follows from it."""
 
     float_ms: float
     quantized_ms: float
@@ -45,8 +45,8 @@ def time_interleaved(contenders: Sequence[tuple[Runner, Sequence[Feed]]], second
         rounds.append([turn(*contender, len(rounds), runs) for contender in contenders[::step]][::step])
     times = 1000 * np.array(rounds)
     speedups = np.median(times[:, :1] / times, axis=0)
-    medians = np.median(times, axis=0)
-    return [Latency(float(medians[0]), float(ms), float(s)) for ms, s in zip(medians, speedups, strict=True)][1:]
+    float_ms = float(np.median(times[:, 0]))
+    return [Latency(float_ms, float_ms / speedup, speedup) for speedup in speedups[1:].tolist()]
 
 
 def resized(feed: Feed, batch_size: int | None, shapes: Mapping[str, Sequence[int]]) -> Feed:

@@ -2,7 +2,7 @@
 
 import platform
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,7 @@ class Runtime:
 
     @property
     def provider_names(self) -> list[str]:
-        return [provider if isinstance(provider, str) else provider[0] for provider in self.providers]
+        return [provider[0] if isinstance(provider, tuple) else str(provider) for provider in self.providers]
 
     def with_threads(self, threads: int) -> "Runtime":
         return replace(self, threads=threads)
@@ -101,14 +101,14 @@ class Runner:
 class LazyRunner:
     """A session that can be let go of to free its memory, and is made again when it is next run."""
 
-    def __init__(self, model: Model, runtime: Runtime) -> None:
-        self._arguments = model, runtime
-        self._runner: Runner | None = Runner(model, runtime)
+    def __init__(self, model: Callable[[], Model], runtime: Runtime) -> None:
+        self._make = lambda: Runner(model(), runtime)
+        self._runner: Runner | None = self._make()
         self._lock = threading.Lock()
 
     def run(self, feed: Mapping[str, Array]) -> dict[str, Any]:
         with self._lock:
-            runner = self._runner = self._runner or Runner(*self._arguments)
+            runner = self._runner = self._runner or self._make()
         return runner.run(feed)
 
     def release(self) -> None:

@@ -12,13 +12,14 @@ from qbench.quantization.checks import check_rules
 from qbench.quantization.recipe import Provenance, Recipe
 from qbench.quantization.selection import selected, unmatched
 from qbench.runtime.runner import versions
+from qbench.support.cache import digest
 from qbench.support.errors import QbenchError, QbenchWarning
 
 _MAX_LISTED = 5
 
 
 def provenance(evaluator: Evaluator) -> Provenance:
-    data = evaluator.splits.calibration.key if evaluator.has_data else None
+    data = digest(evaluator.splits.calibration.sample_keys) if evaluator.has_data else None
     return Provenance(model=evaluator.source.sha256, data=data, versions={"qbench": version("qbench"), **versions()})
 
 

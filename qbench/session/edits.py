@@ -8,9 +8,11 @@ from qbench.quantization.grids import shared_grids
 from qbench.quantization.planner import Planner
 from qbench.quantization.recipe import Recipe
 from qbench.quantization.selection import Nodes, rules_for
+from qbench.quantization.settings import Settings
 from qbench.support.errors import QbenchError, suggestion
 
 _INTERNAL = ("format_version", "defaults", "rules", "ranges", "metric", "made_on")
+_INTEGER_IO_DETAILS = ("input_type", "input_per_channel", "fold_preprocessing", "output_type")
 OPTIONS = tuple(name for name in Recipe.model_fields if name not in _INTERNAL)
 
 
@@ -27,6 +29,8 @@ def with_settings(
 def with_range(recipe: Recipe, planner: Planner, tensor: str, limits: tuple[float, float] | None) -> Recipe:
     """Set a tensor's range by hand or, with None, give it back to its range method."""
     graph = planner.graph
+    if not isinstance(tensor, str):
+        raise QbenchError(f"A range is set on one tensor, by its name, not on {tensor!r:.60}.")
     if tensor not in graph.activations:
         hint = suggestion(tensor, graph.activations) or " tensors() lists the names."
         if tensor in graph.by_name:
@@ -47,7 +51,11 @@ def with_range(recipe: Recipe, planner: Planner, tensor: str, limits: tuple[floa
 
 def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
     for name in options:
-        if name not in OPTIONS:
+        if name not in OPTIONS and name not in Settings.model_fields:  # for which Recipe has its own advice
             hint = suggestion(name, OPTIONS) or f" The options are {', '.join(OPTIONS)}."
             raise QbenchError(f"There is no option {name!r}.{hint}")
-    return recipe.replace(**options)
+    changed = recipe.replace(**options)
+    for name in _INTEGER_IO_DETAILS:
+        if name in options and not changed.integer_io and getattr(changed, name) != getattr(Recipe(), name):
+            raise QbenchError(f"{name} is a detail of integer inputs and outputs. Pass integer_io=True with it.")
+    return changed

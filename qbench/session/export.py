@@ -45,7 +45,7 @@ def write(
             comparison = evaluator.compare(candidate, None, job)
         else:
             comparison = evaluator.compare_whole(candidate, draft, samples, job)
-        if refuse_clear_miss and comparison.verdict.is_clear_miss:
+        if comparison.verdict.is_clear_miss and refuse_clear_miss:
             raise QbenchError(
                 f"Nothing was written: on the confirming samples, the best recipe found {comparison.verdict.text}. "
                 "Give more samples or a longer time_limit_s, or set a budget that you accept."

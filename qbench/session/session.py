@@ -26,7 +26,7 @@ from qbench.session.live import Live
 from qbench.session.tried import Tried
 from qbench.session.worker import Pending, Worker, wait_for
 from qbench.support.errors import QbenchError
-from qbench.support.files import PathLike, check_writable
+from qbench.support.files import PathLike, writable
 from qbench.support.progress import Job, Progress
 
 T = TypeVar("T")
@@ -40,10 +40,13 @@ class Session:
 
     def __init__(self, evaluator: Evaluator, recipe: Recipe, fixed: Candidate | None = None) -> None:
         self.evaluator, self.fixed = evaluator, fixed
+        if fixed:
+            evaluator.check_measurable(recipe)
         self.history = History(recipe if fixed else bind(recipe, evaluator))
         self._worker = Worker()
         self._editing = threading.RLock()
         self._has_searched = False
+        self._search: Job | None = None
         self.harms: list[Harm] = []  # from the last sensitivity run
         self.tuning: Tuning | None = None  # the last search
         self.live = Live(self, self._worker)
@@ -56,13 +59,13 @@ class Session:
     def live_samples(self) -> SampleStore | None:
         return self.evaluator.splits.live if self.evaluator.has_data else None
 
-    @property
-    def verdict_samples(self) -> SampleStore | None:
+    def verdict_samples(self, recipe: Recipe) -> SampleStore | None:
         """The confirming samples. A validation set counts whole, until a search has used a part of it."""
         if not self.evaluator.has_data:
             return None
         splits = self.evaluator.splits
-        return splits.confirm if splits.live is splits.search or self._has_searched else splits.live
+        was_searched = self._has_searched or any(rule.tuned for rule in recipe.rules)
+        return splits.confirm if splits.live is splits.search or was_searched else splits.live
 
     # Edits
 
@@ -77,7 +80,12 @@ class Session:
             recipe = change(self.recipe)
             self.evaluator.check_recipe(recipe)
             if self.history.push(recipe):
-                self.live.recipe_changed()
+                self._changed()
+
+    def _changed(self) -> None:
+        if self._search:  # it started from a recipe that the user has now left
+            self._search.cancel()
+        self.live.recipe_changed()
 
     def set(self, nodes: Nodes, op: str | None, settings: Mapping[str, Any]) -> None:
         self.edit(lambda recipe: edits.with_settings(recipe, self.evaluator.planner, nodes, op, settings))
@@ -89,13 +97,17 @@ class Session:
         self.edit(lambda recipe: edits.with_options(recipe, options))
 
     def restore(self, recipe: Recipe) -> None:
-        self.edit(lambda _: bind(recipe, self.evaluator))
+        if recipe.metric not in (None, self.recipe.metric):
+            raise QbenchError(
+                f"The recipe is scored by {recipe.metric}, and this workbench is not. Open one with recipe= instead."
+            )
+        self.edit(lambda current: bind(recipe.replace(metric=current.metric), self.evaluator))
 
     def move(self, steps: int) -> bool:
         """Undo (-1) or redo (+1)."""
         with self._editing:
             if moved := self.history.move(steps):
-                self.live.recipe_changed()
+                self._changed()
             return moved
 
     # The queue
@@ -131,7 +143,8 @@ class Session:
         return replace(comparison, timer=timer)
 
     def compare(self, recipe: Recipe, job: Job) -> Comparison:
-        return self.timed_on_demand(self.evaluator.compare(self.candidate(recipe, job), self.live_samples, job), recipe)
+        comparison = self.evaluator.compare(self.candidate(recipe, job), self.live_samples, job)
+        return self.timed_on_demand(comparison, recipe)
 
     def nodes(self, recipe: Recipe, job: Job) -> list[NodeRow]:
         evaluator, candidate = self.evaluator, self.candidate(recipe, job)
@@ -164,11 +177,11 @@ class Session:
         job: Job,
         budget: Budget | None = None,
         minimize: Objective = "latency",
-        time_limit_s: float = DEFAULT_TIME_LIMIT_S,
+        time_limit_s: float | None = DEFAULT_TIME_LIMIT_S,
         on_trial: Callable[[Trial], None] | None = None,
         confirm: bool = True,
     ) -> Tuning:
-        """Search from the current recipe, and make the result one undo step."""
+        """Search from the current recipe, and make the result one undo step. An edit meanwhile ends the search."""
         self._check_editable()
 
         def note(trial: Trial) -> None:
@@ -176,21 +189,24 @@ class Session:
             if on_trial:
                 on_trial(trial)
 
-        self._has_searched = True
-        tuning = self.tuning = tune(self.evaluator, self.recipe, budget, minimize, time_limit_s, job, note, confirm)
-        self.edit(lambda _: tuning.recipe)
+        with self._editing:
+            start, self._search, self._has_searched = self.recipe, job, True
+        try:
+            tuning = self.tuning = tune(self.evaluator, start, budget, minimize, time_limit_s, job, note, confirm)
+        finally:
+            self._search = None
+        self.edit(lambda current: tuning.recipe if current == start else current)
         return tuning
 
-    def check_output(self, path: PathLike) -> Path:
-        target = Path(path).expanduser()
-        check_writable(target)
-        self.evaluator.source.protect(target)
-        return target
+    def check_output(self, path: PathLike, *suffixes: str) -> Path:
+        self.evaluator.source.protect(writable(path))
+        return writable(path, *suffixes)
 
     def export(self, recipe: Recipe, path: PathLike, job: Job, refuse_clear_miss: bool = False) -> Export:
         self._check_editable()
-        target = self.check_output(path)
-        comparison = write(
-            self.evaluator, self.candidate(recipe, job), target, self.verdict_samples, job, refuse_clear_miss
-        )
+        target, samples = self.check_output(path, ".onnx"), self.verdict_samples(recipe)
+        comparison = write(self.evaluator, self.candidate(recipe, job), target, samples, job, refuse_clear_miss)
+        if samples is not None and samples is self.live_samples and self.history.can_move(-1):
+            note = "These samples also showed each edit's effect. For an unbiased verdict, compare on fresh ones."
+            comparison = replace(comparison, notes=(*comparison.notes, note))
         return Export(target, self.timed_on_demand(comparison, recipe))

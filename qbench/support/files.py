@@ -10,40 +10,39 @@ from qbench.support.errors import QbenchError
 
 PathLike = str | os.PathLike[str]
 
-_NOT_MODELS = (
-    ".npy",
-    ".npz",
-    ".pb",
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".json",
-    ".jsonl",
-    ".ipynb",
-    ".py",
-    ".jpg",
-    ".png",
-)
+
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise QbenchError(f"Give the path of a file, not {path!r:.60}.")
+    return Path(path).expanduser()
 
 
-def check_writable(path: Path) -> None:
-    """Refuse a path that cannot be written, before any slow work is spent on its content."""
-    if path.is_dir():
-        raise QbenchError(f"Cannot write {path}: it is a folder. Give a file name.")
-    if not path.parent.is_dir():
-        raise QbenchError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it first.")
+def writable(path: object, *suffixes: str) -> Path:
+    """Refuse a path that cannot be written, before any slow work is spent on its content.
+
+    With `suffixes`, a file of another kind is not replaced: a slip must not cost the user their samples.
+    """
+    path = as_path(path)
+    try:
+        if path.is_dir():
+            raise QbenchError(f"Cannot write {path}: it is a folder. Give a file name.")
+        if not path.parent.is_dir():
+            raise QbenchError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it first.")
+        if suffixes and path.suffix.lower() not in suffixes and path.exists() and path.stat().st_size:
+            raise QbenchError(f"Writing {path} would replace a file of another kind. Name the output *{suffixes[0]}.")
+    except OSError as error:
+        raise _cannot_write(path, error) from error
+    return path
 
 
-def check_model_path(path: Path) -> None:
-    """A slip of the hand must not turn the user's samples, recipe or notebook into a model."""
-    if path.exists() and path.suffix.lower() in _NOT_MODELS:
-        raise QbenchError(f"{path} exists, and is not a model, so it is not replaced. Name the output *.onnx.")
+def _cannot_write(path: Path, error: OSError) -> QbenchError:
+    return QbenchError(f"Cannot write {path}: {error.strerror}. Choose another place.")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft path beside `path`, which takes its place only if the block succeeds."""
-    check_writable(path)
+    writable(path)
     draft = path.with_name(f".qbench-{secrets.token_hex(6)}.part")
     try:
         yield draft
@@ -51,6 +50,6 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(written.fileno())
         draft.replace(path)
     except OSError as error:
-        raise QbenchError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+        raise _cannot_write(path, error) from error
     finally:
         draft.unlink(missing_ok=True)

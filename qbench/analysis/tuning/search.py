@@ -21,7 +21,6 @@ from qbench.support.progress import Cancelled, Job
 DEFAULT_TIME_LIMIT_S = 240.0
 _MAX_BISECTIONS = 5
 _WORTH_A_TRIAL = 0.015  # of the objective
-_MAX_FINALISTS = 8
 
 
 @dataclass(frozen=True)
@@ -76,9 +75,7 @@ class _Search:
         ranked = list(zip(families, speeds, strict=True))
         if len(families) > 1 and speeds[0] < 1.5 and (mixed := self._only_where_faster(families[0])):
             ranked.append((mixed, trials.speeds([self._recipe(mixed)], self._job)[0].speedup))
-        ranked.sort(
-            key=lambda item: -item[1] if trials.objective == "latency" else self._size(item[0]) / item[1] ** 0.1
-        )
+        ranked.sort(key=lambda item: -item[1] if trials.objective == "latency" else self._size(item[0]))
 
         short = []
         for family, speedup in ranked:
@@ -92,8 +89,7 @@ class _Search:
         best = trials.best()
         rivals = [t for t in trials.all.values() if best and trials.fits(t) and t.speedup >= 0.88 * best.speedup]
         if len(rivals) > 1:
-            # The most accurate first, so that of recipes that run alike the right one is among them.
-            trials.retime(sorted(rivals, key=lambda t: (t is not best, t.load.value))[:_MAX_FINALISTS], self._job)
+            trials.retime(rivals, self._job)
 
     def _families(self) -> list[_Family]:
         space, target = self._space, self._space.structure.target
@@ -212,7 +208,7 @@ def tune(
     recipe: Recipe,
     budget: Budget | None,
     objective: Objective,
-    time_limit_s: float,
+    time_limit_s: float | None,
     job: Job,
     on_trial: Callable[[Trial], None],
     confirm: bool = True,
@@ -220,9 +216,11 @@ def tune(
     """If the job is cancelled after a first trial, the best so far is returned, unconfirmed."""
     if objective not in ("latency", "size"):
         raise QbenchError(f"minimize must be 'latency' or 'size', not {objective!r}.")
-    if not time_limit_s > 0:
+    time_limit_s = math.inf if time_limit_s is None else time_limit_s
+    if not isinstance(time_limit_s, int | float) or not time_limit_s > 0:
         raise QbenchError(f"time_limit_s must be positive, not {time_limit_s!r}.")
     space = Space(recipe.replace(budget=budget), evaluator.planner)
+    evaluator.check_measurable(space.base)
     trials = Trials(evaluator, budget, objective, on_trial)
     limited, stopped = job.limited(time_limit_s), ""
     try:

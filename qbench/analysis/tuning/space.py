@@ -17,13 +17,14 @@ class Space:
         self.structure = assignment.structure
         self._chosen = {name for name, value in recipe.defaults if value != getattr(Settings(), name)}
         self.held = {name for name, choice in assignment.choices.items() if choice.settings.precision != "auto"}
-        self.held |= self._beside_ranges(recipe)
+        self.held |= self._kept_static(recipe)
 
-    def _beside_ranges(self, recipe: Recipe) -> set[str]:
-        """A range set by hand would come to nothing if the nodes around it left the integers."""
+    def _kept_static(self, recipe: Recipe) -> set[str]:
+        """A range set by hand, or an int32 output, would come to nothing if its nodes left the integers."""
         graph = self.structure.graph
-        around = (node for tensor in recipe.ranges for node in (graph.producers.get(tensor), *graph.readers(tensor)))
-        return {node.name for node in around if node}
+        tensors = [*recipe.ranges, *(graph.outputs if recipe.integer_io and recipe.output_type == "int32" else ())]
+        around = (node for tensor in tensors for node in (graph.producers.get(tensor), *graph.readers(tensor)))
+        return {self.structure.hosts.get(node.name, node.name) for node in around if node}
 
     def recipe(self, settings: Mapping[str, Any], moves: Mapping[str, Precision] = {}) -> Recipe:
         """`settings` go to every node, under the user's own rules. `moves` give single nodes a precision."""
@@ -31,7 +32,7 @@ class Space:
         if general.get("precision") == self.structure.target.default_precision:
             del general["precision"]
         rules = [Rule(pattern="*", settings=general, tuned=True)] if general else []
-        if "precision" in general and (beside := sorted(self._beside_ranges(self.base))):
+        if "precision" in general and (beside := sorted(self._kept_static(self.base))):
             rules.append(Rule(nodes=tuple(beside), settings={"precision": "auto"}, tuned=True))
         rules += self.base.rules
         for precision in dict.fromkeys(moves.values()):

@@ -8,7 +8,7 @@ from typing import Literal
 from qbench.analysis.comparison import Comparison, accuracy
 from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.intervals import Interval
-from qbench.analysis.verdict import Limit, default_limits, limits_of
+from qbench.analysis.verdict import Limit, accuracy_limits, default_limits
 from qbench.quantization.recipe import Budget, Recipe
 from qbench.runtime.latency import Latency
 from qbench.support.progress import Job
@@ -53,16 +53,13 @@ class Trials:
     ) -> None:
         self.evaluator, self.objective, self._on_trial = evaluator, objective, on_trial
         self.max_bytes = budget.max_size_mb * 1e6 if budget and budget.max_size_mb else math.inf
-        # With only a size given, the default accuracy is still aimed for.
-        accuracy = budget and budget.model_copy(update={"max_size_mb": None})
-        self._accuracy = accuracy if accuracy != Budget() else None
+        self._budget = budget
         self.all: dict[Recipe, Trial] = {}
         self._latencies: dict[object, Latency] = {}
 
     def _load(self, comparison: Comparison) -> Interval:
-        budget = self._accuracy
-        limits = limits_of(comparison, budget) if budget else default_limits(comparison)
-        loads = [limit.load for limit in limits]
+        budget = self._budget
+        loads = [limit.load for limit in accuracy_limits(comparison, budget)]
         if budget and budget.max_drop is not None and comparison.measure and comparison.measure.is_share:
             loads[0] = Interval(loads[0].value, loads[0].low, loads[0].value)
             if comparison.kl_interval:
