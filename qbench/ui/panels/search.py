@@ -64,6 +64,9 @@ class Search(ScenePanel):
 
     def on_tune(self) -> None:
         def tell(tuning: Tuning) -> None:
+            if tuning.recipe != self.session.recipe:
+                self.desk.tell("note", "Your edit ended the search. What it had tried is under Trade-off.")
+                return
             comparison = tuning.comparison
             outcome = f"Auto-tune chose {tuning.label}, of {len(tuning.trials)} recipes."
             verdict = f"On {comparison.samples} {'' if tuning.was_interrupted else 'confirming '}samples"
