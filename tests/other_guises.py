@@ -517,6 +517,18 @@ def shared_conv_weights():
 
 
 @guise
+def frozen_batch_norm():
+    net = Net(38)
+    gains = np.geomspace(1, 500, 8).reshape(8, 1, 1)
+    x = net.op("Conv", net.input("x", [1, 3, 8, 8]), net.weight(8, 3, 3, 3, fan_in=27) * gains[..., None])
+    x = net.op("Div", net.op("Sub", x, net.bias(8, 1, 1) * gains), gains)
+    x = net.relu(net.op("Add", net.bias(1, 8, 1, 1), net.op("Mul", -1.5, x)))
+    x = net.op("Mul", net.conv(x, 8, 6), np.linspace(1, 2, 6))  # along the width, which is as large as the channels
+    net.output(net.conv(x, 6, 4), "y", [1, 4, 6, 6])
+    return net.case()
+
+
+@guise
 def fused_products():
     net = Net(36)
     x = net.input("x", [1, 3, 4, 4])

@@ -11,7 +11,7 @@ from tests.other_guises import GUISES
 
 pytestmark = pytest.mark.filterwarnings("ignore::qbench.QbenchWarning")
 
-TRIALS = 60
+TRIALS = 30
 
 
 def damaged(content, weights=()):

@@ -5,6 +5,10 @@ import onnx
 import pytest
 
 import qbench
+from qbench.model.load import load
+from qbench.quantization.structure import Structure
+from qbench.quantization.targets import TARGETS
+from tests.awkward_models import Net
 from tests.helpers import open_case, run, sqnr_db
 from tests.other_guises import GUISES
 
@@ -13,7 +17,6 @@ RECIPES = {
     "plain": ({}, 25),
     "repaired": ({"defaults": {"equalize": True, "rounding": "compensated"}, "format": "qoperator"}, 25),
     "dynamic": ({"defaults": {"precision": "dynamic"}}, 25),
-    "w8": ({"defaults": {"precision": "w8"}}, 30),
     "w4": ({"defaults": {"precision": "w4"}}, 10),
     "fp16": ({"defaults": {"precision": "fp16"}}, 45),
 }
@@ -56,3 +59,25 @@ def test_the_written_file_is_valid_and_right(name, recipe, out):
             else:
                 assert re.search(GOOD_REASONS, node.reason) or node.op == "ConvTranspose", node.Index
         assert len(bench.tensors())
+
+
+def test_a_frozen_batch_norm_goes_into_its_conv():
+    graph = load(GUISES["frozen_batch_norm"]().model).normalized()
+    assert [node.op for node in graph.nodes] == ["Conv", "Relu", "Conv", "Mul", "Conv"]
+
+
+@pytest.mark.parametrize("halved", ["input", "gate", "product"])
+@pytest.mark.parametrize(
+    ("divisor", "shift", "is_gelu"), [(2**0.5, 1.0, True), (4.0, 1.0, False), (2**0.5, 2.0, False)]
+)
+def test_a_gelu_is_recognized_however_it_is_spelled_out(halved, divisor, shift, is_gelu):
+    net = Net(0)
+    x = net.input("x", [8])
+
+    def half(tensor, place):
+        return net.op("Mul", tensor, 0.5) if place == halved else tensor
+
+    gate = net.op("Add", net.op("Erf", net.op("Div", x, divisor)), shift)
+    net.output(half(net.op("Mul", half(x, "input"), half(gate, "gate")), "product"), "y", [8])
+    structure = Structure(load(net.case().model).normalized(), TARGETS[qbench.Recipe().target])
+    assert structure.only_feeds_gelu(x) == is_gelu

@@ -13,6 +13,8 @@ from qbench.model.plain_nodes import drop_copies, unfuse
 from qbench.model.shapes import fold_constants, infer_types
 
 OLDEST_OPSET = 11  # the first with all the quantization operators
+_MAX_FOLDED_STEPS = 4  # a batch norm that is spelled out in full: Sub, Div, Mul and Add
+_MAX_FOLDED_SHIFT = 1e3  # a larger one is a mask, which must stay out of the Conv's range
 
 
 def normalize(graph: Graph) -> Graph:
@@ -21,6 +23,10 @@ def normalize(graph: Graph) -> Graph:
     graph = drop_copies(widen_half(graph))
     if (cast := _apply(graph, cast_around_layer)).nodes != graph.nodes:
         graph = infer_types(cast)
+    for _ in range(_MAX_FOLDED_STEPS):
+        graph, before = _apply(graph, _fold_channel_arithmetic), graph
+        if len(graph.by_name) == len(before.by_name):
+            break
     for step in (_standard_gemm, _fold_batch_norm, _fold_padding, _mean_as_pool):
         graph = _apply(graph, step)
     graph = _tie_tables(infer_types(graph))
@@ -88,6 +94,35 @@ def _fold_batch_norm(node: Node, editor: Editor) -> bool:
         editor.constant(f"{layer.name}/bias", bias.astype(np.float32)),
     )
     editor.append(layer._replace(inputs=inputs, outputs=node.outputs[:1]))  # the old layer is pruned
+    return True
+
+
+def _fold_channel_arithmetic(node: Node, editor: Editor) -> bool:
+    """Fold a gain or shift for each channel into the Conv before it. Frozen batch norms are exported that way."""
+    graph = editor.graph
+    if node.op not in ("Add", "Sub", "Mul", "Div"):
+        return False
+    is_swapped = node.op in ("Add", "Mul") and node.inputs[0] in graph.constants
+    data, operand = node.inputs[::-1] if is_swapped else node.inputs
+    layer, values = graph.producers.get(data), graph.constant(operand)
+    if not layer or layer.op != "Conv" or layer.domain or values is None or not graph.only_reader(data):
+        return False
+    if not all(name in graph.constants and graph.is_float(name) for name in layer.inputs[1:] if name):
+        return False
+    weight = graph.constants[layer.inputs[1]].array
+    shape = (1,) * (weight.ndim - values.ndim) + values.shape
+    if shape not in ((1, channels, *[1] * (weight.ndim - 2)) for channels in (1, len(weight))):
+        return False
+    values, is_gain = values.reshape(-1), node.op in ("Mul", "Div")
+    if not (np.isfinite(values) & ((values != 0) if is_gain else (np.abs(values) < _MAX_FOLDED_SHIFT))).all():
+        return False
+    apply = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}[node.op]
+    bias = graph.constants[layer.inputs[2]].array if layer.input(2) else np.zeros(len(weight), np.float32)
+    kernel = layer.inputs[1]
+    if is_gain:
+        kernel = editor.constant(f"{layer.name}/weight", apply(weight, values.reshape(-1, *[1] * (weight.ndim - 1))))
+    inputs = layer.inputs[0], kernel, editor.constant(f"{layer.name}/bias", apply(bias, values))
+    editor.append(layer._replace(inputs=inputs, outputs=node.outputs))  # the old layer is pruned
     return True
 
 

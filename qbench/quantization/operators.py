@@ -18,6 +18,7 @@ Kind = Literal[
 ]
 Bounds = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
+GELU_RANGE = (-4, math.inf)  # from there down, it is within 0.0002 of zero
 
 
 class Weight(NamedTuple):
@@ -205,7 +206,8 @@ OPS: dict[str, OpSpec] = {
     "HardSwish": OpSpec("half", precisions=_HALF, input_range=lambda node, graph: (-3, math.inf)),
     "HardSigmoid": OpSpec("half", precisions=_HALF, input_range=_hard_sigmoid_range),
     "Tanh": OpSpec("half", precisions=_HALF, output_range=(-1, 1), input_range=lambda node, graph: (-6, 6)),
-    **dict.fromkeys(("Erf", "Gelu", "PRelu"), _HALF_SAFE),
+    "Gelu": OpSpec("half", precisions=_HALF, input_range=lambda node, graph: GELU_RANGE),
+    **dict.fromkeys(("Erf", "PRelu"), _HALF_SAFE),
 }
 
 # An embedding table: its rows are stored as integers under every precision, and come out as float.

@@ -1,5 +1,6 @@
 """What a graph's shape alone says about each node: what it could become, and whether that would pay."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -160,6 +161,29 @@ class Structure:
         biases = [array for name in add.inputs if (array := self.graph.constant(name)) is not None]
         is_bias = biases and biases[0].shape == (columns,) and self.target.placement != "everywhere"
         return add if is_bias else None
+
+    def only_feeds_gelu(self, tensor: str) -> bool:
+        """Whether a tensor's readers are a GELU that is spelled out, as x * (1 + Erf(x / √2)) in some order."""
+        graph, readers = self.graph, [node for node in self.graph.readers(tensor) if node.op != "Shape"]
+
+        def factor(node: Node) -> float | None:
+            operand = next((a for name in node.inputs if (a := graph.constant(name)) is not None), None)
+            return operand.item() if operand is not None and operand.size == 1 else None
+
+        def after(node: Node | None, op: str) -> Node | None:
+            reader = graph.only_reader(node.outputs[0]) if node else None
+            return reader if reader and reader.op == op else None
+
+        for scaled, other in (readers, readers[::-1]) if len(readers) == 2 else ():
+            gate = after(after(scaled, "Erf"), "Add")
+            root = {"Mul": 2**-0.5, "Div": 2**0.5 if scaled.inputs[0] == tensor else math.nan}.get(scaled.op, math.nan)
+            if not gate or factor(gate) != 1 or not math.isclose(factor(scaled) or 0, root, rel_tol=0.01):
+                continue
+            # The factor of a half may be on the gate, on the tensor, or on their product.
+            product = after(gate, "Mul")
+            product = after(product, "Mul") if product and factor(product) else product
+            return bool(product) and other.op == "Mul" and product is (after(other, "Mul") if factor(other) else other)
+        return False
 
     def product_of(self, node: Node) -> str:
         """A node's first output, after its bias."""
