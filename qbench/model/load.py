@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes import common as passes
 
 from qbench.model.caffe2 import is_caffe2, to_qdq
-from qbench.model.deserialize import read_graph
+from qbench.model.deserialize import read_graph, to_ir
 from qbench.model.graph import Graph
 from qbench.model.normalize import normalize
 from qbench.model.serialize import PROTOBUF_LIMIT
@@ -138,7 +138,7 @@ def from_proto(proto: onnx.ModelProto, name: str, path: Path | None = None) -> S
     if is_legacy:
         proto = to_qdq(proto)
     try:
-        model = ir.from_proto(proto)
+        model = to_ir(proto)
         data_files = _external_files(model, path)
         passes.TopologicalSortPass()(model)
         passes.InlinePass()(model)

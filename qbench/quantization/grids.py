@@ -8,7 +8,7 @@ from typing import Any
 from qbench.calibration.affine import Affine
 from qbench.calibration.statistics import Statistics
 from qbench.quantization.assignment import Assignment
-from qbench.quantization.operators import UNBOUNDED, Bounds
+from qbench.quantization.operators import GELU_RANGE, UNBOUNDED, Bounds
 from qbench.quantization.qtensor import Grid
 from qbench.quantization.ranges import Request, choose_range
 from qbench.quantization.settings import ACTIVATION_SETTINGS, Settings
@@ -52,6 +52,8 @@ def useful_range(structure: Structure, tensor: str) -> Bounds:
     readers = [node for node in graph.readers(tensor) if node.op != "Shape"]
     if tensor in graph.results or not readers:
         return UNBOUNDED
+    if structure.only_feeds_gelu(tensor):
+        return GELU_RANGE
     if sorted(node.op for node in readers) == ["Mul", "Sigmoid"]:
         product, gate = sorted(readers, key=lambda node: node.op)
         if gate.outputs[0] in product.inputs and graph.only_reader(gate.outputs[0]):

@@ -29,8 +29,8 @@ class GraphView(anywidget.AnyWidget):  # type: ignore[misc]
     It fills the height that its layout gives it, and is 480 pixels high otherwise.
     """
 
-    _esm = Path(__file__).with_name("widget.js")
-    _css = Path(__file__).with_name("widget.css")
+    _esm = Path(__file__).with_name("widget.js").read_text("utf-8")  # as a Path, anywidget would keep every view alive
+    _css = Path(__file__).with_name("widget.css").read_text("utf-8")
 
     selected = traitlets.Unicode("", help="The selected node's name, or empty.").tag(sync=True)
     failure = traitlets.Unicode("", help="Why the graph could not be drawn, or empty.").tag(sync=True)
