@@ -19,8 +19,8 @@ _MAX_PARTS = 16  # that a batch is split into, to tell its examples apart
 class Spread:
     """Samples may be added from several threads, in any order."""
 
-    def __init__(self, channels: Channels) -> None:
-        self._channels = channels
+    def __init__(self, channels: Channels, gains: Array) -> None:
+        self._channels, self.gains = channels, gains
         self._steps = (channels.maximum.astype(float) - channels.minimum) / _BINS_PER_CHANNEL
         self._densities = (1 / np.maximum(self._steps, 1e-30)).astype(np.float32)
         self._counts = np.zeros((len(self._steps), _BINS_PER_CHANNEL), np.int64)
@@ -59,9 +59,9 @@ class Spread:
             best, gap = records[-1], records[-1] - records[0]
             reach = np.maximum(best - centre * self._channels.mean, 1e-30)
             fickleness = float(np.mean((gap / np.maximum(reach, gap))[gap > 0])) if gap.any() else 0
-            typical, wide = np.quantile(reach, (0.5, 0.9))
+            typical, wide = np.quantile(reach * self.gains, (0.5, 0.9))
             unseen = fickleness**2 * typical + np.interp(fickleness, _FICKLE, (0, 1)) ** 2 * wide
-            ends.append(np.minimum(best + gap + unseen, best.max()))
+            ends.append(np.minimum(best + gap + unseen / self.gains, best.max()))
         return -ends[0], ends[1]
 
     def histogram(self, affine: Affine, low: float, high: float) -> Histogram:

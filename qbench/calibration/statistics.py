@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from qbench.calibration.affine import Affine
+from qbench.calibration.gains import channel_gains
 from qbench.calibration.histogram import Histogram
 from qbench.calibration.moments import Moments, Patches
 from qbench.calibration.spread import Spread
@@ -76,7 +77,11 @@ class Statistics:
         """The histograms of the channels of a tensor whose summary has channels."""
         if tensor not in self._spreads:
             names = [name for name in self.graph.activations if (name in self.deferred) == (tensor in self.deferred)]
-            spreads = {name: Spread(channels) for name in names if (channels := self.summary(name, job).channels)}
+            spreads = {
+                name: Spread(channels, channel_gains(self.graph, name, len(channels.mean)))
+                for name in names
+                if (channels := self.summary(name, job).channels)
+            }
             self._feed("Calibrating channels", spreads, job)
             self._spreads |= spreads
         return self._spreads[tensor]

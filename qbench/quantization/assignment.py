@@ -171,7 +171,7 @@ class Assignment:
             if role.spec.kind == "product":
                 return "it multiplies two activations, where integers cost more accuracy than they save time"
             return "its inputs are float, so integers would only add conversions"
-        if node.op in ("Sigmoid", "Mul") and self.choices[node.name].settings.equalize:
+        if node.op in ("Sigmoid", "Mul", "GlobalAveragePool") and self.choices[node.name].settings.equalize:
             return "its integer kernel would keep the tensors around it from being equalized"
         return None
 

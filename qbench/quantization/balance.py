@@ -75,6 +75,7 @@ class _Tensor:
         self.low, self.high = np.clip(spread.extremes(), *member.useful).astype(float)
         mean = (values * counts).sum(1) / counts.sum(1)
         self.variance = ((values - mean[:, None]) ** 2 * counts).sum(1) / counts.sum(1) + 1e-30
+        self.energy = spread.gains**2
         self.weights = [_Weights(reader) for reader in member.readers]
         self.writer_peaks = None
         if member.writer and not member.writer.per_channel:
@@ -93,7 +94,7 @@ class _Tensor:
                 noise + self.variance * ((self.writer_peaks / factors).max() * factors / self.writer_peaks / 127) ** 2
             )
         if not self.weights:
-            return float(noise.sum() / self.variance.sum())
+            return float(noise @ self.energy / (self.variance @ self.energy))
         return float(
             sum(
                 (noise @ w.energy + w.noise(factors, self.variance)) / (self.variance @ w.energy + 1e-30)

@@ -102,7 +102,7 @@ class LazyRunner:
     """A session that can be let go of to free its memory, and is made again when it is next run."""
 
     def __init__(self, model: Callable[[], Model], runtime: Runtime) -> None:
-        self._make = lambda: Runner(model(), runtime)
+        self._make: Callable[[], Runner] = lambda: Runner(model(), runtime)
         self._runner: Runner | None = self._make()
         self._lock = threading.Lock()
 
