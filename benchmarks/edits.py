@@ -42,7 +42,7 @@ def floor(bench: qbench.Workbench, case: suite.Case, layer: str) -> float:
     """ONNX Runtime's own time for the nodes from the edit on: the edited file's time, by their profiled share."""
     evaluator = bench.session.evaluator
     candidate = bench.session.call(partial(bench.session.candidate, bench.recipe))
-    times, names = evaluator.node_times(candidate), list(evaluator.graph.by_name)
+    times, names = evaluator.stopwatch.node_times(candidate), list(evaluator.graph.by_name)
     share = sum(times.get(name, 0) for name in names[names.index(layer) :]) / sum(times.values())
     runner = suite.Runner(candidate.graph, suite.Runtime())
     feeds = list(case.feeds("validation"))

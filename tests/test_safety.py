@@ -20,6 +20,7 @@ from qbench import QbenchError
 from qbench.analysis import evaluator
 from qbench.model import serialize
 from qbench.model.load import load
+from tests.awkward_models import CASES
 from tests.helpers import flat, open_case, run, small_transformer
 
 
@@ -143,3 +144,19 @@ def test_a_kill_leaves_the_old_file_or_the_new_one_whole(files, name, step, rule
     assert len(qbench.Recipe.load(name).rules) == rules
     if name == "out.onnx":
         onnx.checker.check_model(name, full_check=True)
+
+
+def test_input_past_a_limit_is_refused(cnn, tmp_path, monkeypatch):
+    for name, size in (("huge.onnx", 2**31), ("huge.json", 2**27)):
+        with (tmp_path / name).open("wb") as file:
+            file.truncate(size)
+    with pytest.raises(QbenchError, match="limit of 2 GB"):
+        qbench.Workbench(tmp_path / "huge.onnx")
+    with pytest.raises(QbenchError, match="limit of 64 MB"):
+        qbench.Recipe.load(tmp_path / "huge.json")
+    monkeypatch.setattr("qbench.model.deserialize.MAX_NESTING", 0)
+    with pytest.raises(QbenchError, match="nested deeper than the limit"):
+        qbench.Workbench(CASES["if_branches"]().model)
+    monkeypatch.setattr("qbench.model.load.MAX_NODES", 9)
+    with pytest.raises(QbenchError, match="10 nodes, past the limit"):
+        qbench.Workbench(cnn.model)

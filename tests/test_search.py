@@ -5,7 +5,7 @@ import pytest
 
 import qbench
 from qbench import QbenchError, QbenchWarning
-from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.stopwatch import Stopwatch
 from qbench.model.load import load
 from qbench.quantization.selection import resolve
 from qbench.runtime.latency import Latency
@@ -14,17 +14,21 @@ from tests.awkward_models import CASES, Net
 from tests.helpers import file_sqnr_db, named, open_case, small_transformer, unequal_cnn
 
 
+def layers_of(candidate):
+    return [name for name, node in candidate.plan.graph.by_name.items() if node.op in ("Conv", "Gemm", "MatMul")]
+
+
 @pytest.fixture
 def int8_speedup(monkeypatch):
     """Makes each layer with integer activations this much faster than in float."""
 
     def script(factor):
         def time(self, candidates, *_):
-            layers = [[c.nodes[n].precision in ("w8a8", "dynamic") for n in self.work(Job())] for c in candidates]
+            layers = [[c.nodes[n].precision in ("w8a8", "dynamic") for n in layers_of(c)] for c in candidates]
             times = [np.mean(np.where(is_integer, 1 / factor, 1)) for is_integer in layers]
             return [Latency(1, ms, 1 / ms) for ms in times]
 
-        monkeypatch.setattr(Evaluator, "time", time)
+        monkeypatch.setattr(Stopwatch, "time", time)
 
     return script
 

@@ -7,6 +7,7 @@ import pytest
 
 import qbench
 from qbench import QbenchError
+from qbench.analysis import stopwatch
 from tests.awkward_models import CASES, Net
 from tests.helpers import (
     file_sqnr_db,
@@ -167,9 +168,7 @@ def test_contrib_operators_are_listed_and_can_be_forbidden(cnn, bench, out):
 
 
 def test_latency_is_measured_as_configured(bench, monkeypatch):
-    from qbench.analysis import evaluator
-
-    seen, honest = [], evaluator.time_interleaved
+    seen, honest = [], stopwatch.time_interleaved
 
     def spy(contenders, *rest):
         seen.extend(
@@ -177,7 +176,7 @@ def test_latency_is_measured_as_configured(bench, monkeypatch):
         )
         return honest(contenders, *rest)
 
-    monkeypatch.setattr(evaluator, "time_interleaved", spy)
+    monkeypatch.setattr(stopwatch, "time_interleaved", spy)
     bench.configure(timing={"threads": 1, "batch_size": 7})
     assert bench.compare().latency.speedup > 0
     bench.configure(timing={"shapes": {"image": (3, 3, 8, 8)}})

@@ -167,6 +167,12 @@ def test_a_branch_that_no_sample_took_stays_in_float():
     assert sorted(nodes.reason[nodes.op == "Gemm"]) == ["", "no calibration sample reached it"]
 
 
+def test_a_node_that_loading_folded_says_so():
+    case = CASES["conv_3d_1d_batch_norm"]()
+    with pytest.raises(QbenchError, match="was folded into a neighbour"):
+        open_case(case).set(case.model.graph.node[1].name, precision="float")
+
+
 def test_a_real_name_is_never_a_pattern(cnn):
     cnn.model.graph.node[0].name = "conv*"
     bench = open_case(cnn)
@@ -185,6 +191,7 @@ def test_a_real_name_is_never_a_pattern(cnn):
         (lambda b: b.set("conv1", precision="dynamic"), "'conv1' .Conv. cannot be dynamic"),
         (lambda b: b.set("add", precision="w4"), "'add' .Add. cannot be w4: it has no weights"),
         (lambda b: b.set("conv1"), "Give a setting"),
+        (lambda b: b.set("conv1", equalize=1.0), "equalize must be"),
         (lambda b: b.set("relu1", rounding="compensated"), "'relu1' has no weights"),
         (lambda b: b.set_range(["logits"], 0, 1), "one tensor"),
         (lambda b: b.export(None), "Give the path"),

@@ -14,8 +14,9 @@ from qbench.analysis.verdict import default_limits, judge
 from qbench.calibration.summary import Summary
 from qbench.model.graph import Node
 from qbench.quantization.recipe import Recipe, Rule
+from qbench.quantization.selection import no_such_node
 from qbench.quantization.structure import MASK_MAGNITUDE
-from qbench.support.errors import QbenchError, suggestion
+from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
 
 _FEEDS = 64
@@ -136,7 +137,7 @@ def _causes(node: Node, evaluator: Evaluator, candidate: Candidate, job: Job) ->
 def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagnosis:
     graph = evaluator.graph
     if name not in graph.by_name:
-        raise QbenchError(f"No node is named {name!r}.{suggestion(name, graph.by_name)}")
+        raise QbenchError(no_such_node(name, graph))
     candidate = evaluator.candidate(recipe, job)
     assert candidate.plan
     node = graph.by_name[candidate.plan.steps[name].host or name]
@@ -146,7 +147,7 @@ def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagn
 
     causes = sorted(_causes(node, evaluator, candidate, job), key=lambda item: item[0])
     named = [cause for kept, cause in causes if cause.kind != "none" and (kept < _FINE_DB or cause.kind != "weights")]
-    cause = named[0] if named else Cause("none", "none of its tensors has an unusual fault", ())
+    cause = named[0] if named else Cause("none", "no one tensor stands out; its error is ordinary rounding", ())
     fixes = [*cause.fixes, *(fix for _, other in causes for fix in other.fixes), _WEIGHT_ONLY, _FLOAT]
 
     def measure(tried: Recipe) -> tuple[float, Comparison]:

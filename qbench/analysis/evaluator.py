@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,23 +13,19 @@ from qbench.analysis.comparison import Comparison, accuracy
 from qbench.analysis.costs import multiply_adds, node_costs, observed_shapes
 from qbench.analysis.metrics import MetricChoice
 from qbench.analysis.scoring import Score, Scorer
+from qbench.analysis.stopwatch import Stopwatch
 from qbench.analysis.task import Outputs
 from qbench.analysis.tensor_errors import TensorError, TensorErrors
-from qbench.analysis.verdict import check_budget
 from qbench.calibration.statistics import Statistics
 from qbench.data.splits import Splits
 from qbench.data.store import SampleStore
-from qbench.data.tensors import fits
-from qbench.model.graph import Graph
 from qbench.model.load import Source
 from qbench.quantization.planner import Planner
-from qbench.quantization.recipe import Recipe, Timing
+from qbench.quantization.recipe import Recipe
 from qbench.rewrite.build import build
 from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import MIN_PIECE_COST, Cutter, Cutting
 from qbench.runtime.kernels import Kernel, read_kernels
-from qbench.runtime.latency import Latency, resized, time_interleaved
-from qbench.runtime.profile import node_times
 from qbench.runtime.runner import LazyRunner, Model, Runner, Runtime
 from qbench.runtime.taps import complete_types
 from qbench.support.cache import Cache
@@ -36,15 +33,16 @@ from qbench.support.errors import QbenchError
 from qbench.support.parallel import ordered_map, threads_for
 from qbench.support.progress import Job
 
+T = TypeVar("T")
+
 DEFAULT_MEMORY_MB = 2048
 _LARGE_MODEL_BYTES = 2**30
 _PARTIAL_SECONDS = 0.1
 _CHECKED_FEEDS = 2
-_TIMED_FEEDS = 8
 
 
 class Evaluator:
-    """Not thread-safe: a session calls it from its one worker."""
+    """A session calls it from its one worker. Only `kernels`, `errors` and node times may run beside that."""
 
     def __init__(
         self,
@@ -71,9 +69,6 @@ class Evaluator:
         self._scores = Cache[dict[int, Score]](1 << 19, lambda scores: len(scores) + 1)
         self._kernels = Cache[Mapping[str, Kernel]](32)
         self._errors = Cache[Mapping[str, TensorError]](4)
-        self._latencies = Cache[Latency](1024)
-        self._node_times = Cache[Mapping[str, float]](32)
-        self._timed_floats = Cache[Runner](1)
         self._checked: set[str] = set()
 
     @property
@@ -96,32 +91,9 @@ class Evaluator:
         assert self.splits and self._scorer
         return self._scorer
 
-    def check_recipe(self, recipe: Recipe) -> None:
-        """Refuse what cannot work. This is quick, and safe on any thread."""
-        graph = self.planner.outline(recipe).structure.graph
-        self.check_measurable(recipe, graph)
-        for samples in (self.splits.live, self.splits.confirm) if recipe.shapes and self.has_data else ():
-            for index in samples.distinct_layouts():
-                for name, array in samples[index].feed.items():
-                    if not fits(array.shape, graph.type_of(name).shape):
-                        raise QbenchError(
-                            f"Input {name!r} cannot be fixed to {graph.type_of(name).shape}: there are samples shaped "
-                            f"{array.shape}. Open the model with recipe=qbench.Recipe(shapes={dict(recipe.shapes)}), "
-                            "which cuts arrays and pads text to fit."
-                        )
-
-    def check_measurable(self, recipe: Recipe, graph: Graph | None = None) -> None:
-        """Refuse a budget or a way of timing that does not apply to this model."""
-        if not self.has_data:
-            return
-        if recipe.budget:
-            scorer = self.scorer
-            check_budget(recipe.budget, bool(scorer.metric), bool(scorer.task.predictions), bool(scorer.float_outputs))
-        if recipe.timing.batch_size or recipe.timing.shapes:
-            feed = resized(self.splits.live[0].feed, recipe.timing.batch_size, recipe.timing.shapes)
-            for name, array in feed.items():
-                if not fits(array.shape, shape := (graph or self.graph).type_of(name).shape):
-                    raise QbenchError(f"Input {name!r} is shaped {shape}, so it cannot be timed at {array.shape}.")
+    @cached_property
+    def stopwatch(self) -> Stopwatch:
+        return Stopwatch(self.source, self.splits.live, self.runtime, self._make_room)
 
     def candidate(self, recipe: Recipe, job: Job) -> Candidate:
         def make() -> Candidate:
@@ -137,7 +109,7 @@ class Evaluator:
         if self.source.size_bytes > _LARGE_MODEL_BYTES:
             if self._reference:
                 self._reference.release()
-            self._timed_floats = Cache[Runner](1)
+                self.stopwatch.release()
             vars(self).pop("_tensor_errors", None)
             for constant in self.graph.constants.values():
                 constant.page_out()
@@ -161,6 +133,21 @@ class Evaluator:
             self._chain = Chain(cutter, self._lane_runtime, self.graph, self._memory_bytes)
         return self._chain
 
+    def run_in_pieces(
+        self, candidate: Candidate, samples: SampleStore, finish: Callable[[int, Outputs], T], job: Job
+    ) -> Iterator[T]:
+        """Yield `finish(index, float outputs)` for each sample in order."""
+        io = candidate.io
+        return self.chain(job).run(
+            candidate.graph,
+            samples,
+            lambda index, outputs: finish(index, io.dequantize(outputs)),
+            job,
+            self.cutting,
+            io.quantize,
+            repr(io.inputs),
+        )
+
     def compare(
         self,
         candidate: Candidate,
@@ -179,15 +166,7 @@ class Evaluator:
         key = candidate.key, samples.key, self.cutting
         scores = self._scores.get(key) or {}
         missing = samples[len(scores) : feeds]
-        results = self.chain(job).run(
-            candidate.graph,
-            missing,
-            lambda index, outputs: self.scorer.score(missing, index, candidate.io.dequantize(outputs)),
-            job,
-            self.cutting,
-            candidate.io.quantize,
-            repr(candidate.io.inputs),
-        )
+        results = self.run_in_pieces(candidate, missing, partial(self.scorer.score, missing), job)
         shown = -math.inf
         try:
             for score in job.track("Comparing", results, len(missing)) if missing else ():
@@ -244,15 +223,7 @@ class Evaluator:
         job.check()
         whole = list(ordered_map(lambda index: _run(runner, candidate, samples, index), range(len(samples))))
         while self.cutting < Cutting.NOWHERE:
-            agree = self.chain(job).run(
-                candidate.graph,
-                samples,
-                lambda index, outputs: _are_equal(whole[index], candidate.io.dequantize(outputs)),
-                job,
-                self.cutting,
-                candidate.io.quantize,
-                repr(candidate.io.inputs),
-            )
+            agree = self.run_in_pieces(candidate, samples, lambda i, outputs: _are_equal(whole[i], outputs), job)
             if all(list(agree)):
                 break
             self.cutting = Cutting(self.cutting + 1)
@@ -271,27 +242,6 @@ class Evaluator:
             return {}
         self._make_room()
         return self._errors.fetch(candidate.key, lambda: self._tensor_errors.measure(candidate, job))
-
-    def latency(self, candidate: Candidate, timing: Timing, job: Job, seconds: float = 1.0) -> Latency:
-        return self._latencies.fetch((candidate.key, timing), lambda: self.time([candidate], timing, seconds, job)[0])
-
-    def node_times(self, candidate: Candidate) -> Mapping[str, float]:
-        """Milliseconds a run, by node. The profiler adds a few microseconds to each."""
-        feeds = [candidate.io.quantize(sample.feed) for sample in self.splits.live[:_TIMED_FEEDS]]
-        return self._node_times.fetch(candidate.key, lambda: node_times(candidate.graph, feeds, self.runtime))
-
-    def time(self, candidates: Sequence[Candidate], timing: Timing, seconds: float, job: Job) -> list[Latency]:
-        """Time candidates in turns with each other and with the user's own file."""
-        self._make_room()
-        runtime = self.runtime.with_threads(timing.threads or 0)
-        feeds = [resized(sample.feed, timing.batch_size, timing.shapes) for sample in self.splits.live[:_TIMED_FEEDS]]
-        contenders = [
-            (self._timed_floats.fetch(runtime.threads, lambda: Runner(self.source.unchanged_content(), runtime)), feeds)
-        ]
-        for candidate in candidates:
-            job.check()
-            contenders.append((Runner(candidate.graph, runtime), [candidate.io.quantize(feed) for feed in feeds]))
-        return time_interleaved(contenders, seconds, job)
 
 
 def _run(runner: Runner, candidate: Candidate, samples: SampleStore, index: int) -> Outputs:

@@ -185,5 +185,5 @@ def read_graph(model: ir.Model) -> Graph:
     opsets = {"" if domain == "ai.onnx" else domain: v for domain, v in model.opset_imports.items()}
     metadata = dict(model.metadata_props)
     return Graph(
-        nodes, inputs, outputs, reader.constants, reader.types, opsets, metadata, header.SerializeToString()
+        nodes, inputs, outputs, reader.constants, reader.types, opsets, metadata, header=header.SerializeToString()
     ).pruned()

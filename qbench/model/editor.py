@@ -41,8 +41,10 @@ class Editor:
 
     def add(self, op: str, inputs: Sequence[str], output: str, domain: str = "", **attributes: Any) -> str:
         """Append a node with one output, named `output` exactly, and return that name."""
-        node = Node(self.fresh(f"{output}/{op}"), op, tuple(inputs), (output,), domain=domain)
-        self.append(node.with_attributes(**attributes))
+        given = tuple(item for item in attributes.items() if item[1] is not None)
+        self._pending.append(
+            Node(self.fresh(f"{output}/{op}"), op, tuple(inputs), (output,), given, domain, (), self.origin)
+        )
         return output
 
     def make(self, op: str, inputs: Sequence[str], name: str, domain: str = "", **attributes: Any) -> str:

@@ -10,7 +10,7 @@ import mmap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,6 +108,11 @@ class Node(NamedTuple):
         return names
 
 
+@lru_cache(maxsize=1 << 16)
+def _node_key(node: Node) -> str:
+    return digest(node)
+
+
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:
     """Yield the nodes in order, each after the nodes of its bodies."""
     for node in nodes:
@@ -136,6 +141,7 @@ class Graph:
     types: Mapping[str, TensorType]  # of the other tensors, as far as they are known
     opsets: Mapping[str, int]
     metadata: Mapping[str, str] = field(default_factory=dict)
+    folded: frozenset[str] = frozenset()  # the names of the file's nodes that normalizing did away with
     header: bytes = b""  # a serialized ModelProto with the name, producer and documentation
 
     @cached_property
@@ -221,7 +227,7 @@ class Graph:
         """A hash of all that decides the graph's results."""
         constants = sorted((name, value.key) for name, value in self.constants.items())
         inputs = [(name, self.types.get(name)) for name in self.inputs]
-        return digest(self.nodes, inputs, self.outputs, constants, sorted(self.opsets.items()))
+        return digest("".join(map(_node_key, self.nodes)), inputs, self.outputs, constants, sorted(self.opsets.items()))
 
     @cached_property
     def names(self) -> frozenset[str]:

@@ -18,6 +18,7 @@ _MAX_FOLDED_SHIFT = 1e3  # a larger one is a mask, which must stay out of the Co
 
 
 def normalize(graph: Graph) -> Graph:
+    names = frozenset(graph.by_name)
     graph = raise_opset(infer_types(unfuse(graph)), OLDEST_OPSET)
     graph = fold_constants(drop_copies(graph))
     graph = drop_copies(widen_half(graph))
@@ -30,7 +31,8 @@ def normalize(graph: Graph) -> Graph:
     for step in (_standard_gemm, _fold_batch_norm, _fold_padding, _mean_as_pool):
         graph = _apply(graph, step)
     graph = _tie_tables(infer_types(graph))
-    return replace(graph, nodes=expand(graph.nodes, lambda node: [node._replace(origin=node.name)]))
+    nodes = expand(graph.nodes, lambda node: [node._replace(origin=node.name)])
+    return replace(graph, nodes=nodes, folded=names.difference(graph.by_name))
 
 
 def _apply(graph: Graph, step: Callable[[Node, Editor], bool]) -> Graph:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -84,12 +85,24 @@ def is_large(array: Array) -> bool:
     return array.nbytes >= _LARGE_BYTES and array.dtype.kind in "iuf"
 
 
+def _tensor_head(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> onnx.TensorProto:
+    return onnx.TensorProto(name=name, dims=shape, data_type=helper.np_dtype_to_tensor_dtype(dtype))
+
+
+@lru_cache(maxsize=1 << 16)
+def _before_content(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """All of a constant's field but its raw data, which comes last."""
+    content = np.broadcast_to(np.zeros((), dtype), shape)
+    parts = _field(_INITIALIZER, _tensor_head(name, dtype, shape).SerializeToString(), *_field(_RAW_DATA, content))
+    return b"".join(_buffers(parts[:-1]))
+
+
 def _tensor_field(name: str, array: Array, place: Mapping[str, object] | None) -> list[Part]:
     if array.dtype.kind not in "iufb":  # text and 4-bit types have encodings of their own
         return _field(_INITIALIZER, numpy_helper.from_array(array, name).SerializeToString())
-    head = onnx.TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
     if place is None:
-        return _field(_INITIALIZER, head.SerializeToString(), *_field(_RAW_DATA, array))
+        return [_before_content(name, array.dtype, array.shape), array]
+    head = _tensor_head(name, array.dtype, array.shape)
     head.data_location = onnx.TensorProto.EXTERNAL
     for key, value in place.items():
         head.external_data.add(key=key, value=str(value))

@@ -1,6 +1,7 @@
 """Quantized tensors, and the grid of an activation. real = (q − zero point) × scale."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,8 +152,7 @@ class Grid(NamedTuple):
 
     @classmethod
     def covering(cls, minimum: float, maximum: float, dtype: str, symmetric: bool) -> "Grid":
-        scale, zero_point = covering(minimum, maximum, *_limits(np.dtype(dtype)), symmetric)
-        return cls(float(scale), int(zero_point), dtype)
+        return _covering_grid(minimum, maximum, dtype, symmetric)
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -172,4 +172,16 @@ class Grid(NamedTuple):
 
     def implies(self, minimum: float, maximum: float) -> bool:
         """Whether quantizing clamps to these bounds by itself, so that a Relu or Clip before it can go."""
-        return tuple(self.quantize([minimum, maximum])) == self.limits
+        return _implies(self, minimum, maximum)
+
+
+# Every edit asks these of every tensor, and numpy is slow on single numbers.
+@lru_cache(maxsize=1 << 15)
+def _covering_grid(minimum: float, maximum: float, dtype: str, symmetric: bool) -> Grid:
+    scale, zero_point = covering(minimum, maximum, *_limits(np.dtype(dtype)), symmetric)
+    return Grid(float(scale), int(zero_point), dtype)
+
+
+@lru_cache(maxsize=1 << 15)
+def _implies(grid: Grid, minimum: float, maximum: float) -> bool:
+    return tuple(grid.quantize([minimum, maximum])) == grid.limits

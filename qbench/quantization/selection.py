@@ -33,14 +33,16 @@ def selected(rule: Rule, graph: Graph) -> list[str]:
     return [name for name in names if rule.op in (None, graph.by_name[name].op)]
 
 
+def no_such_node(name: str, graph: Graph) -> str:
+    if name in graph.folded:
+        return f"Node {name!r} was folded into a neighbour when the model was loaded. nodes() lists what is left."
+    return f"No node is named {name!r}.{suggestion(name, graph.by_name)}"
+
+
 def unmatched(rule: Rule, graph: Graph) -> list[str]:
     """Say what in a rule matches no node."""
     ops = {node.op for node in graph.by_name.values()}
-    problems = [
-        f"No node is named {name!r}.{suggestion(name, graph.by_name)}"
-        for name in (rule.nodes or ())
-        if name not in graph.by_name
-    ]
+    problems = [no_such_node(name, graph) for name in (rule.nodes or ()) if name not in graph.by_name]
     if rule.op is not None and rule.op not in ops:
         problems.append(f"The model has no {rule.op!r} node.{suggestion(rule.op, ops)}")
     elif not problems and not selected(rule, graph):

@@ -53,7 +53,7 @@ class Settings(Frozen):
     rounding: Literal["nearest", "compensated"] = Field(
         default="nearest", description="Compensated rounding cancels errors across correlated inputs. It needs data."
     )
-    equalize: StrictBool | Annotated[float, Field(gt=0, le=1)] = Field(
+    equalize: StrictBool | Annotated[float, Field(gt=0, lt=1)] = Field(
         default=False,
         description="Bring the channels of its activations to like ranges. A number fixes the strength.",
     )

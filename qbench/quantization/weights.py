@@ -37,6 +37,17 @@ class QuantizedWeight:
         return np.asarray(self.vector_scale * np.float32(self.plan.input_grid.scale))
 
     @cached_property
+    def parameters(self) -> tuple[Constant, Constant]:
+        """The scale and the zero point of a weight that is not in blocks."""
+        return Constant(self.vector_scale), Constant(np.zeros(self.vector_scale.shape, self.values.array.dtype))
+
+    @cached_property
+    def integer_bias(self) -> tuple[Constant, Constant]:
+        """Its values and its scale."""
+        assert self.bias is not None
+        return Constant(self.bias), Constant(self.bias_scale)
+
+    @cached_property
     def values(self) -> Constant:
         """In the weight's own shape, in its true integer type."""
         if self.twin:

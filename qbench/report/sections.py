@@ -47,7 +47,7 @@ class Sections:
         self.doubt = "" if samples is None else evaluator.scorer.doubt
         self.nodes = session.nodes(recipe, job)
         self._tensors = [] if samples is None else session.tensors(recipe, job)
-        self._latency = None if samples is None else evaluator.latency(candidate, recipe.timing, job)
+        self._latency = None if samples is None else evaluator.stopwatch.latency(candidate, recipe.timing, job)
         self.error_feeds = 0 if samples is None else min(FEEDS, len(evaluator.splits.live))
         self.harms = [harm for harm in session.harms if harm.samples][:_WORST_NODES]
         self.tried = session.live.state.tried

@@ -1,15 +1,15 @@
 """The forms in which a rewritten node can read a tensor: as float, as half, or through its grid."""
 
-from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import onnx
 
 from qbench.model.editor import Editor
-from qbench.model.graph import Node, TensorType
+from qbench.model.graph import Constant, Node, TensorType
 from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import Grid
 from qbench.support.cache import Array
@@ -21,26 +21,29 @@ _OPAQUE = frozenset(
 )
 
 
+@lru_cache(maxsize=1 << 15)
+def _constants_of(grid: Grid) -> tuple[Constant, Constant]:
+    return Constant(np.float32(grid.scale)), Constant(np.array(grid.zero_point, grid.dtype))
+
+
 class Forms:
     """Each form is made when it is first needed, and then serves the rest of its scope."""
 
     def __init__(self, plan: Plan, editor: Editor) -> None:
         self._plan, self._editor, self._graph = plan, editor, plan.graph
         self._stored = plan.assignment.stored
-        self._made: ChainMap[Hashable, Any] = ChainMap()
+        self._made: dict[Hashable, Any] = {}
+        self.is_nested = False
         self.renamed: dict[str, str] = {}  # float tensors that gave up their names to their integers
         self.integers_of: dict[tuple[str, int], str] = {}
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """What is made inside an If or Loop body cannot be seen from outside it."""
-        self._made = self._made.new_child()
+        outer = self._made, self.is_nested
+        self._made, self.is_nested = dict(self._made), True
         yield
-        self._made = self._made.parents
-
-    @property
-    def is_nested(self) -> bool:
-        return len(self._made.maps) > 1
+        self._made, self.is_nested = outer
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._made:
@@ -52,15 +55,10 @@ class Forms:
         return name
 
     def parameters(self, tensor: str, grid: Grid) -> tuple[str, str]:
-        constant = self._editor.constant
-        names: tuple[str, str] = self.once(
-            (tensor, grid),
-            lambda: (
-                constant(f"{tensor}_scale", np.float32(grid.scale)),
-                constant(f"{tensor}_zero_point", np.array(grid.zero_point, grid.dtype)),
-            ),
+        scale, zero_point = _constants_of(grid)
+        return self._editor.constant(f"{tensor}_scale", scale), self._editor.constant(
+            f"{tensor}_zero_point", zero_point
         )
-        return names
 
     def _vector(self, tensor: str, label: str, vector: Array) -> str:
         return self._editor.constant(f"{tensor}_{label}", self._plan.affines[tensor].along(vector))

@@ -78,8 +78,8 @@ def _bias(context: Context, node: Node, weight: QuantizedWeight) -> str:
         return ""
     if not weight.plan.integer_bias:
         return editor.constant(f"{node.name}/bias", weight.bias)
-    integers = editor.constant(f"{node.name}/bias_quantized", weight.bias)
-    scale = editor.constant(f"{node.name}/bias_scale", weight.bias_scale)
+    integers = editor.constant(f"{node.name}/bias_quantized", weight.integer_bias[0])
+    scale = editor.constant(f"{node.name}/bias_scale", weight.integer_bias[1])
     axis = 0 if weight.plan.per_channel else None
     return editor.make("DequantizeLinear", [integers, scale], f"{node.name}/bias", axis=axis)
 

@@ -36,13 +36,13 @@ def dequantized_weight(context: Context, weight: QuantizedWeight) -> str:
 
 def _dequantized_channels(context: Context, weight: QuantizedWeight) -> str:
     editor, name, axis = context.editor, name_of(weight), weight.layer.weight.axis
-    scale = weight.vector_scale
+    scale, zero_point = weight.parameters
     inputs = [
         stored_values(context, weight),
         editor.constant(f"{name}_scale", scale),
-        editor.constant(f"{name}_zero_point", np.zeros(scale.shape, weight.values.array.dtype)),
+        editor.constant(f"{name}_zero_point", zero_point),
     ]
-    return editor.make("DequantizeLinear", inputs, f"{name}_dequantized", axis=axis if scale.ndim else None)
+    return editor.make("DequantizeLinear", inputs, f"{name}_dequantized", axis=axis if scale.array.ndim else None)
 
 
 def _dequantized_blocks(context: Context, weight: QuantizedWeight) -> str:

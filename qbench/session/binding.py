@@ -5,6 +5,7 @@ from importlib.metadata import version
 from pathlib import PurePath
 
 from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.feasibility import check_recipe
 from qbench.data.preprocessing import TextPreprocessing
 from qbench.model.graph import Graph
 from qbench.model.load import HUB_PREFIX
@@ -53,7 +54,7 @@ def bind(recipe: Recipe, evaluator: Evaluator) -> Recipe:
     recipe = recipe.replace(made_on=here, preprocessing=preprocessing or recipe.preprocessing)
     if not there:  # written by hand, so it has never been checked
         check_rules(recipe.rules, evaluator.planner.structure(recipe), recipe)
-    evaluator.check_recipe(recipe)
+    check_recipe(recipe, evaluator)
     return recipe
 
 

@@ -217,10 +217,10 @@ class Live:
             errors = self._abandonable(job, lambda: evaluator.errors(candidate, job))
             tensors = tensor_rows(evaluator.statistics, candidate, errors, job)
             self._deliver(job, "errors", errors=errors, tensors=tensors, nodes=rows(True, errors))
-        latency = evaluator.latency(candidate, recipe.timing, job)
+        latency = evaluator.stopwatch.latency(candidate, recipe.timing, job)
         self.record(recipe, comparison, latency)
         self._deliver(job, "latency", latency=latency)
-        self._deliver(job, "times", node_ms=self._abandonable(job, lambda: evaluator.node_times(candidate)))
+        self._deliver(job, "times", node_ms=self._abandonable(job, lambda: evaluator.stopwatch.node_times(candidate)))
 
 
 def explain_failure(error: BaseException) -> str:

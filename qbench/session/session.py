@@ -11,6 +11,7 @@ from qbench.analysis.candidate import Candidate
 from qbench.analysis.comparison import Comparison
 from qbench.analysis.diagnosis import Diagnosis, diagnose
 from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.feasibility import check_measurable, check_recipe
 from qbench.analysis.sensitivity import Harm, sensitivity
 from qbench.analysis.tables import NodeRow, TensorRow, node_rows, tensor_rows
 from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning, tune
@@ -41,7 +42,7 @@ class Session:
     def __init__(self, evaluator: Evaluator, recipe: Recipe, fixed: Candidate | None = None) -> None:
         self.evaluator, self.fixed = evaluator, fixed
         if fixed:
-            evaluator.check_measurable(recipe)
+            check_measurable(recipe, evaluator, evaluator.graph)
         self.history = History(recipe if fixed else bind(recipe, evaluator))
         self._worker = Worker()
         self._editing = threading.RLock()
@@ -78,7 +79,7 @@ class Session:
         self._check_editable()
         with self._editing:
             recipe = change(self.recipe)
-            self.evaluator.check_recipe(recipe)
+            check_recipe(recipe, self.evaluator)
             if self.history.push(recipe):
                 self._changed()
 
@@ -138,7 +139,7 @@ class Session:
         if not self.evaluator.has_data:
             return comparison
         timer = functools.partial(
-            self.call, lambda job: self.evaluator.latency(self.candidate(recipe, job), recipe.timing, job)
+            self.call, lambda job: self.evaluator.stopwatch.latency(self.candidate(recipe, job), recipe.timing, job)
         )
         return replace(comparison, timer=timer)
 

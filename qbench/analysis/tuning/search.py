@@ -9,6 +9,7 @@ import numpy as np
 
 from qbench.analysis.comparison import Comparison
 from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.feasibility import check_recipe
 from qbench.analysis.sensitivity import sensitivity
 from qbench.analysis.tuning.moves import Move, rank_moves
 from qbench.analysis.tuning.space import Space
@@ -111,7 +112,7 @@ class _Search:
         """For each node, the share by which the model slows if it computes in float. It may be negative."""
         evaluator = self._evaluator
         floats = self._space.recipe({"precision": "float"})
-        here, there = (evaluator.node_times(evaluator.candidate(r, self._job)) for r in (recipe, floats))
+        here, there = (evaluator.stopwatch.node_times(evaluator.candidate(r, self._job)) for r in (recipe, floats))
         total, shares = max(sum(here.values()), 1e-6), {}
         for name in evaluator.graph.by_name:
             add = self._space.structure.bias_adds.get(name)
@@ -220,7 +221,7 @@ def tune(
     if not isinstance(time_limit_s, int | float) or not time_limit_s > 0:
         raise QbenchError(f"time_limit_s must be positive, not {time_limit_s!r}.")
     space = Space(recipe.replace(budget=budget), evaluator.planner)
-    evaluator.check_measurable(space.base)
+    check_recipe(space.base, evaluator)
     trials = Trials(evaluator, budget, objective, on_trial)
     limited, stopped = job.limited(time_limit_s), ""
     try:

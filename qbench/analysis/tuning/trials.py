@@ -103,7 +103,9 @@ class Trials:
         keys = [tuple(node.op for node in candidate.graph.by_name.values()) for candidate in candidates]
         untimed = {key: c for key, c in zip(keys, candidates, strict=True) if again or key not in self._latencies}
         if untimed:
-            timed = self.evaluator.time(list(untimed.values()), recipes[0].timing, seconds * (len(untimed) + 1), job)
+            timed = self.evaluator.stopwatch.time(
+                list(untimed.values()), recipes[0].timing, seconds * (len(untimed) + 1), job
+            )
             self._latencies |= zip(untimed, timed, strict=True)
         return [self._latencies[key] for key in keys]
 

@@ -52,7 +52,7 @@ class Tradeoff(ScenePanel):
     def _time(self, trials: Sequence[Tried], job: Job) -> None:
         for trial in trials:
             candidate = self.session.candidate(trial.recipe, job)
-            latency = self.session.evaluator.latency(candidate, trial.recipe.timing, job)
+            latency = self.session.evaluator.stopwatch.latency(candidate, trial.recipe.timing, job)
             self.session.live.add_tried(trial._replace(latency=latency))
 
     def inputs(self) -> object:

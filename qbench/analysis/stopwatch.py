@@ -1,0 +1,48 @@
+"""How fast candidates run, against the user's own file and node by node."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from qbench.analysis.candidate import Candidate
+from qbench.data.store import SampleStore
+from qbench.model.load import Source
+from qbench.quantization.recipe import Timing
+from qbench.runtime.latency import Latency, resized, time_interleaved
+from qbench.runtime.profile import node_times
+from qbench.runtime.runner import Runner, Runtime
+from qbench.support.cache import Cache
+from qbench.support.progress import Job
+
+_FEEDS = 8
+_SECONDS = 1.0
+
+
+class Stopwatch:
+    def __init__(self, source: Source, samples: SampleStore, runtime: Runtime, make_room: Callable[[], None]) -> None:
+        self._source, self._samples, self._runtime, self._make_room = source, samples[:_FEEDS], runtime, make_room
+        self._latencies = Cache[Latency](1024)
+        self._node_times = Cache[Mapping[str, float]](32)
+        self.release()
+
+    def release(self) -> None:
+        """Let go of the float session."""
+        self._floats = Cache[Runner](1)  # by the number of threads
+
+    def latency(self, candidate: Candidate, timing: Timing, job: Job) -> Latency:
+        return self._latencies.fetch((candidate.key, timing), lambda: self.time([candidate], timing, _SECONDS, job)[0])
+
+    def time(self, candidates: Sequence[Candidate], timing: Timing, seconds: float, job: Job) -> list[Latency]:
+        """Time candidates afresh, in turns with each other and with the float model."""
+        self._make_room()
+        runtime = self._runtime.with_threads(timing.threads or 0)
+        feeds = [resized(sample.feed, timing.batch_size, timing.shapes) for sample in self._samples]
+        floats = self._floats.fetch(runtime.threads, lambda: Runner(self._source.unchanged_content(), runtime))
+        contenders = [(floats, feeds)]
+        for candidate in candidates:
+            job.check()
+            contenders.append((Runner(candidate.graph, runtime), [candidate.io.quantize(feed) for feed in feeds]))
+        return time_interleaved(contenders, seconds, job)
+
+    def node_times(self, candidate: Candidate) -> Mapping[str, float]:
+        """Milliseconds a run, by node. The profiler adds a few microseconds to each."""
+        feeds = [candidate.io.quantize(sample.feed) for sample in self._samples]
+        return self._node_times.fetch(candidate.key, lambda: node_times(candidate.graph, feeds, self._runtime))
