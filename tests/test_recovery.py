@@ -170,5 +170,12 @@ def test_equalization_leaves_the_float_function_unchanged(make, out):
     assert file_sqnr_db(case, out) > 100
 
 
+def test_sparse_features_are_not_fitted_to_the_few_that_calibration_saw():
+    net = Net(0)
+    x = net.input("x", [4, 256], draw=lambda shape: net.rng.uniform(0, 1, shape) ** 150 + 0.01 * net.uniform(shape))
+    net.output(net.gemm(x, 256, 16), "y", [4, 16])
+    assert gain_db(net.case(), {"rounding": "nearest"}, equalize=True) > -1
+
+
 def test_equalization_around_hard_swish():
     assert gain_db(gated_cnn(), {"rounding": "nearest"}, equalize=True) > 6

@@ -12,6 +12,7 @@ from qbench.support.cache import Array
 _BINS_PER_CHANNEL = 96
 # How far the records lie apart, over their size, in a network's first layers and in its last.
 _FICKLE = (0.25, 0.6)
+_SPARSE = (0.6, 0.75)  # and in features so sparse that any channel may be the next to peak
 _RECORDS = 6  # how many examples' extremes are kept for each channel
 _MAX_PARTS = 16  # that a batch is split into, to tell its examples apart
 
@@ -59,8 +60,9 @@ class Spread:
             best, gap = records[-1], records[-1] - records[0]
             reach = np.maximum(best - centre * self._channels.mean, 1e-30)
             fickleness = float(np.mean((gap / np.maximum(reach, gap))[gap > 0])) if gap.any() else 0
-            typical, wide = np.quantile(reach * self.gains, (0.5, 0.9))
+            typical, wide, widest = np.quantile(reach * self.gains, (0.5, 0.9, 1))
             unseen = fickleness**2 * typical + np.interp(fickleness, _FICKLE, (0, 1)) ** 2 * wide
+            unseen += np.interp(fickleness, _SPARSE, (0, 1)) * widest
             ends.append(np.minimum(best + gap + unseen / self.gains, best.max()))
         return -ends[0], ends[1]
 

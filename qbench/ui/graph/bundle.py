@@ -16,9 +16,7 @@ _MODULES = (
     # Netron probes every file for these formats before it tries ONNX.
     *("flatbuffers", "text", "json", "xml", "zip", "tar", "hdf5"),
 )
-_POLICY = (
-    "default-src 'none'; script-src blob: 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
-)
+_POLICY = "default-src 'none'; script-src blob: 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
 _LOADS_OR_LINKS = re.compile(
     r'<link [^>]*>|<script.*?</script>|<meta http-equiv="Content-Security-Policy"[^>]*>| href="https:[^"]*"'
 )
