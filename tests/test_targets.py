@@ -101,6 +101,18 @@ def test_tensorrt_is_symmetric_int8_on_inputs_only(cnn, bench, out):
     assert file_sqnr_db(cnn, out) > 28
 
 
+@pytest.mark.parametrize("target", ["cpu", "cpu-avx2", "openvino", "tensorrt", "qnn"])
+@pytest.mark.parametrize("op", ["Mul", "LeakyRelu"])
+def test_a_relu_after_a_weightless_node_is_kept(op, target, out):
+    net = Net(0)
+    x = net.conv(net.input("x", [1, 3, 8, 8]), 3, 16)
+    x = net.op("Mul", x, net.op("Sigmoid", x)) if op == "Mul" else net.op("LeakyRelu", x, alpha=0.5)
+    net.output(net.gemm(net.op("Flatten", net.conv(net.relu(x), 16, 16)), 64 * 16, 8), "y", [1, 8])
+    case = net.case()
+    qbench.Workbench(case.model, case.feeds).export(out, target=target)
+    assert file_sqnr_db(case, out) > 25
+
+
 def test_qnn_has_16_bit_activations_around_every_operator(out):
     case = small_transformer()
     case.feeds[:] = [feed for feed in case.feeds if feed["input_ids"].shape == (2, 24)]

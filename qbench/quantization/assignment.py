@@ -238,8 +238,11 @@ class Assignment:
                 self.steps[clamp.name] = Step(self.steps[clamp.name].precision, host=name)
         if self._placement == "inputs":
             for name, node in self._graph.by_name.items():
-                if self.steps[name].operands and not self.structure.roles[name].is_anchor:
+                step = self.steps[name]
+                if step.operands and not self.structure.roles[name].is_anchor:
                     self.steps[name] = self._on_inputs_only(node)
+                elif step.host and self.steps[step.host].precision == "float":  # a float node writes no clamp
+                    self.steps[name] = self.steps[step.host]
 
     def _on_inputs_only(self, node: Node) -> Step:
         """Where the target spreads integers by itself, only pools and skip connections need Q/DQ."""
