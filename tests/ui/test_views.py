@@ -71,7 +71,7 @@ def test_inspector_charts_and_settings(lab, ui):
     settings.get_by_label("equalize").select_option("on")
     wait_for_figures(ui, 4)
     rules = lab.python("[(rule.nodes, dict(rule.settings)) for rule in bench.recipe.rules]")
-    wanted = {"per_channel": False}, {"range_method": "percentile"}, {"percentile": 99.5}, {"equalize": True}
+    wanted = {"per_channel": False}, {"range_method": "percentile", "percentile": 99.5}, {"equalize": True}
     assert rules == [((NODE,), setting) for setting in wanted]
 
 
