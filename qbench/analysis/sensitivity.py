@@ -174,12 +174,12 @@ def sensitivity(
     """Every node, the most harmful first. `exhaustive` tries each on all the samples."""
     study = _Study(evaluator, recipe, job)
 
-    def run(names: Sequence[str], count: int, stage: str, with_weights: bool) -> None:
+    def run(names: Sequence[str], count: int, stage: str, weights_count: int) -> None:
         study.prepare(count)
         for name in job.track(stage, names, len(names)):
             study.extend(study.totals[name], count)
-            if with_weights and name in study.weights:
-                study.extend(study.weights[name], count)
+            if name in study.weights:
+                study.extend(study.weights[name], weights_count)
             if on_partial:
                 on_partial(study.harms())
 
@@ -198,9 +198,10 @@ def sensitivity(
             if number
             else names
         )
-        run(chosen, count, f"Sensitivity, round {number + 1} of {len(rounds)}", with_weights=number < 2)
+        # The weights' share ranks nothing, so it is measured one round behind.
+        run(chosen, count, f"Sensitivity, round {number + 1} of {len(rounds)}", counts[max(number - 1, 0)])
     while unsure := [
         h.name for h in study.harms()[:_SURE] if h.samples and len(study.totals[h.name].scores) < counts[-1]
     ]:
-        run(unsure, counts[-1], "Sensitivity, last checks", with_weights=False)
+        run(unsure, counts[-1], "Sensitivity, last checks", 0)
     return study.harms()
