@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from qbench.model.graph import Constant, Graph, Node, walk
+from qbench.model.names import Names
 
 
 class Editor:
@@ -19,16 +20,11 @@ class Editor:
         self.opsets = dict(graph.opsets)
         self.origin = ""  # stamped on the nodes that `add` makes
         self._pending: list[Node] = []
-        self._taken = set(graph.names)
+        self._names = Names(graph.names)
         self._stored: dict[tuple[str, str], str] = {}
 
     def fresh(self, name: str) -> str:
-        unique, number = name, 1
-        while unique in self._taken:
-            number += 1
-            unique = f"{name}_{number}"
-        self._taken.add(unique)
-        return unique
+        return self._names.fresh(name)
 
     def constant(self, name: str, value: Constant | ArrayLike) -> str:
         """Store a constant, once for each name and content, and return the name that it got."""

@@ -1,7 +1,7 @@
 """Writing a standard ONNX graph one node at a time, with the type of each tensor known as it is made."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
+from qbench.model.names import Names
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 
@@ -27,21 +28,6 @@ def shape_of(kind: onnx.TypeProto) -> Shape | None:
         return None
     dims = kind.tensor_type.shape.dim
     return tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in dims)
-
-
-class Names:
-    """Hands out names that differ from each other and from the reserved ones."""
-
-    def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self._taken = set(reserved)
-
-    def fresh(self, name: str) -> str:
-        unique, number = name, 1
-        while unique in self._taken:
-            number += 1
-            unique = f"{name}_{number}"
-        self._taken.add(unique)
-        return unique
 
 
 class Builder:

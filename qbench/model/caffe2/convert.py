@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 import onnx
 from onnx import helper
 
-from qbench.model.caffe2.builder import INFERENCE_OPSET, Names, ShapeError, shape_of
+from qbench.model.caffe2.builder import INFERENCE_OPSET, ShapeError, shape_of
 from qbench.model.caffe2.legacy import CAFFE2, LegacyNode
 from qbench.model.caffe2.operators import ANY, INT32, OPERATORS, PLAIN, UINT8, Operator
 from qbench.model.caffe2.standard import convert_standard
 from qbench.model.caffe2.tensors import QdqBuilder, Quantized
+from qbench.model.names import Names
 from qbench.support.errors import QbenchError, QbenchWarning
 
 OPSET = 13
