@@ -70,7 +70,9 @@ class Workbench:
         self._opened: tuple[Session, Opening] | None = None
         self._app: App | None = None
 
-        def open_inputs(read: Sequence[Any], given: Sequence[Any], job: Job) -> tuple[Session, Opening]:
+        def open_inputs(
+            read: Sequence[Any], given: Sequence[Any], job: Job, metric: MetricChoice = metric
+        ) -> tuple[Session, Opening]:
             """Both hold a model, data, validation data and a quantized file. The loader reads them ahead."""
             model, data, validation, quantized = read
             first = as_recipe(recipe)

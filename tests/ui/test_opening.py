@@ -56,6 +56,28 @@ def test_the_loader_opens_the_demo(lab):
     assert lab.python("bench.compare().metric") > 0.9
 
 
+def test_a_metric_given_in_the_cell_holds_unless_another_is_picked(lab):
+    ui = lab.run_cell("import qbench\nbench = qbench.Workbench(metric='top5')\nbench")
+    press(ui, "Use the demo")
+    press(ui, "Open")
+    wait_for_figures(ui)
+    expect(figure(ui, "top-5")).to_be_visible()
+
+
+def test_a_picked_metric_that_does_not_fit_can_be_changed(lab):
+    ui = lab.run_cell(OPEN_LOADER)
+    press(ui, "Use the demo")
+    ui.get_by_role("combobox", name="Metric").select_option("boxes (detection)")
+    press(ui, "Open")
+    expect(ui.get_by_role("alert")).to_contain_text("Choose another metric")
+    ui.get_by_role("combobox", name="Metric").select_option("top5 (classification)")
+    press(ui, "Open")
+    wait_for_figures(ui)
+    assert lab.python("bench.recipe.metric, bench.compare().metric_name") == ("top5", "top-5")
+    open_tab(ui, "Export")
+    expect(ui.locator(".qb-code")).to_contain_text("metric='top5'")
+
+
 def test_two_workbenches_do_not_interfere(lab):
     shown = lab.run_cell(
         "import qbench\n"

@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
 
 from qbench import demo
+from qbench.analysis.metrics.options import TASK_OF_METRIC
 from qbench.analysis.wording import size_text
 from qbench.data.array_files import ARRAY_SUFFIXES
 from qbench.data.image_source import images
@@ -37,8 +38,18 @@ class Chosen(NamedTuple):
     read: Any
 
 
-Opener = Callable[[Sequence[Any], Sequence[Any], Job], tuple[Session, Opening]]
+class Opener(Protocol):
+    def __call__(
+        self, read: Sequence[Any], given: Sequence[Any], job: Job, metric: str = ...
+    ) -> tuple[Session, Opening]:
+        """`read` and `given` have an entry for each slot. Without `metric`, the workbench's own applies."""
 
+
+_METRICS = [
+    (None, "auto"),
+    *((name, f"{name} ({task.replace('_', ' ')})") for name, task in TASK_OF_METRIC.items()),
+    ("none", "none (ignore the labels)"),
+]
 _DEMO = "demo"
 _PREVIEWS = 8
 _LIMIT = int, "Use at most this many, evenly spread."
@@ -130,6 +141,7 @@ class Loader(Panel):
         self._chosen: dict[Slot, Chosen] = {}
         self._described: dict[Slot, object] = {}
         self._options: dict[str, dict[str, Any]] = {kind: {"limit": 1000} for kind in _OPTIONS}
+        self._metric: str | None = None
         self._jobs: dict[str, Job] = {}
         self._browser: dict[str, Any] | None = None
         self._pieces = 0  # of uploads, so that the browser knows when to send the next
@@ -212,6 +224,9 @@ class Loader(Panel):
         self._options[self._data_kind()][name] = value
         self._read_samples("data", "validation")
 
+    def on_metric(self, metric: str | None) -> None:
+        self._metric = metric
+
     def on_browse(self, slot: Slot, folder: str | None) -> None:
         suffixes = (".onnx",) if slot in ("model", "quantized") else ARRAY_SUFFIXES + TEXT_SUFFIXES
         self._browser = None if folder is None else {"slot": slot, **files.listing(Path(folder), suffixes)}
@@ -230,7 +245,8 @@ class Loader(Panel):
         if not self._is_ready():
             raise QbenchError("Choose a model, and data that fits it, first.")
         given, read = zip(*(self._chosen.get(slot, (None, None)) for slot in self._paths), strict=True)
-        self._run("Opening", functools.partial(self._opener, read, given), lambda opened: self._show(*opened))
+        picked = {"metric": self._metric} if self._metric and "data" in self._chosen else {}
+        self._run("Opening", functools.partial(self._opener, read, given, **picked), lambda opened: self._show(*opened))
 
     def _data_kind(self) -> str:
         return _kind(Path(self._paths["data"]).expanduser()) if self._paths["data"] else "arrays"
@@ -245,6 +261,7 @@ class Loader(Panel):
             "paths": self._paths,
             "described": self._described,
             "options": [field(name, text, type_, values.get(name)) for name, (type_, text) in _OPTIONS[kind].items()],
+            "metrics": {"choices": _METRICS, "value": self._metric},
             "browser": self._browser,
             "pieces": self._pieces,
             "ready": self._is_ready(),

@@ -1,6 +1,6 @@
 // Choosing a model and its data with no code.
 
-import { button, count, grid, h, region, sizeText } from "./dom.js";
+import { button, count, grid, h, menu, region, sizeText } from "./dom.js";
 import { form } from "./form.js";
 import { sampleCard } from "./samples.js";
 
@@ -23,6 +23,8 @@ const SLOTS = {
     "Any tool's quantized file of the model, to inspect read-only.",
   ],
 };
+const METRIC_MEANING =
+  "How accuracy is scored. auto: the metric given to Workbench(), or else the one that fits the outputs and labels.";
 
 function browser(send, { slot, folder, here, parent, folders, files, others }) {
   const entry = (name, detail, onclick) =>
@@ -91,6 +93,10 @@ export function loaderView(app, progress) {
     );
     return { slot, path, listing, described, element };
   });
+  const metric = region("label.row", ({ choices, value }) => [
+    h("span.muted", "Metric"),
+    menu("Metric", choices, value, (picked) => send("metric", { metric: picked }), METRIC_MEANING),
+  ]);
   const open = button("Open", "Open the workbench", () => send("open"), ".primary");
   const hint = h("span.muted");
   const demo = button("Use the demo", "A small classifier with 1,000 labelled images", () => send("demo"));
@@ -101,7 +107,7 @@ export function loaderView(app, progress) {
       ".page",
       slots.map((parts) => parts.element),
     ),
-    h(".toolbar.foot", open, hint, h(".grow"), progress),
+    h(".toolbar.foot", open, metric, hint, h(".grow"), progress),
   );
 
   app.watch("loader", (data) => {
@@ -114,6 +120,7 @@ export function loaderView(app, progress) {
       described.show(data.described[slot]);
     }
     options.show(data.options.length ? data.options : null);
+    metric.show(data.paths.data ? data.metrics : null);
     open.disabled = !data.ready;
     hint.textContent =
       data.ready && !data.paths.data
