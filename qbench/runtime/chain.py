@@ -1,5 +1,6 @@
 """Running a graph as a chain of pieces, skipping each piece whose results are already known."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 Values = dict[str, Any]
 
 _MAX_CHUNK = 8
+_VERSIONS = 3  # of the values at each cut
 _SESSION_OVERHEAD_BYTES = 2**20
 
 
@@ -59,7 +61,17 @@ class Chain:
         self._values = Cache[Values](budget_bytes, lambda v: sum(getattr(a, "nbytes", 0) for a in v.values()))
         session_budget = _weight_bytes(float_graph) + 256 * _SESSION_OVERHEAD_BYTES
         self._sessions = Cache[tuple[Runner, int]](session_budget, lambda entry: entry[1])
+        self._versions: dict[str, list[str]] = defaultdict(list)  # the links that ended at a node, the latest last
         self.pieces_run = 0  # counted per sample
+
+    def _supersede(self, link: _Link) -> str:
+        """Note that a link is in use, and return the key of any whose values are to make way for its own.
+
+        They go one at a time, so that their memory is used again. Faulting in fresh pages took a tenth of an edit.
+        """
+        place = next((node.origin for node in reversed(link.piece.nodes) if node.origin), "")
+        versions = self._versions[place] = [*(key for key in self._versions[place] if key != link.key), link.key]
+        return versions.pop(0) if len(versions) > _VERSIONS else ""
 
     def _runner(self, piece: Graph) -> Runner:
         weight = _weight_bytes(piece) + _SESSION_OVERHEAD_BYTES
@@ -84,6 +96,7 @@ class Chain:
         links = _links(with_channels_last(self._cutter.split(graph, cutting), graph), prepare_key)
         last = {i for i, link in enumerate(links) if not set(link.piece.outputs).isdisjoint(graph.outputs)}
         constants = {name: graph.constants[name].array for name in graph.outputs if name in graph.constants}
+        replaced = [self._supersede(link) if keep else "" for link in links]
 
         def run_chunk(chunk: range) -> list[T]:
             values: dict[int, Values] = {index: {**constants, **prepare(samples[index].feed)} for index in chunk}
@@ -95,6 +108,7 @@ class Chain:
                     is_last = position == len(links) - 1
                     if position in to_run[index]:
                         feed = {name: values[index][name] for name in link.piece.inputs}
+                        self._values.drop((replaced[position], samples.sample_keys[index]))
                         outputs = self._runner(link.piece).run(feed)
                         values[index] |= outputs
                         self.pieces_run += 1

@@ -14,7 +14,7 @@ import numpy as np
 
 from qbench.model.graph import Graph, Node
 
-MAX_PIECES = 20
+MAX_PIECES = 64
 MIN_PIECE_COST = 2e7  # multiply-adds; below this, calling a piece costs more than skipping it saves
 
 _QUANTIZERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "MatMulNBits", "DynamicQuantizeLSTM"})

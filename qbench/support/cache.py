@@ -53,6 +53,10 @@ class Cache(Generic[T]):
                 self._total -= self._entries.popitem(last=False)[1][1]
         return value
 
+    def drop(self, key: Hashable) -> None:
+        with self._lock:
+            self._total -= self._entries.pop(key, (None, 0))[1]
+
     def fetch(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Return the value under `key`, computing it first if it is not there."""
         value = self.get(key)
