@@ -145,13 +145,22 @@ def _open_path(path: Path, inputs: Inputs, preprocessing: Preprocessing | None, 
     )
 
 
+def is_image_folder(folder: Path) -> bool:
+    """Whether `read_samples` takes a folder for one of images."""
+    return not onnx_test_folders(folder) and _are_mostly_images(list_files(folder))
+
+
+def _are_mostly_images(paths: list[Path]) -> bool:
+    return len(with_suffix(paths, IMAGE_SUFFIXES)) > len(with_suffix(paths, ARRAY_SUFFIXES))
+
+
 def _open_folder(folder: Path, inputs: Inputs, preprocessing: Preprocessing | None) -> Stream:
     if test_folders := onnx_test_folders(folder):
         return read_onnx_test_folders(test_folders, inputs)
     paths = list_files(folder)
-    arrays = with_suffix(paths, ARRAY_SUFFIXES)
-    if len(with_suffix(paths, IMAGE_SUFFIXES)) > len(arrays):
+    if _are_mostly_images(paths):
         return ImageSource(folder).open(inputs, preprocessing)
+    arrays = with_suffix(paths, ARRAY_SUFFIXES)
     if not arrays:
         raise QbenchError(f"{folder} has no samples. Put images, or .npy or .npz files, in it.")
     stream = read_array_folder(arrays, inputs)

@@ -8,6 +8,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import qbench
+from qbench.ui.sources import data_kind
 from tests.ui.lab import eventually, figure, open_tab, press, row, type_into, wait_for_figures
 
 OPEN_LOADER = "import qbench\nbench = qbench.Workbench()\nbench"
@@ -45,6 +46,17 @@ def test_browse_for_data_after_uploading_a_model(lab):
     assert lab.python("bench.recipe.preprocessing.std, bench.compare().samples") == ((2,), 10)
     open_tab(ui, "Export")
     expect(ui.locator(".qb-code")).to_contain_text("qbench.images('photos', std=2, limit=1000)")
+
+
+@pytest.mark.parametrize(
+    ("names", "kind"),
+    [(["a.png", "b.png", "labels.npy"], "images"), (["day1/a.npy", "day2/a.npy", "plot.png"], "arrays")],
+)
+def test_the_loader_takes_a_folder_for_what_the_workbench_would(tmp_path, names, kind):
+    for path in map(tmp_path.joinpath, names):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    assert data_kind(str(tmp_path)) == kind
 
 
 def test_the_loader_opens_the_demo(lab):

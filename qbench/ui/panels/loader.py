@@ -5,19 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
 
-from qbench import demo
 from qbench.analysis.metrics.options import TASK_OF_METRIC
-from qbench.analysis.wording import size_text
 from qbench.data.array_files import ARRAY_SUFFIXES
-from qbench.data.image_source import images
-from qbench.data.preprocessing import Channels, ImagePreprocessing, Interpolation
 from qbench.data.read import read_samples
-from qbench.data.store import SampleStore
-from qbench.data.tensors import show_shape
 from qbench.data.text_rows import TEXT_SUFFIXES
-from qbench.data.text_source import texts
-from qbench.model.load import HUB_PREFIX, Source, load
-from qbench.plots.pictures import preview
+from qbench.model.load import load
 from qbench.session.script import Opening
 from qbench.session.session import Session
 from qbench.session.worker import Worker
@@ -26,6 +18,16 @@ from qbench.support.progress import Job, Progress
 from qbench.ui import files
 from qbench.ui.desk import Desk, Panel
 from qbench.ui.forms import field
+from qbench.ui.sources import (
+    DEMO,
+    OPTIONS,
+    DataKind,
+    data_kind,
+    data_source,
+    describe_model,
+    describe_samples,
+    model_source,
+)
 
 T = TypeVar("T")
 Slot = Literal["model", "data", "validation", "quantized"]
@@ -50,86 +52,6 @@ _METRICS = [
     *((name, f"{name} ({task.replace('_', ' ')})") for name, task in TASK_OF_METRIC.items()),
     ("none", "none (ignore the labels)"),
 ]
-_DEMO = "demo"
-_PREVIEWS = 8
-_LIMIT = int, "Use at most this many, evenly spread."
-_CLASSES = str, "A file of class names, in the order of the model's outputs."
-_OPTIONS: dict[str, dict[str, tuple[Any, str]]] = {
-    "images": {
-        "resize": (list, "The shorter side, or: height, width. Empty: the model's size."),
-        "crop": (list, "One side, or: height, width. Empty: the model's size."),
-        "mean": (list, "One number, or one per channel. Empty: ImageNet's."),
-        "std": (list, "One number, or one per channel. Empty: ImageNet's."),
-        "channels": (Channels, "The order of the colours that the model was trained on."),
-        "interpolation": (Interpolation, "How images are resized."),
-        "labels": (str, "A table of file names and labels. Empty: subfolders are the classes."),
-        "classes": _CLASSES,
-        "limit": _LIMIT,
-    },
-    "texts": {
-        "tokenizer": (str, "A tokenizer.json, or hf://org/repo. Empty: the one beside the model."),
-        "columns": (str, "The column with the text. Empty: found by its name."),
-        "labels": (str, "The column with the labels. Empty: found by its name."),
-        "classes": _CLASSES,
-        "max_tokens": (int, "Longer texts are cut."),
-        "window": (int, "For a language model: join the text, and cut it into windows of this many tokens."),
-        "limit": _LIMIT,
-    },
-    "arrays": {},
-}
-
-
-def _kind(path: Path) -> str:
-    if path.suffix.lower() in TEXT_SUFFIXES:
-        return "texts"
-    holds_arrays = (found for pattern in ("*.np[yz]", "test_data_set_*") for found in path.glob(pattern))
-    return "images" if path.is_dir() and not any(holds_arrays) else "arrays"
-
-
-def _model_source(name: str) -> Path | str:
-    """org/repo/file.onnx is on the hub, unless there is a folder named org."""
-    if name == _DEMO and not Path(name).exists():
-        return demo.MODEL
-    is_local = Path(name).expanduser().is_absolute() or Path(name.split("/")[0]).exists()
-    return name if is_local or name.count("/") < 2 or "://" in name else HUB_PREFIX + name
-
-
-def _tokenizer_of(model: str) -> str:
-    """Hub repositories, and folders saved from them, keep a tokenizer beside the model or one folder up."""
-    if model.startswith(HUB_PREFIX):
-        return HUB_PREFIX + "/".join(model.removeprefix(HUB_PREFIX).split("/")[:2])
-    beside = (folder / "tokenizer.json" for folder in Path(model).expanduser().parents[:2])
-    if found := next(filter(Path.is_file, beside), None):
-        return str(found)
-    raise QbenchError("Text needs the model's tokenizer. Enter its tokenizer.json, or hf://org/repo.")
-
-
-def _describe_model(source: Source) -> dict[str, Any]:
-    graph = source.graph
-    ports = [(role, name, graph.type_of(name)) for role in ("input", "output") for name in getattr(graph, f"{role}s")]
-    return {
-        "text": f"{len(graph.by_name):,} nodes, {size_text(source.size_bytes)}, opset {graph.opsets.get('')}",
-        "ports": [
-            (role, name, str(t.dtype), "any shape" if t.shape is None else show_shape(t.shape))
-            for role, name, t in ports
-        ],
-    }
-
-
-def _describe_samples(samples: SampleStore) -> dict[str, Any]:
-    steps = samples.preprocessing
-    feeds = range(0, len(samples), max(len(samples) // _PREVIEWS, 1))[:_PREVIEWS]
-    arrays = {name: array for name, array in samples[0].feed.items() if array.size and array.dtype.kind in "fiu"}
-    return {
-        "text": f"{samples.examples:,} samples, {'with' if samples.labelled else 'without'} labels",
-        "notes": [
-            *([steps.describe()] if steps else []),
-            *(f"First {n}: {show_shape(a.shape)}, from {a.min():.5g} to {a.max():.5g}" for n, a in arrays.items()),
-            *samples.notes,
-        ],
-        "assumed": isinstance(steps, ImagePreprocessing) and bool(steps.assumed),
-        "cards": [preview(samples, feed, 0) for feed in feeds],
-    }
 
 
 class Loader(Panel):
@@ -140,7 +62,8 @@ class Loader(Panel):
         self._paths: dict[Slot, str] = dict.fromkeys(get_args(Slot), "")
         self._chosen: dict[Slot, Chosen] = {}
         self._described: dict[Slot, object] = {}
-        self._options: dict[str, dict[str, Any]] = {kind: {"limit": 1000} for kind in _OPTIONS}
+        self._kind: DataKind = "arrays"  # of the data, whose options are shown
+        self._options: dict[DataKind, dict[str, Any]] = {kind: {"limit": 1000} for kind in OPTIONS}
         self._metric: str | None = None
         self._jobs: dict[str, Job] = {}
         self._browser: dict[str, Any] | None = None
@@ -171,10 +94,10 @@ class Loader(Panel):
         def work(job: Job) -> tuple[Chosen, object]:
             source = given()
             if slot in ("model", "quantized") or not model:
-                return Chosen(source, read := load(source)), _describe_model(read)
+                return Chosen(source, read := load(source)), describe_model(read)
             graph = model.read.graph
             samples = read_samples(source, {name: graph.type_of(name) for name in graph.inputs}, None, job)
-            return Chosen(source, samples), _describe_samples(samples)
+            return Chosen(source, samples), describe_samples(samples)
 
         def keep(result: tuple[Chosen, object]) -> None:
             self._chosen[slot], self._described[slot] = result
@@ -182,16 +105,6 @@ class Loader(Panel):
                 self._read_samples("data", "validation")
 
         self._run(f"Reading the {slot}", work, keep)
-
-    def _source(self, path: str) -> Any:
-        if path == _DEMO and not Path(path).exists():
-            return demo.samples()
-        if (kind := _kind(Path(path).expanduser())) == "arrays":
-            return path
-        options = {name: value for name, value in self._options[kind].items() if value is not None}
-        if kind == "texts" and "tokenizer" not in options:
-            options["tokenizer"] = _tokenizer_of(str(_model_source(self._paths["model"])))
-        return images(path, **options) if kind == "images" else texts(path, **options)
 
     def _forget(self, *slots: Slot) -> None:
         for slot in slots:
@@ -203,10 +116,12 @@ class Loader(Panel):
         self._forget(*slots)
         for slot in slots:
             if self._paths[slot] and "model" in self._chosen:
-                self._read(slot, functools.partial(self._source, self._paths[slot]))
+                self._read(slot, functools.partial(data_source, self._paths[slot], self._options, self._paths["model"]))
 
     def on_choose(self, slot: Slot, path: str) -> None:
         self._paths[slot], self._browser = path.strip(), None
+        if slot == "data":
+            self._run("Listing the data", lambda _: data_kind(path.strip()), lambda kind: setattr(self, "_kind", kind))
         if slot in ("data", "validation"):
             self._read_samples(slot)
             return
@@ -214,14 +129,15 @@ class Loader(Panel):
         if slot == "model":
             self._forget("data", "validation")
         if self._paths[slot]:
-            self._read(slot, functools.partial(_model_source, self._paths[slot]))
+            self._read(slot, functools.partial(model_source, self._paths[slot]))
 
     def on_demo(self) -> None:
-        self._paths |= {"data": _DEMO, "validation": ""}
-        self.on_choose("model", _DEMO)
+        self.on_choose("model", DEMO)
+        self.on_choose("data", DEMO)
+        self.on_choose("validation", "")
 
     def on_option(self, name: str, value: Any) -> None:
-        self._options[self._data_kind()][name] = value
+        self._options[self._kind][name] = value
         self._read_samples("data", "validation")
 
     def on_metric(self, metric: str | None) -> None:
@@ -245,22 +161,23 @@ class Loader(Panel):
         if not self._is_ready():
             raise QbenchError("Choose a model, and data that fits it, first.")
         given, read = zip(*(self._chosen.get(slot, (None, None)) for slot in self._paths), strict=True)
-        picked = {"metric": self._metric} if self._metric and "data" in self._chosen else {}
-        self._run("Opening", functools.partial(self._opener, read, given, **picked), lambda opened: self._show(*opened))
 
-    def _data_kind(self) -> str:
-        return _kind(Path(self._paths["data"]).expanduser()) if self._paths["data"] else "arrays"
+        def work(job: Job) -> tuple[Session, Opening]:
+            if self._metric and "data" in self._chosen:
+                return self._opener(read, given, job, self._metric)
+            return self._opener(read, given, job)
+
+        self._run("Opening", work, lambda opened: self._show(*opened))
 
     def inputs(self) -> object:
-        return list(self._chosen), list(map(id, self._described.values()))
+        return self._kind, list(self._chosen), list(map(id, self._described.values()))
 
     def draw(self) -> object:
-        kind = self._data_kind()
-        values = self._options[kind]
+        options, values = OPTIONS[self._kind], self._options[self._kind]
         return {
             "paths": self._paths,
             "described": self._described,
-            "options": [field(name, text, type_, values.get(name)) for name, (type_, text) in _OPTIONS[kind].items()],
+            "options": [field(name, text, type_, values.get(name)) for name, (type_, text) in options.items()],
             "metrics": {"choices": _METRICS, "value": self._metric},
             "browser": self._browser,
             "pieces": self._pieces,
