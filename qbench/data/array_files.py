@@ -33,7 +33,7 @@ def read_array_file(path: Path, inputs: Inputs, files: ExitStack) -> Stream:
         stream = _numbered_feeds(archive, keys, inputs)
     else:
         notes: list[str] = []
-        values, labels = _sort_out({key: archive.open(key) for key in keys}, inputs, notes)
+        values, labels = _feed_and_label({key: archive.open(key) for key in keys}, inputs, notes)
         stream = cut_arrays(values, labels, inputs, str(path))
         stream.notes += notes
     if len(keys) < len(archive.keys):
@@ -41,7 +41,7 @@ def read_array_file(path: Path, inputs: Inputs, files: ExitStack) -> Stream:
     return stream
 
 
-def _sort_out(arrays: Mapping[str, Any], inputs: Inputs, notes: list[str]) -> tuple[Mapping[str, Any], Any]:
+def _feed_and_label(arrays: Mapping[str, Any], inputs: Inputs, notes: list[str]) -> tuple[Mapping[str, Any], Any]:
     values, labels = take_label(arrays, inputs)
     if len(values) == len(inputs) == 1:
         return dict(zip(inputs, values.values(), strict=True)), labels
@@ -58,7 +58,7 @@ def _numbered_feeds(archive: Archive, keys: list[str], inputs: Inputs) -> Stream
     def samples() -> Iterator[RawSample]:
         for number in sorted(feeds):
             arrays = {name: np.asarray(archive.open(key)) for name, key in feeds[number].items()}
-            yield RawSample(*_sort_out(arrays, inputs, notes), place=f"{archive.path}, sample {number}")
+            yield RawSample(*_feed_and_label(arrays, inputs, notes), place=f"{archive.path}, sample {number}")
 
     return Stream(samples(), len(feeds), notes)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from qbench.data.preprocessing import Preprocessing
@@ -42,6 +43,6 @@ def listed(names: Iterable[object], limit: int = 5) -> str:
 
 def spread(count: int, limit: int | None) -> Sequence[int]:
     """At most `limit` of `count` positions, evenly spaced, since files are often sorted by class."""
-    if limit is not None and limit < 1:
-        raise QbenchError(f"limit={limit} leaves no samples. Pass 1 or more.")
+    if limit is not None and not (isinstance(limit, Integral) and limit > 0):
+        raise QbenchError(f"limit={limit!r} is not a number of samples. Pass a whole number above 0.")
     return range(count) if limit is None or limit >= count else [i * count // limit for i in range(limit)]

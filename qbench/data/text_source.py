@@ -123,12 +123,8 @@ def _encode(
     from tokenizers import Truncation
 
     encode = tokenizer.compiled.encode_batch
-    padding, truncation, batch = (
-        tokenizer.padding(model.length),
-        Truncation(max_length=length),
-        model.batch or 1,
-    )
-    cut = 0
+    padding, truncation = tokenizer.padding(model.length), Truncation(max_length=length)
+    batch, cut = model.batch or 1, 0
     for start in range(0, len(chosen), batch):
         indices = chosen[start : start + batch]
         texts = [rows.texts[index] for index in indices]

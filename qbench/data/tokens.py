@@ -14,13 +14,13 @@ from qbench.data.store import Feed
 from qbench.data.stream import Inputs, listed
 from qbench.data.tables import read_text
 from qbench.data.tensors import fixed
+from qbench.model.load import HUB_PREFIX
 from qbench.support.cache import digest
 from qbench.support.errors import QbenchError
 
 if TYPE_CHECKING:
     from tokenizers import CompiledTokenizer, Padding
 
-HUB_PREFIX = "hf://"
 IN_MEMORY = "a tokenizer object"
 
 # What an input holds, by the names that the usual exporters give it. The first match counts.

@@ -186,3 +186,9 @@ def test_a_recipe_replays_on_a_bare_path_and_notices_another_tokenizer(tmp_path,
 def test_bad_options_are_refused(tokenizer, options, inputs, message):
     with pytest.raises(QbenchError, match=message):
         read_samples(texts(["good"], **{"tokenizer": tokenizer, **options}), inputs)
+
+
+@pytest.mark.parametrize("limit", [0, 1.5, "ten"])
+def test_a_limit_must_be_a_count(read_file, limit):
+    with pytest.raises(QbenchError, match="is not a number of samples"):
+        read_file("lines.txt", "good\nbad\nfilm\n", limit=limit)
