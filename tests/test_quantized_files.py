@@ -9,6 +9,8 @@ from onnxruntime import quantization
 
 import qbench
 from qbench import QbenchError
+from qbench.quantization import operators
+from tests.awkward_models import Net
 from tests.helpers import file_sqnr_db, flat, ops, run, small_transformer
 
 CAFFE2 = Path(__file__).parent / "data" / "caffe2"
@@ -127,6 +129,46 @@ def test_any_qdq_file_can_be_lowered(cnn, tmp_path, out, extra):
     ]
     step = qbench.compare(cnn.model, path, cnn.feeds).tensors().scale["logits"]
     assert np.abs(flat(run(out, cnn.feeds)["logits"]) - flat(run(path, cnn.feeds)["logits"])).max() <= 1.01 * step
+
+
+def on_grid(net, x):
+    grid = 0.02, np.uint8(128)
+    return net.op("DequantizeLinear", net.op("QuantizeLinear", x, *grid), *grid)
+
+
+def stored_matrices(net, shape, axis):
+    scales = np.linspace(0.002, 0.008, shape[axis])
+    integers = net.rng.integers(-63, 64, shape, np.int8)
+    return net.op("DequantizeLinear", integers, scales, np.zeros(len(scales), np.int8), axis=axis)
+
+
+def assert_lowered_alike(net, result, out):
+    net.output(on_grid(net, result), "y", [None] * 4)
+    case = net.case()
+    qbench.convert(case.model, out, format="qoperator")
+    assert np.abs(flat(run(out, case.feeds)["y"]) - flat(run(case.model, case.feeds)["y"])).max() <= 0.0201
+
+
+@pytest.mark.parametrize(("op", "attributes"), [("MaxPool", {"kernel_shape": [2, 2]}), ("Relu", {})])
+def test_an_old_opset_gets_no_integer_form_that_it_lacks(out, op, attributes):
+    net = Net(0, opset=11)
+    assert_lowered_alike(net, net.op(op, on_grid(net, net.input("x", [1, 2, 4, 4])), **attributes), out)
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_a_stack_of_matrices_with_many_scales_is_not_lowered(out, axis):
+    net = Net(0)
+    x = on_grid(net, net.input("x", [1, 2, 4, 4]))
+    assert_lowered_alike(net, net.op("MatMul", x, stored_matrices(net, (2, 4, 4), axis)), out)
+
+
+@pytest.mark.parametrize("op", ["Conv", "Gemm"])
+def test_a_layer_registered_without_a_lowering_stays(cnn, tmp_path, out, monkeypatch, op):
+    monkeypatch.setattr(operators, "OPS", dict(operators.OPS))
+    qbench.register_op(op, lowering=None)
+    qbench.convert(by_ort(cnn, tmp_path, "QDQ"), out, format="qoperator")
+    assert op in ops(out)
+    assert file_sqnr_db(cnn, out) > 25
 
 
 @pytest.mark.filterwarnings("ignore::qbench.QbenchWarning")

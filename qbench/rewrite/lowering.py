@@ -12,6 +12,8 @@ from qbench.quantization.operators import OpSpec, spec_of
 from qbench.quantization.qtensor import Grid, QTensor
 from qbench.support.cache import Array
 
+_INTEGER_CLIP_AND_POOL_OPSET = 12
+
 
 class _Side(NamedTuple):
     """The integer side of a QuantizeLinear or DequantizeLinear."""
@@ -70,7 +72,7 @@ class _Lowering:
             return []
         self.editor.origin = node.origin
         spec = spec_of(node, self.graph)
-        if spec and not self._obstacle(node, spec):
+        if spec and not self._must_stay(node, spec):
             if spec.kind == "product":
                 self._product(node, spec)
             elif spec.kind == "requantize":
@@ -79,19 +81,19 @@ class _Lowering:
                 self._move(node, spec)
         return self.editor.take() or [self._with_float_bias(node)]
 
-    def _obstacle(self, node: Node, spec: OpSpec) -> bool:
-        # A product's obstacles concern float weights, which are behind a DequantizeLinear by now.
-        return spec.kind != "product" and spec.obstacle(node, self.graph) is not None
+    def _must_stay(self, node: Node, spec: OpSpec) -> bool:
+        if spec.kind == "product":  # its obstacles concern float weights, which are behind a DequantizeLinear by now
+            return spec.lowering is None
+        if (spec.clamps or node.op == "MaxPool") and self.graph.opsets[""] < _INTEGER_CLIP_AND_POOL_OPSET:
+            return True
+        return spec.obstacle(node, self.graph) is not None
 
     def _side(self, node: Node | None, op: str, dtypes: tuple[type, ...] = (np.uint8, np.int8)) -> _Side | None:
         if node is None or node.op != op or node.attribute("block_size"):
             return None
         integers = node.inputs[0] if op == "DequantizeLinear" else node.outputs[0]
-        scale, zero_point, name = (
-            self.graph.constant(node.inputs[1]),
-            self.graph.constant(node.input(2)),
-            node.input(2),
-        )
+        name = node.input(2)
+        scale, zero_point = self.graph.constant(node.inputs[1]), self.graph.constant(name)
         dtype = self.graph.type_of(integers).dtype
         if scale is not None and not name and dtype in dtypes:
             # Two kernels abort the process if a zero point is left out.
@@ -167,8 +169,7 @@ class _Lowering:
             return
         if data.zero_point.dtype == np.int8 and weight.zero_point.dtype == np.uint8:
             return  # no kernel has this pair
-        by_rows = node.op == "Conv" or node.attribute("transB")
-        if not weight.grid and weight.axis not in ((0,) if by_rows else (1, -1)):
+        if not weight.grid and not self._scales_outputs(node, weight):
             return
         scale = (data.scale.reshape(()) * weight.scale).reshape(-1)
         bias = self._integer_bias(node.input(spec.bias), scale)
@@ -184,6 +185,12 @@ class _Lowering:
         inputs += [bias, *parameters] if spec.float_output and spec.bias else [*parameters, *filter(None, [bias])]
         self._emit(node, spec, inputs, (found[0].integers,) if found else node.outputs)
         self._absorbed.update(found[1] if found else ())
+
+    def _scales_outputs(self, node: Node, weight: _Side) -> bool:
+        """Whether a weight's scales lie as the kernels need them: one for each output channel."""
+        if node.op == "Conv" or node.attribute("transB"):
+            return weight.axis == 0
+        return weight.axis in (1, -1) and self.graph.rank(weight.integers) in (2, None)
 
     def _to_float(self, node: Node, data: _Side, weight: _Side, bias: str, scale: Array) -> None:
         """A matrix product with a float result."""
