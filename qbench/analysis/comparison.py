@@ -1,14 +1,14 @@
 """A quantized model against its float model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import InitVar, dataclass, field
-from functools import cached_property
+from dataclasses import InitVar, dataclass, field, fields
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from qbench.analysis.intervals import Interval, jackknife, paired_shares, share, skewed_mean
-from qbench.analysis.metrics import Metric, mean
+from qbench.analysis.metrics import MetricTraits, mean
 from qbench.analysis.scoring import Score, Scorer, decibels
 from qbench.analysis.task import Kind
 from qbench.analysis.verdict import Verdict, judge, limits_of
@@ -19,7 +19,10 @@ from qbench.runtime.latency import Latency
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """Figures that do not apply to a model or its data are None. docs/figures.md defines each."""
+    """Figures that do not apply to a model or its data are None. docs/figures.md defines each.
+
+    A pickle holds the figures and no model, so it has a latency only if that was measured before.
+    """
 
     size_bytes: int
     float_size_bytes: int
@@ -31,7 +34,7 @@ class Comparison:
     metric: float | None = None
     float_metric: float | None = None
     change: Interval | None = None  # of the metric, paired
-    measure: Metric | None = field(default=None, compare=False)
+    measure: MetricTraits | None = field(default=None, compare=False)
     task: Kind | None = None
     outputs: Mapping[str, Interval] = field(default_factory=dict)  # SQNR of each float output and slice
     judged_by_kl: tuple[str, ...] = ()  # the outputs that are known to be predictions
@@ -41,6 +44,7 @@ class Comparison:
     notes: tuple[str, ...] = field(default=(), compare=False)
     scores: Sequence[Score] = field(default=(), compare=False)  # one for each feed
     timer: Callable[[], Latency] | None = field(default=None, compare=False)
+    known_latency: Latency | None = field(default=None, compare=False)  # for one that has no timer
     task_notes: InitVar[tuple[str, ...]] = ()  # put before the other notes
 
     def __post_init__(self, task_notes: tuple[str, ...]) -> None:
@@ -76,7 +80,7 @@ class Comparison:
     @cached_property
     def latency(self) -> Latency | None:
         """Measured when first asked for, which takes about a second."""
-        return self.timer() if self.timer else None
+        return self.timer() if self.timer else self.known_latency
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -102,6 +106,11 @@ class Comparison:
         }
         return dict(strict_json(figures))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        kept = {part.name: getattr(self, part.name) for part in fields(Comparison) if part.name != "timer"}
+        kept["known_latency"] = vars(self).get("latency", self.known_latency)
+        return partial(Comparison, **kept), ()
+
     def __repr__(self) -> str:
         return describe(self)
 
@@ -124,7 +133,7 @@ def accuracy(scores: Sequence[Score], scorer: Scorer) -> dict[str, Any]:
     powers = np.stack([score.power for score in scores])
     outputs = {name: jackknife(powers[:, i], lambda s: decibels(s[..., 0], s[..., 1])) for i, name in enumerate(names)}
     predictions = scorer.task.predictions
-    fields: dict[str, Any] = {
+    found: dict[str, Any] = {
         "scores": tuple(scores),
         "task": scorer.task.kind,
         "task_notes": scorer.notes,
@@ -138,9 +147,9 @@ def accuracy(scores: Sequence[Score], scorer: Scorer) -> dict[str, Any]:
         agreement = share(rows[:, 1].sum(), len(rows)) if is_single else jackknife(rows[:, 1:], mean)
         if agreement.low == agreement.high:
             agreement = share(agreement.value * len(rows), len(rows))
-        fields["agreement_interval"] = agreement.clipped(0, 1)
+        found["agreement_interval"] = agreement.clipped(0, 1)
         if predictions:
-            fields["kl_interval"] = skewed_mean(rows[:, ::2]).clipped(0, np.inf)
+            found["kl_interval"] = skewed_mean(rows[:, ::2]).clipped(0, np.inf)
 
     if metric := scorer.metric:
         before, after = _stack([s.float_metric for s in scores]), _stack([s.metric for s in scores])
@@ -151,5 +160,5 @@ def accuracy(scores: Sequence[Score], scorer: Scorer) -> dict[str, Any]:
             unmoved = np.zeros(len(before))
             scale = 1 if metric.is_share else max(abs(float_metric), 1)
             change = Interval(*(scale * x for x in paired_shares(unmoved, unmoved)))
-        fields |= {"measure": metric, "float_metric": float_metric, "metric": value, "change": change}
-    return fields
+        found |= {"measure": metric.traits, "float_metric": float_metric, "metric": value, "change": change}
+    return found

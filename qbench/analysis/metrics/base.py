@@ -25,6 +25,15 @@ class Paired(NamedTuple):
     change: Interval
 
 
+class MetricTraits(NamedTuple):
+    """What it takes to read a metric's figures, without the functions that compute them."""
+
+    name: str
+    higher_is_better: bool
+    is_share: bool
+    against_float: bool
+
+
 @dataclass(frozen=True)
 class Metric:
     name: str
@@ -35,6 +44,10 @@ class Metric:
     is_share: bool = False  # from 0 to 1, and shown in percent
     against_float: bool = False  # the float model's own outputs stand in for labels
     doubt: Callable[[Array], str] = lambda _: ""  # what is suspect in the float model's rows, if anything
+
+    @property
+    def traits(self) -> MetricTraits:
+        return MetricTraits(self.name, self.higher_is_better, self.is_share, self.against_float)
 
     def compare(self, before: Array, after: Array) -> Paired:
         """From the float and the quantized model's rows for the same examples."""
@@ -47,8 +60,8 @@ class Metric:
             return Paired(float(self.total(before.sum(0))), float(self.total(after.sum(0))), change)
 
 
-def counted(values: Array, valid: Array | None = None) -> Array:
-    """Rows for `mean`, from values shaped (examples, positions) and which of them count."""
+def rows_for_mean(values: Array, valid: Array | None = None) -> Array:
+    """Each example's sum and count, from values shaped (examples, positions) and which of them count."""
     valid = np.ones(values.shape, bool) if valid is None else valid
     return np.column_stack([np.where(valid, values, 0).sum(1, dtype=float), valid.sum(1)])
 

@@ -18,7 +18,7 @@ def choose_metric(scoring: Scoring, task: Task, sample: Sample, outputs: Outputs
     name = scoring.metric_name or next((name for name, kind in TASK_OF_METRIC.items() if kind == task.kind), None)
     is_labelled, output = sample.label is not None, task.output or ""
     match name:
-        case "top1" if scoring.metric or is_numeric(sample.label):  # without labels, agreement says the same
+        case "top1" if scoring.metric_name or is_numeric(sample.label):  # without labels, agreement says the same
             return top(1, task, outputs)
         case "top5":
             return top(5, task, outputs)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qbench.analysis.metrics.base import Metric, chance_doubt, counted, is_numeric, mean, misfit
+from qbench.analysis.metrics.base import Metric, chance_doubt, is_numeric, mean, misfit, rows_for_mean
 from qbench.analysis.task import Outputs, Task, token_mask
 from qbench.data.store import Sample
 from qbench.support.cache import Array
@@ -66,12 +66,12 @@ def top(k: int, task: Task, example: Outputs) -> Metric:
             decided = _decided(task, outputs)
             decided = decided.reshape(len(decided), -1)
             labels = _labels(name, sample.label, decided.shape, None)
-            return counted(decided == labels, labels >= 0)
+            return rows_for_mean(decided == labels, labels >= 0)
         scores = predictions.scores(outputs)
         labels = _labels(name, sample.label, scores.shape[:2], scores.shape[2])
         is_right = scores.argmax(-1) == labels if k == 1 else _is_among_best(scores, labels, k)
         mask = token_mask(sample.feed, scores.shape)
-        return counted(is_right, (labels >= 0) & (True if mask is None else mask))
+        return rows_for_mean(is_right, (labels >= 0) & (True if mask is None else mask))
 
     return Metric(name, measure, is_share=True, doubt=chance_doubt(name, mean, k / (classes or math.inf)))
 

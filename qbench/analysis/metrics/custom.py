@@ -33,10 +33,8 @@ def _per_feed(name: str, function: Function, higher_is_better: bool) -> Metric:
     usage = "It is called as metric(outputs by name, labels), and gives one number, or one per example."
 
     def measure(outputs: Outputs, sample: Sample, _: Outputs) -> Array:
-        values, examples = (
-            _numbers(name, usage, function, dict(outputs), sample.label),
-            batch_size(sample.feed),
-        )
+        values = _numbers(name, usage, function, dict(outputs), sample.label)
+        examples = batch_size(sample.feed)
         if len(values) not in (1, examples):
             raise QbenchError(f"The metric {name} gave {len(values)} numbers for a batch of {examples}. {usage}")
         weight = examples / len(values)

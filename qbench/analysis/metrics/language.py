@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qbench.analysis.metrics.base import Metric, counted, is_numeric, mean, misfit
+from qbench.analysis.metrics.base import Metric, is_numeric, mean, misfit, rows_for_mean
 from qbench.analysis.metrics.classes import class_numbers
 from qbench.analysis.metrics.softmax import log_totals
 from qbench.analysis.task import Outputs, Predictions, token_input, token_mask
@@ -40,7 +40,7 @@ def perplexity(predictions: Predictions, example: Outputs) -> Metric:
         logits = predictions.logits(predictions.scores(outputs))
         targets = _targets(sample, logits.shape)
         own = np.take_along_axis(logits, np.maximum(targets, 0)[..., None], -1)[..., 0]
-        return counted(log_totals(logits) - own, targets >= 0)
+        return rows_for_mean(log_totals(logits) - own, targets >= 0)
 
     def doubt(rows: Array) -> str:
         if not rows[:, 1].any():

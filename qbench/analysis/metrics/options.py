@@ -30,7 +30,7 @@ class Scoring:
         qbench.Scoring(area_under_curve, whole_set=True)
 
     Args:
-        metric: A metric's name, "none", or a function of (outputs by name, labels).
+        metric: A metric's or a task's name, "none", or a function of (outputs by name, labels).
         task: What the model does. A metric's name implies it.
         output: The output to score, where there are several.
         class_axis: The axis of that output along which the classes lie.
@@ -73,23 +73,21 @@ class Scoring:
     @property
     def metric_name(self) -> str | None:
         """Of a built-in metric, however it was spelt."""
-        if self.metric is None or callable(self.metric):
+        if self.metric is None or callable(self.metric) or self.metric in get_args(Kind):
             return None
         return str(self.metric).lower().replace("-", "").replace("_", "")
 
     @property
     def kind(self) -> Kind | None:
-        return TASK_OF_METRIC.get(self.metric_name or "", "detection" if self.box_layout else self.task)
+        named: Kind | None = next((kind for kind in get_args(Kind) if kind == self.metric), None)
+        return named or TASK_OF_METRIC.get(self.metric_name or "", "detection" if self.box_layout else self.task)
 
 
 MetricChoice = str | Function | Scoring | None
 
 
 def as_scoring(choice: MetricChoice) -> Scoring:
-    if isinstance(choice, Scoring):
-        return choice
-    kind = next((kind for kind in get_args(Kind) if kind == choice), None)
-    return Scoring(task=kind) if kind else Scoring(choice)
+    return choice if isinstance(choice, Scoring) else Scoring(choice)
 
 
 def _check_name(what: str, name: str | None, known: Collection[str], others: str = "") -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qbench.analysis.metrics.base import Metric, counted, is_numeric, mean, misfit
+from qbench.analysis.metrics.base import Metric, is_numeric, mean, misfit, rows_for_mean
 from qbench.analysis.task import Outputs, token_mask
 from qbench.data.store import Sample
 from qbench.support.cache import Array
@@ -24,7 +24,7 @@ def cosine(output: str) -> Metric:
         )
         with np.errstate(all="ignore"):  # a zero vector has no direction, and equals only another
             cosines = np.where(own * other > 0, product / np.sqrt(own * other), own == other)
-        return counted(np.nan_to_num(cosines), token_mask(sample.feed, reference[output].shape))
+        return rows_for_mean(np.nan_to_num(cosines), token_mask(sample.feed, reference[output].shape))
 
     # A total of its own keeps an exact model's ones from being taken for counts of right answers.
     return Metric("cosine", measure, lambda sums: mean(sums), against_float=True)
