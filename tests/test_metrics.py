@@ -18,6 +18,9 @@ from qbench.analysis.metrics import Scoring, mean
 from qbench.analysis.metrics.softmax import diverge, log_totals
 from qbench.analysis.task import token_mask
 from qbench.analysis.verdict import Limit, judge
+from qbench.runtime.latency import Latency
+from tests.awkward_models import tensor_info
+from tests.helpers import open_case, unequal_cnn
 
 pytestmark = pytest.mark.filterwarnings("error::qbench.QbenchWarning")
 
@@ -515,3 +518,32 @@ def test_about_the_samples_said_to_be_needed_settle_the_verdict(lost, count):
 
 def test_no_count_is_promised_for_a_figure_past_its_limit():
     assert examples_needed(Interval(1.2, 0.8, 1.6), 1, 100) is None
+
+
+def test_scoring_takes_a_tasks_name_as_its_metric():
+    values = normal(8, 6)
+    assert compared("y", values, noisy(values), metric=Scoring("embedding", output="y")).metric_name == "cosine"
+    with pytest.raises(QbenchError, match="is for embedding, not regression"):
+        Scoring("embedding", task="regression")
+
+
+def test_thousands_are_written_out():
+    comparison = qbench.Comparison(999_900, 4_000_000, known_latency=Latency(2468, 1234, 2))
+    assert "2,468 → 1,234 ms" in str(comparison)
+    assert "1,000 kB" in str(comparison)
+    assert str(Limit("size", Interval(1234, 1234, 1234), 1500, " MB")) == "size 1,234 MB (at most 1500)"
+
+
+def test_many_changed_decisions_miss_the_default_budget():
+    decisions = np.arange(40) % 4
+    verdict = compared("y", decisions, np.where(np.arange(40) < 20, decisions, 0)).verdict
+    assert verdict.text == "missed: changed decisions 37.5 points (at most 2)"
+
+
+def test_a_diagnosis_of_a_model_with_only_decisions_gives_agreement():
+    case = unequal_cnn()
+    case.model.graph.node.append(helper.make_node("ArgMax", ["logits"], ["class"], axis=1, keepdims=0))
+    case.model.graph.output[0].CopyFrom(tensor_info("class", ["batch"], np.int64))
+    diagnosis = open_case(case).diagnose("conv2")
+    assert diagnosis.after.agreement > diagnosis.before.agreement
+    assert f"agreement {diagnosis.before.agreement:.1%} → " in str(diagnosis)

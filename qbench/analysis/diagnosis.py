@@ -21,7 +21,9 @@ from qbench.support.progress import Job
 
 _FEEDS = 64
 _FINE_DB = 36  # a tensor that keeps this much has no fault worth naming
-_UNEQUAL, _OUTLYING, _CLIPPED = 4, 3, 0.002
+_UNEQUAL = 4  # times a typical channel's size
+_OUTLYING = 3  # times the range that nearly all values need
+_CLIPPED = 0.002  # of the values
 _CLOSE_ENOUGH = 0.6  # of what float would gain; a fix that keeps integers is then preferred
 
 
@@ -34,7 +36,7 @@ class Fix(NamedTuple):
 class Cause(NamedTuple):
     kind: str
     text: str
-    fixes: tuple[Fix, ...]
+    fixes: tuple[Fix, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,14 @@ class Diagnosis:
         before, after = self.before, self.after
         if not before or not after:
             return ""
-        if before.judged_by_kl or before.sqnr_db is None:
-            return f"KL {before.kl:.3g} → {after.kl:.3g} on {after.samples} samples"
-        worst = min(before.outputs, key=lambda name: before.outputs[name])
-        return (
-            f"SQNR {before.outputs[worst].value:.1f} → {after.outputs[worst].value:.1f} dB on {after.samples} samples"
-        )
+        if before.judged_by_kl:
+            change = f"KL {before.kl:.3g} → {after.kl:.3g}"
+        elif before.outputs:
+            worst = min(before.outputs, key=lambda name: before.outputs[name])
+            change = f"SQNR {before.outputs[worst].value:.1f} → {after.outputs[worst].value:.1f} dB"
+        else:
+            change = f"agreement {before.agreement:.1%} → {after.agreement:.1%}"
+        return f"{change} on {after.samples} samples"
 
     def __repr__(self) -> str:
         return f"{self.node}: {self.text}" + (f"\nFix: {self.fix} ({self.effect})" if self.fix else "")
@@ -76,21 +80,14 @@ def _tensor_cause(
     view, graph = candidate.tensors[tensor], evaluator.graph
     assert view.grid and candidate.plan
     if summary.minimum < -MASK_MAGNITUDE and summary.maximum < -summary.minimum / 100:
-        return Cause(
-            "mask",
-            f"its {side} holds a mask down to {summary.minimum:.3g}, which leaves the scores no steps",
-            (),
-        )
+        text = f"its {side} holds a mask down to {summary.minimum:.3g}, which leaves the scores no steps"
+        return Cause("mask", text)
     writer = graph.producers.get(tensor)
     if writer and writer.op == "Concat":
         parts = [evaluator.statistics.summary(n, job) for n in writer.inputs if n in evaluator.statistics.observable]
         widths = [part.maximum - part.minimum for part in parts if part.maximum > part.minimum]
         if widths and max(widths) > 2 * _UNEQUAL * min(widths):
-            return Cause(
-                "mixed scales",
-                f"its {side} joins parts whose ranges differ {max(widths) / min(widths):.0f}×",
-                (),
-            )
+            return Cause("mixed scales", f"its {side} joins parts whose ranges differ {max(widths) / min(widths):.0f}×")
 
     histogram = evaluator.statistics.histogram(tensor, job, view.affine, *view.useful)
     low, high = view.grid.range
@@ -124,10 +121,8 @@ def _causes(node: Node, evaluator: Evaluator, candidate: Candidate, job: Job) ->
             yield errors[tensor].local_sqnr_db, cause
     own = candidate.nodes[node.name]
     if own.precision == "dynamic":
-        yield (
-            _FINE_DB - 1,
-            Cause("unequal channels", "its input has one range for all channels on each call", (_EQUALIZE,)),
-        )
+        text = "its input has one range for all channels on each call"
+        yield _FINE_DB - 1, Cause("unequal channels", text, (_EQUALIZE,))
     if own.weights:
         kept = weight_sqnr_db(own)
         fixes = (Fix("give each channel a scale", {"per_channel": True}), _COMPENSATE)
@@ -147,7 +142,7 @@ def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagn
 
     causes = sorted(_causes(node, evaluator, candidate, job), key=lambda item: item[0])
     named = [cause for kept, cause in causes if cause.kind != "none" and (kept < _FINE_DB or cause.kind != "weights")]
-    cause = named[0] if named else Cause("none", "no one tensor stands out; its error is ordinary rounding", ())
+    cause = named[0] if named else Cause("none", "no one tensor stands out; its error is ordinary rounding")
     fixes = [*cause.fixes, *(fix for _, other in causes for fix in other.fixes), _WEIGHT_ONLY, _FLOAT]
 
     def measure(tried: Recipe) -> tuple[float, Comparison]:

@@ -25,7 +25,7 @@ class Interval(NamedTuple):
 
 def share(successes: float, count: int) -> Interval:
     """Wilson's interval, which stays wide when every example succeeds."""
-    value, pull = successes / count, Z**2 / count
+    value, pull = float(successes) / count, Z**2 / count
     centre = (value + pull / 2) / (1 + pull)
     half = math.sqrt(value * (1 - value) * pull + pull**2 / 4) / (1 + pull)
     return Interval(value, max(centre - half, 0), min(centre + half, 1))

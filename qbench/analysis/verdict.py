@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from qbench.analysis.intervals import Interval, examples_needed
+from qbench.analysis.wording import three_digits
 from qbench.quantization.recipe import Budget
 from qbench.support.errors import QbenchError
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 DEFAULT_MAX_KL = 0.03
 DEFAULT_MIN_SQNR_DB = 20.0  # an error of a tenth of the signal; for an embedding, a cosine of 0.995
+DEFAULT_MAX_CHANGED = 0.02  # of the decisions, for a model with no float output
 _BEYOND_DOUBT = 4  # times a limit; a sample or two give an interval that would excuse anything
 
 
@@ -39,7 +41,8 @@ class Limit(NamedTuple):
         if self.figure.value == math.inf and self.unit == " dB":
             return f"{self.label} exact"
         factor, relation = 100 if self.unit == " points" else 1, "least" if self.unit == " dB" else "most"
-        return f"{self.label} {self.figure.value * factor:.3g}{self.unit} (at {relation} {self.bound * factor:g})"
+        value = three_digits(self.figure.value * factor)
+        return f"{self.label} {value}{self.unit} (at {relation} {self.bound * factor:g})"
 
 
 class Verdict(NamedTuple):
@@ -69,7 +72,7 @@ def default_limits(comparison: Comparison) -> list[Limit]:
     limits += _sqnr_limits(comparison, DEFAULT_MIN_SQNR_DB, comparison.judged_by_kl)
     if not limits and (agreement := comparison.agreement_interval):
         changed = Interval(*(1 + x for x in agreement.negated()))
-        limits.append(Limit("changed decisions", changed, 0.02, " points"))
+        limits.append(Limit("changed decisions", changed, DEFAULT_MAX_CHANGED, " points"))
     return limits
 
 
@@ -108,12 +111,8 @@ def judge(limits: list[Limit], examples: int, held_out: bool = True) -> Verdict:
     load = max(math.inf if math.isnan(limit.load.value) else limit.load.value for limit in limits)
     if missed := [limit for limit in limits if not limit.load.value <= 1]:
         is_close = load < _BEYOND_DOUBT and all(limit.load.low <= 1 for limit in missed)
-        return Verdict(
-            "missed",
-            f"missed{', within sampling error' * is_close}: {'; '.join(map(str, missed))}",
-            load,
-            not is_close,
-        )
+        outcome = "missed, within sampling error" if is_close else "missed"
+        return Verdict("missed", f"{outcome}: {'; '.join(map(str, missed))}", load, not is_close)
     figures = "; ".join(map(str, limits))
     if unsure := [limit for limit in limits if limit.load.high > 1]:
         counts = [examples_needed(limit.load, 1, examples) for limit in unsure]

@@ -18,10 +18,15 @@ class Figure(NamedTuple):
     meaning: str
 
 
+def three_digits(value: float) -> str:
+    """Thousands are written out, where the "g" format would give 1.23e+03."""
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
 def size_text(count: float) -> str:
     if count < 1000:
         return f"{count:.0f} B"
-    return f"{count / 1e6:.{1 if count >= 1e7 else 2}f} MB" if count >= 1e6 else f"{count / 1e3:.3g} kB"
+    return f"{count / 1e6:.{1 if count >= 1e7 else 2}f} MB" if count >= 1e6 else f"{three_digits(count / 1e3)} kB"
 
 
 def decibel_text(value: float) -> str:
@@ -57,7 +62,7 @@ def figures(comparison: Comparison, latency: Latency | None) -> list[Figure]:
     ratio = _ratio_text(c.float_size_bytes / c.size_bytes, "smaller", "larger")
     result.append(Figure("size", sizes, ratio, "The float file, and the file that export writes."))
     if latency:
-        times = f"{latency.float_ms:.3g} → {latency.quantized_ms:.3g} ms"
+        times = f"{three_digits(latency.float_ms)} → {three_digits(latency.quantized_ms)} ms"
         meaning = "Median time of one run in ONNX Runtime on this machine, measured in turns with the float model."
         result.append(Figure("latency", times, _ratio_text(latency.speedup, "faster", "slower"), meaning))
     return result
