@@ -64,11 +64,69 @@ def _read_candidate(source: Source, floats: Graph) -> Candidate:
     return Candidate(graph, io, source.size_bytes, nodes, tensors)
 
 
+class _Quantizers:
+    """The grids, weights and precisions that a quantized graph shows by itself."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def _grid(self, node: Node, first: int) -> Grid | None:
+        scale, zero_point = (self._graph.constant(node.input(first + offset)) for offset in (0, 1))
+        if scale is None or scale.size != 1 or (zero_point is not None and zero_point.dtype.kind not in "iu"):
+            return None
+        zero_point = np.zeros((), np.uint8) if zero_point is None else zero_point
+        return Grid(scale.item(), zero_point.item(), zero_point.dtype.name)
+
+    def grid_of(self, integers: str) -> Grid | None:
+        """Found on the node that wrote the integers or, past nodes that only move them, further back."""
+        node = self._graph.producers.get(integers)
+        if node is None or node.op in ("DequantizeLinear", "DynamicQuantizeLinear"):
+            return None
+        if node.op in ("QuantizeLinear", "QLinearConcat"):
+            return self._grid(node, int(node.op == "QuantizeLinear"))
+        if node.op.startswith("QLinear"):
+            return self._grid(node, 6 if node.op == "QLinearConv" else len(node.inputs) - 2)
+        if node.op == "QGemm":
+            return self._grid(node, 7)
+        spec = spec_of(node, self._graph)
+        return self.grid_of(node.inputs[0]) if spec and spec.kind == "move" else None
+
+    def stored(self, tensor: str) -> tuple[Array, np.dtype[np.generic]] | None:
+        """The constant that a tensor is computed from, and the type that it is narrowed to on the way."""
+        dtype = None
+        while (array := self._graph.constant(tensor)) is None:
+            node = self._graph.producers.get(tensor)
+            if node is None or node.op not in (*_CONVERSIONS, "Mul", "Sub", "Reshape", "Transpose"):
+                return None
+            dtype = self._graph.type_of(tensor).dtype if node.op == "QuantizeLinear" else dtype
+            tensor = node.inputs[0]
+        return array, dtype or array.dtype
+
+    def precision(self, node: Node, weight: np.dtype[np.generic] | None) -> str:
+        writers = [self._graph.producers.get(name) for name in node.inputs]
+        first = self._graph.producers.get(node.input(0))
+        if node.op.startswith("DynamicQuantize") or (first and first.op == "DynamicQuantizeLinear"):
+            return "dynamic"
+        if node.op in ("MatMulNBits", "GatherBlockQuantized"):
+            return f"w{node.attribute('bits', 4)}"
+        is_integer = weight is not None and "int" in weight.name and weight.itemsize == 1
+        bits = 4 if weight is not None and weight.name.endswith("int4") else 8
+        grids = [self._grid(w, 1) for w in writers if w and w.op == "DequantizeLinear" and not self.stored(w.inputs[0])]
+        is_wrapped = any(reader.op == "QuantizeLinear" for reader in self._graph.readers(node.outputs[0]))
+        if grids and (is_integer or (len(grids) > 1 and node.op == "MatMul") or (is_wrapped and weight is None)):
+            return f"w{bits}a{16 if grids[0] and grids[0].dtype.endswith('16') else 8}"
+        if node.op.startswith(("QLinear", "QGemm", "MatMulInteger", "ConvInteger")) or self.grid_of(node.outputs[0]):
+            return "w8a8"
+        if is_integer:
+            return f"w{bits}"
+        return "fp16" if self._graph.type_of(node.outputs[0]).dtype == np.float16 else "float"
+
+
 class _Matcher:
     """Matches by name where a tool kept names, and otherwise by following the two graphs side by side."""
 
     def __init__(self, floats: Graph, graph: Graph) -> None:
-        self._floats, self._graph = floats, graph
+        self._floats, self._graph, self._quantizers = floats, graph, _Quantizers(graph)
         self._aliases: dict[str, list[str]] = defaultdict(list)
         for name in (*graph.inputs, *graph.producers):
             self._aliases[name if name in floats.names else _SUFFIX.sub("", name)].append(name)
@@ -77,11 +135,7 @@ class _Matcher:
         self._claimed: set[str] = set()
         for node in floats.by_name.values():
             writers = (graph.producers.get(alias) for alias in self._aliases.get(node.outputs[0], ()))
-            named = (
-                by_stem.get(node.name),
-                by_stem.get(f"{node.name}_MatMul"),
-                by_stem.get(f"{node.name}_Q4"),
-            )
+            named = (by_stem.get(f"{node.name}{ending}") for ending in ("", "_MatMul", "_Q4"))
             for twin in (*named, *writers, *self._successors(node)):
                 if twin and twin.name not in self._claimed and _family(twin.op) == _family(node.op):
                     self._match(node, twin)
@@ -112,27 +166,6 @@ class _Matcher:
         for alias in self._aliases.get(node.input(0), ()):
             yield from self._after(alias)
 
-    def _grid(self, node: Node, first: int) -> Grid | None:
-        scale, zero_point = (self._graph.constant(node.input(first + offset)) for offset in (0, 1))
-        if scale is None or scale.size != 1 or (zero_point is not None and zero_point.dtype.kind not in "iu"):
-            return None
-        zero_point = np.zeros((), np.uint8) if zero_point is None else zero_point
-        return Grid(scale.item(), zero_point.item(), zero_point.dtype.name)
-
-    def _grid_of(self, integers: str) -> Grid | None:
-        """Found on the node that wrote the integers or, past nodes that only move them, further back."""
-        node = self._graph.producers.get(integers)
-        if node is None or node.op in ("DequantizeLinear", "DynamicQuantizeLinear"):
-            return None
-        if node.op in ("QuantizeLinear", "QLinearConcat"):
-            return self._grid(node, int(node.op == "QuantizeLinear"))
-        if node.op.startswith("QLinear"):
-            return self._grid(node, 6 if node.op == "QLinearConv" else len(node.inputs) - 2)
-        if node.op == "QGemm":
-            return self._grid(node, 7)
-        spec = spec_of(node, self._graph)
-        return self._grid_of(node.inputs[0]) if spec and spec.kind == "move" else None
-
     def tensor_view(self, tensor: str) -> TensorView | None:
         aliases = self._aliases.get(tensor, [])
         quantizers = [r for name in aliases for r in self._graph.readers(name) if r.op == "QuantizeLinear"]
@@ -142,20 +175,9 @@ class _Matcher:
             *(node.outputs[0] for node in quantizers),
             *(node.inputs[0] for node in writers),
         ):
-            if grid := self._grid_of(name):
+            if grid := self._quantizers.grid_of(name):
                 return TensorView(name, grid)
         return next((TensorView(name) for name in aliases if self._graph.is_float(name)), None)
-
-    def _stored(self, tensor: str) -> tuple[Array, np.dtype[np.generic]] | None:
-        """The constant that a tensor is computed from, and the type that it is narrowed to on the way."""
-        dtype = None
-        while (array := self._graph.constant(tensor)) is None:
-            node = self._graph.producers.get(tensor)
-            if node is None or node.op not in (*_CONVERSIONS, "Mul", "Sub", "Reshape", "Transpose"):
-                return None
-            dtype = self._graph.type_of(tensor).dtype if node.op == "QuantizeLinear" else dtype
-            tensor = node.inputs[0]
-        return array, dtype or array.dtype
 
     def node_view(self, node: Node) -> NodeView:
         twin = self._nodes.get(node.name)
@@ -166,30 +188,8 @@ class _Matcher:
                 host = self.node_view(writer)
                 return NodeView(host.precision, "", host.runs_as, is_part=True)
             return NodeView("float", "the quantized file has no node that matches it", "")
-        stored = [found for name in twin.inputs if name and (found := self._stored(name))]
+        stored = [found for name in twin.inputs if name and (found := self._quantizers.stored(name))]
         weight = max((item for item in stored if item[0].ndim > 1), key=lambda item: item[0].size, default=None)
-        precision = self._precision(twin, weight[1] if weight else None)
+        precision = self._quantizers.precision(twin, weight[1] if weight else None)
         reason = "the file leaves it in float" if precision == "float" else ""
         return NodeView(precision, reason, twin.name, weight_bytes=sum(array.nbytes for array, _ in stored))
-
-    def _precision(self, node: Node, weight: np.dtype[np.generic] | None) -> str:
-        writers = [self._graph.producers.get(name) for name in node.inputs]
-        if node.op.startswith("DynamicQuantize") or (writers[0] and writers[0].op == "DynamicQuantizeLinear"):
-            return "dynamic"
-        if node.op in ("MatMulNBits", "GatherBlockQuantized"):
-            return f"w{node.attribute('bits', 4)}"
-        is_integer = weight is not None and "int" in weight.name and weight.itemsize == 1
-        bits = 4 if weight is not None and weight.name.endswith("int4") else 8
-        grids = [
-            self._grid(w, 1) for w in writers if w and w.op == "DequantizeLinear" and not self._stored(w.inputs[0])
-        ]
-        is_wrapped = any(reader.op == "QuantizeLinear" for reader in self._graph.readers(node.outputs[0]))
-        if grids and (
-            is_integer or (len(grids) > 1 and node.op == "MatMul") or (is_wrapped and (weight is None or is_integer))
-        ):
-            return f"w{bits}a{16 if grids[0] and grids[0].dtype.endswith('16') else 8}"
-        if node.op.startswith(("QLinear", "QGemm", "MatMulInteger", "ConvInteger")) or self._grid_of(node.outputs[0]):
-            return "w8a8"
-        if is_integer:
-            return f"w{bits}"
-        return "fp16" if self._graph.type_of(node.outputs[0]).dtype == np.float16 else "float"

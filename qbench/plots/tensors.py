@@ -18,6 +18,8 @@ _CLOUD_POINTS = 600
 _MAX_BARS = 512
 _MAX_BINNED = 1 << 18
 
+_Series = tuple[str, Ink, Array]  # a label, an ink and the values
+
 
 def grid_ends(view: TensorView | None) -> Array | None:
     """The lowest and the highest real value of a tensor's grid: one column, or one per equalized channel."""
@@ -54,7 +56,13 @@ def _finite(rows: Array) -> Array:
     return rows[:, np.isfinite(rows).all(0)].astype(float)
 
 
-def _histograms(title: str, meaning: str, label: str, log: bool, *parts: tuple[str, Ink, Array]) -> Chart:
+def _both_errors(error: TensorError, accumulated: Array, local: Array) -> list[_Series]:
+    """A tensor with no quantizer has no local error."""
+    series: list[_Series] = [(ACCUMULATED, "blue", accumulated), (LOCAL, "orange", local)]
+    return series if error.has_grid else series[:1]
+
+
+def _histograms(title: str, meaning: str, label: str, log: bool, *parts: _Series) -> Chart:
     """The first part is filled, and the others are outlined over it."""
     x = axis(label, *(values for _, _, values in parts))
     edges = np.linspace(x.low, x.high, _BINS + 1)
@@ -68,9 +76,7 @@ def _histograms(title: str, meaning: str, label: str, log: bool, *parts: tuple[s
 
 def error_histogram(error: TensorError, log: bool = True) -> Chart:
     exact, accumulated, local = _finite(error.kept)
-    parts: list[tuple[str, Ink, Array]] = [(ACCUMULATED, "blue", accumulated - exact)]
-    if error.has_grid:
-        parts.append((LOCAL, "orange", local - exact))
+    parts = _both_errors(error, accumulated - exact, local - exact)
     meaning = (
         "Errors of real values, drawn from a few samples. Accumulated: the quantized model against the "
         "float model. This quantizer: the float value, rounded and clipped by this quantizer alone."
@@ -78,7 +84,7 @@ def error_histogram(error: TensorError, log: bool = True) -> Chart:
     return _histograms("Error", meaning, "quantized − float", log, *parts)
 
 
-def _against_float(meaning: str, exact: Array, *parts: tuple[str, Ink, Array]) -> Chart:
+def _against_float(meaning: str, exact: Array, *parts: _Series) -> Chart:
     # The extremes are always shown, since clipping happens there.
     order = np.argsort(exact)
     shown = np.concatenate([order[:: len(order) // _CLOUD_POINTS + 1], order[:20], order[-20:]])
@@ -91,9 +97,7 @@ def _against_float(meaning: str, exact: Array, *parts: tuple[str, Ink, Array]) -
 
 def value_scatter(error: TensorError) -> Chart:
     exact, accumulated, local = _finite(error.kept)
-    parts: list[tuple[str, Ink, Array]] = [(ACCUMULATED, "blue", accumulated)]
-    if error.has_grid:
-        parts.append((LOCAL, "orange", local))
+    parts = _both_errors(error, accumulated, local)
     return _against_float("Exact values lie on the diagonal. Flat ends are clipping.", exact, *parts)
 
 
@@ -121,7 +125,7 @@ def channel_ranges(channels: Channels, view: TensorView | None) -> Chart:
     return _channel_ranges(meaning, channels.minimum, channels.maximum, grid_ends(view))
 
 
-def _channel_errors(*parts: tuple[str, Ink, Array]) -> Chart:
+def _channel_errors(*parts: _Series) -> Chart:
     layers = [Layer("dots", name, ink, *_pooled(np.fmin, sqnr)) for name, ink, sqnr in parts]
     x, worst = _pooled(np.fmin, parts[0][2])
     spots = Spots((), [f"channel {at}: {sqnr:.1f} dB" for at, sqnr in zip(x, worst, strict=True)], x)
@@ -134,10 +138,7 @@ def channel_errors(error: TensorError) -> Chart | None:
     if error.channel_power is None:
         return None
     signal, accumulated, local = error.channel_power
-    parts: list[tuple[str, Ink, Array]] = [(ACCUMULATED, "blue", decibels(signal, accumulated))]
-    if error.has_grid:
-        parts.append((LOCAL, "orange", decibels(signal, local)))
-    return _channel_errors(*parts)
+    return _channel_errors(*_both_errors(error, decibels(signal, accumulated), decibels(signal, local)))
 
 
 def weight_charts(exact: Array, rounded: Array, log: bool = True) -> list[Chart]:
