@@ -1,45 +1,49 @@
-"""The examples in the docs run, on the demo model."""
+"""The examples in the docs run, on the demo model and on stand-ins for the other files that they name."""
 
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
+import huggingface_hub
 import pytest
 
 import qbench
 from qbench.quantization import operators
 from qbench.quantization.settings import Settings
 from qbench.session.edits import OPTIONS
+from tests.example_files import write_files_named_in, write_tokenizer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The other pages' examples need the reader's own pictures, text or models.
-RUNNABLE = ("README", "recipes", "precisions", "targets", "integer-io", "tuning", "quantized-files", "command-line")
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.stem in RUNNABLE], ids=lambda page: page.stem)
+def code_of(page):
+    return "\n".join(blocks(page, "python"))
+
+
+def commands_of(page):
+    """Those that work on a model. The others install, or start a server."""
+    return re.findall(r"^qbench (?!lab).*\.onnx.*", "".join(blocks(page, "sh")), re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if code_of(p) or commands_of(p)], ids=lambda page: page.stem)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(operators, "OPS", dict(operators.OPS))
-    shutil.copy(qbench.demo.MODEL, "model.onnx")
-    samples = qbench.demo.samples()[:240]
-    images, labels = np.concatenate([s.feed["image"] for s in samples]), np.concatenate([s.label for s in samples])
-    np.savez("samples.npz", image=images, labels=labels)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: write_tokenizer("from-the-hub.json"))
+    code, commands = code_of(page), commands_of(page)
+    write_files_named_in(code, commands)
 
-    code = blocks(page, "python")
-    commands = [line for block in blocks(page, "sh") for line in block.splitlines() if "model.onnx" in line]
-    assert code or commands
-    exec("\n".join(code), {})
+    exec(code, {"__name__": "__main__", "qbench": qbench})
     for command in commands:
-        subprocess.run([sys.executable, "-m", *shlex.split(command, comments=True)], check=True)
+        finished = subprocess.run([sys.executable, "-m", *shlex.split(command, comments=True)])
+        assert finished.returncode == 0, command
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
