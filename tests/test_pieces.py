@@ -1,6 +1,8 @@
 """Running in pieces: equal to the exported file, and no more work than an edit needs."""
 
 import contextlib
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -13,9 +15,14 @@ from qbench.analysis.evaluator import Evaluator
 from qbench.data.read import read_samples
 from qbench.data.splits import split
 from qbench.model.load import load
+from qbench.model.serialize import skeleton
+from qbench.quantization.planner import Planner
+from qbench.rewrite.build import build
+from qbench.rewrite.static import write_static
 from qbench.runtime.cuts import Cutter, Cutting
 from qbench.runtime.runner import Runtime
 from qbench.session.session import Session
+from qbench.support import replay
 from qbench.support.progress import Cancelled, Job
 from tests.awkward_models import Net
 from tests.helpers import run, sqnr_db
@@ -180,6 +187,20 @@ def test_live_outputs_equal_the_exported_file_s(tmp_path_factory, case, data):
         assert export.comparison.sqnr_db > (-3 if is_coarse else 10)
 
 
+@given(cases(), st.data())
+def test_a_graph_that_is_rebuilt_in_part_equals_one_built_afresh(case, data):
+    with mock.patch.object(replay, "RUN_LENGTH", data.draw(st.integers(1, 3))):
+        session = open_in_pieces(case)
+        evaluator = session.evaluator
+        for _ in range(data.draw(st.integers(2, 8))):
+            random_edit(session, data.draw)
+            built = evaluator.build(session.recipe, Job())
+            fresh = build(Planner(evaluator.graph, evaluator.statistics).plan(session.recipe, Job()), replay.Memory())
+            assert built.plan.steps == fresh.plan.steps
+            assert skeleton(built.graph)[0] == skeleton(fresh.graph)[0] and built.graph.key == fresh.graph.key
+            assert (built.integers, built.renamed) == (fresh.integers, fresh.renamed)
+
+
 def long_chain():
     net = Net(0)
     x = net.conv(net.input("x", [1, 3, 8, 8]), 3, WIDTH)
@@ -205,6 +226,25 @@ def test_an_edit_reruns_only_what_follows_it_and_undo_nothing():
     assert pieces_run_by(session, lambda: session.move(-1)) == 0
     early = pieces_run_by(session, lambda: session.set("conv2", None, {"precision": "float"}))
     assert 1 <= late <= 3 < early < whole
+
+
+def test_an_edit_rewrites_only_the_nodes_near_it(monkeypatch):
+    monkeypatch.setattr(replay, "RUN_LENGTH", 2)
+    session = open_in_pieces(long_chain())
+    session.candidate(session.recipe, Job())
+    session.set("conv3", None, {"precision": "float"})
+    with mock.patch("qbench.rewrite.build.write_static", wraps=write_static) as written:
+        session.candidate(session.recipe, Job())
+    assert {"conv2"} <= {call.args[1].name for call in written.call_args_list} <= {"conv2", "conv4"}
+
+
+def test_many_edits_keep_no_more_values_than_a_few():
+    session = open_in_pieces(long_chain())
+    kept = []
+    for number in range(8):
+        pieces_run_by(session, partial(session.set_range, session.evaluator.graph.inputs[0], (-3, 3 + number)))
+        kept.append(session.evaluator.chain(Job())._values._total)
+    assert kept[0] < kept[2] == kept[-1]
 
 
 def test_results_are_bit_for_bit_under_any_memory_budget(out):

@@ -8,7 +8,6 @@ import pytest
 from qbench.model.graph import Constant, expand
 from qbench.model.serialize import save
 from qbench.quantization.weights import folded
-from qbench.rewrite.build import build
 from qbench.support.progress import Job
 from tests.awkward_models import Net
 from tests.helpers import file_sqnr_db, open_case, ops, small_cnn, small_transformer, unequal_cnn
@@ -135,9 +134,9 @@ def test_equalization_leaves_the_float_function_unchanged(make, out):
     bench.set("*", equalize=0.8, bias_correction=False)
     if "table" in bench.nodes().index:
         bench.set("table", precision="float")
-    plan = bench.session.evaluator.planner.plan(bench.recipe, Job())
+    built = bench.session.evaluator.build(bench.recipe, Job())
+    plan, graph = built.plan, built.graph
     assert len(plan.affines) >= 2
-    graph = build(plan).graph
 
     constants, exact, bounds = dict(graph.constants), {}, {}
     for name, (weight,) in plan.weights.items():

@@ -36,6 +36,8 @@ def model(inputs, body, output="uint8[]"):
 
 CONV = DQ + "w = DequantizeLinear(kernel8, s) c = Conv(d, w) "
 MATMUL = DQ + "w = DequantizeLinear(matrix8, s, signed) c = MatMul(d, w) "
+TOKENS = "float[1,4,16] x"
+NORM = "n = Tanh(x) r = {}(n, x) y = LayerNormalization(r, bias, bias)"
 FACTS = {
     "a float Conv between Q/DQ is quantized": (
         IMAGE,
@@ -67,6 +69,8 @@ FACTS = {
         True,
     ),
     "Cast and Mul are": ("float[1,16,6,6] x", "f = Cast<to=1>(kernel8) w = Mul(f, s) y = Conv(x, w)", "Cast", False),
+    "a residual Add joins a LayerNormalization": (TOKENS, NORM.format("Add"), "SkipLayerNormalization", True),
+    "a Sum does not": (TOKENS, NORM.format("Sum"), "SkipLayerNormalization", False),
     "HardSwish has no integer kernel": (
         IMAGE,
         DQ + "h = HardSwish(d) y = QuantizeLinear(h, s, z)",

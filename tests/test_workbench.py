@@ -291,3 +291,11 @@ def test_the_demo_is_small_and_accurate():
     logits = np.concatenate(run(qbench.demo.MODEL, [sample.feed for sample in samples])["logits"])
     assert len(samples) == 1000
     assert (logits.argmax(1) == np.concatenate([sample.label for sample in samples])).mean() >= 0.9
+
+
+def test_a_residual_sum_stays_out_of_the_slow_fused_normalization(out, tmp_path):
+    bench = open_case(small_transformer())
+    bench.set("*", precision="dynamic")
+    assert bench.export(out).comparison.sqnr_db > 25
+    assert "SkipLayerNormalization" not in ops(optimized(out, tmp_path))
+    assert bench.nodes().kernel["residual"] == "Sum"

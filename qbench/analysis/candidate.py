@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from qbench.calibration.affine import Affine
-from qbench.model.graph import MICROSOFT, Graph
+from qbench.model.graph import MICROSOFT, Graph, walk
 from qbench.model.serialize import file_size
 from qbench.quantization.grids import useful_range
 from qbench.quantization.interface import IntegerIO
@@ -16,7 +16,7 @@ from qbench.quantization.qtensor import Grid
 from qbench.quantization.recipe import Budget, Recipe
 from qbench.quantization.weights import QuantizedWeight, folded
 from qbench.rewrite.build import Built
-from qbench.support.cache import Array, digest
+from qbench.support.cache import Array, LazyMapping, digest
 
 
 class NodeView(NamedTuple):
@@ -67,7 +67,8 @@ class Candidate:
 
     @property
     def contrib_ops(self) -> tuple[str, ...]:
-        return tuple(sorted({node.op for node in self.graph.by_name.values() if node.domain == MICROSOFT}))
+        nodes = walk(self.graph.nodes) if MICROSOFT in self.graph.opsets else ()
+        return tuple(sorted({node.op for node in nodes if node.domain == MICROSOFT}))
 
 
 def _weight_pair(weight: QuantizedWeight) -> tuple[Array, Array]:
@@ -90,7 +91,7 @@ def _node_view(name: str, built: Built) -> NodeView:
     return NodeView(step.precision, step.reason, runs_as, runs_as != name, count, pair)
 
 
-def from_built(built: Built) -> Candidate:
+def _tensor_views(built: Built) -> dict[str, TensorView]:
     plan, graph = built.plan, built.graph
     tensors = {}
     for name in plan.graph.activations:
@@ -103,7 +104,11 @@ def from_built(built: Built) -> Candidate:
             )
         elif (floats in graph.producers or floats in graph.inputs) and graph.is_float(floats):
             tensors[name] = TensorView(floats)
+    return tensors
 
+
+def from_built(built: Built) -> Candidate:
+    plan, graph = built.plan, built.graph
     notes = []
     if not plan.target.is_onnxruntime:
         notes.append(f"Simulated: ONNX Runtime ran this file, not {plan.target.name}, whose rounding and speed differ.")
@@ -111,5 +116,7 @@ def from_built(built: Built) -> Candidate:
         notes.append("w8 layers are turned back into float on loading: that saves disk, not RAM or time.")
     if any(step.precision == "fp16" for step in plan.steps.values()):
         notes.append("On a CPU, ONNX Runtime computes most fp16 nodes in float32, so only the weights' rounding shows.")
-    nodes = {name: _node_view(name, built) for name in plan.steps}
+    # An edit's first figure needs neither.
+    nodes = LazyMapping(lambda: {name: _node_view(name, built) for name in plan.steps})
+    tensors = LazyMapping(lambda: _tensor_views(built))
     return Candidate(graph, plan.integer_io, file_size(graph), nodes, tensors, plan.recipe.budget, plan, tuple(notes))

@@ -22,7 +22,7 @@ from qbench.data.store import SampleStore
 from qbench.model.load import Source
 from qbench.quantization.planner import Planner
 from qbench.quantization.recipe import Recipe
-from qbench.rewrite.build import build
+from qbench.rewrite.build import Built, build
 from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import MIN_PIECE_COST, Cutter, Cutting
 from qbench.runtime.kernels import Kernel, read_kernels
@@ -32,6 +32,7 @@ from qbench.support.cache import Cache
 from qbench.support.errors import QbenchError
 from qbench.support.parallel import ordered_map, threads_for
 from qbench.support.progress import Job
+from qbench.support.replay import Memory
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ _CHECKED_FEEDS = 2
 
 
 class Evaluator:
-    """A session calls it from its one worker. Only `kernels`, `errors` and node times may run beside that."""
+    """A session calls it from its one worker. Only `kernels`, `errors`, `run_whole` and node times run beside that."""
 
     def __init__(
         self,
@@ -65,10 +66,12 @@ class Evaluator:
         self.planner = Planner(self.graph, Statistics(self.graph, splits.calibration, runtime) if splits else None)
         self.cutting = Cutting.BETWEEN_FUSIONS
         self._chain: Chain | None = None
+        self._builds = Memory()
         self._candidates = Cache[Candidate](32)
         self._scores = Cache[dict[int, Score]](1 << 19, lambda scores: len(scores) + 1)
         self._kernels = Cache[Mapping[str, Kernel]](32)
         self._errors = Cache[Mapping[str, TensorError]](4)
+        self._whole = Cache[list[Outputs]](1)
         self._checked: set[str] = set()
 
     @property
@@ -95,10 +98,13 @@ class Evaluator:
     def stopwatch(self) -> Stopwatch:
         return Stopwatch(self.source, self.splits.live, self.runtime, self._make_room)
 
+    def build(self, recipe: Recipe, job: Job) -> Built:
+        return build(self.planner.plan(recipe, job), self._builds)
+
     def candidate(self, recipe: Recipe, job: Job) -> Candidate:
         def make() -> Candidate:
             self._make_room()
-            candidate = from_built(build(self.planner.plan(recipe, job)))
+            candidate = from_built(self.build(recipe, job))
             self._make_room()
             return candidate
 
@@ -134,7 +140,12 @@ class Evaluator:
         return self._chain
 
     def run_in_pieces(
-        self, candidate: Candidate, samples: SampleStore, finish: Callable[[int, Outputs], T], job: Job
+        self,
+        candidate: Candidate,
+        samples: SampleStore,
+        finish: Callable[[int, Outputs], T],
+        job: Job,
+        first_alone: bool = False,
     ) -> Iterator[T]:
         """Yield `finish(index, float outputs)` for each sample in order."""
         io = candidate.io
@@ -146,6 +157,7 @@ class Evaluator:
             self.cutting,
             io.quantize,
             repr(io.inputs),
+            first_alone=first_alone,
         )
 
     def compare(
@@ -166,7 +178,7 @@ class Evaluator:
         key = candidate.key, samples.key, self.cutting
         scores = self._scores.get(key) or {}
         missing = samples[len(scores) : feeds]
-        results = self.run_in_pieces(candidate, missing, partial(self.scorer.score, missing), job)
+        results = self.run_in_pieces(candidate, missing, partial(self.scorer.score, missing), job, bool(on_partial))
         shown = -math.inf
         try:
             for score in job.track("Comparing", results, len(missing)) if missing else ():
@@ -214,14 +226,22 @@ class Evaluator:
             **(accuracy(scores, self.scorer) if scores else {}),
         )
 
+    def run_whole(self, candidate: Candidate, job: Job) -> list[Outputs]:
+        """The outputs that `check` holds the pieces to."""
+
+        def run() -> list[Outputs]:
+            samples, runner = self.splits.live[:_CHECKED_FEEDS], Runner(candidate.graph, self._lane_runtime)
+            job.check()
+            return list(ordered_map(lambda index: _run(runner, candidate, samples, index), range(len(samples))))
+
+        is_settled = candidate.key in self._checked or candidate.plan is None
+        return [] if is_settled else self._whole.fetch(candidate.key, run)
+
     def check(self, candidate: Candidate, job: Job) -> bool:
         """Hold the chain of pieces to the whole model, cutting less until they agree. Return whether it held."""
         if candidate.key in self._checked or candidate.plan is None:
             return True
-        samples, before = self.splits.live[:_CHECKED_FEEDS], self.cutting
-        runner = Runner(candidate.graph, self._lane_runtime)
-        job.check()
-        whole = list(ordered_map(lambda index: _run(runner, candidate, samples, index), range(len(samples))))
+        samples, before, whole = self.splits.live[:_CHECKED_FEEDS], self.cutting, self.run_whole(candidate, job)
         while self.cutting < Cutting.NOWHERE:
             agree = self.run_in_pieces(candidate, samples, lambda i, outputs: _are_equal(whole[i], outputs), job)
             if all(list(agree)):

@@ -18,7 +18,6 @@ from qbench.quantization.assignment import BY_HAND
 from qbench.quantization.checks import needed_opset
 from qbench.quantization.recipe import Recipe, Rule
 from qbench.quantization.settings import BITS, Precision
-from qbench.rewrite.build import build
 from qbench.runtime.cuts import Cutting
 from qbench.support.cache import Array
 from qbench.support.parallel import ordered_map
@@ -74,7 +73,7 @@ class _Study:
         order = np.argsort(-doubts, kind="stable")
         self.samples, self._doubts = samples.subset(order), doubts[order]
         self.totals, self.weights = self._trials()
-        self._float = raise_opset(build(evaluator.planner.plan(self._alone(None), job)).graph, self._opset)
+        self._float = raise_opset(evaluator.build(self._alone(None), job).graph, self._opset)
 
     def _trials(self) -> tuple[dict[str, _Trial], dict[str, _Trial]]:
         planner, recipe = self._evaluator.planner, self._recipe
@@ -116,7 +115,7 @@ class _Study:
             return
         # At one opset, the pieces before the node are the float model's own.
         trial.graph = trial.graph or raise_opset(
-            build(evaluator.planner.plan(self._alone(trial), self._job.quiet())).graph, self._opset
+            evaluator.build(self._alone(trial), self._job.quiet()).graph, self._opset
         )
         trial.scores += evaluator.chain(self._job).run(
             trial.graph,

@@ -1,27 +1,28 @@
 """The scratch pad on which a pass builds a changed copy of a graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from qbench.model.graph import Constant, Graph, Node, walk
+from qbench.model.graph import Constant, Graph, Node, TensorType, walk
 from qbench.model.names import Names
 
 
 class Editor:
     """Collects new nodes, constants and types under names that clash with nothing in the graph."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, table: Callable[..., dict[Any, Any]] = dict) -> None:
+        """`table` makes each dict that the editor writes to."""
         self.graph = graph
-        self.constants = dict(graph.constants)
-        self.types = dict(graph.types)
+        self.constants: dict[str, Constant] = table(graph.constants)
+        self.types: dict[str, TensorType] = table(graph.types)
         self.opsets = dict(graph.opsets)
         self.origin = ""  # stamped on the nodes that `add` makes
         self._pending: list[Node] = []
-        self._names = Names(graph.names)
-        self._stored: dict[tuple[str, str], str] = {}
+        self._names = Names(graph.names, table)
+        self._stored: dict[tuple[str, str], str] = table()
 
     def fresh(self, name: str) -> str:
         return self._names.fresh(name)
@@ -58,5 +59,5 @@ class Editor:
     def finish(self, nodes: Iterable[Node], **changes: Any) -> Graph:
         nodes = tuple(nodes)
         opsets = {node.domain: 1 for node in walk(nodes)} | self.opsets
-        fields: dict[str, Any] = {"nodes": nodes, "constants": self.constants, "types": self.types, "opsets": opsets}
-        return replace(self.graph, **fields | changes).pruned()
+        fields: dict[str, Any] = {"nodes": nodes, "constants": {**self.constants}, "types": {**self.types}}
+        return replace(self.graph, opsets=opsets, **fields | changes).pruned()

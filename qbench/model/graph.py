@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import mmap
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -37,6 +37,7 @@ class Constant:
     def __init__(self, array: ArrayLike, transpose_of: Constant | None = None) -> None:
         self.array: Array = np.asarray(array)
         self.transpose_of = transpose_of
+        self.serialized: dict[str, bytes] = {}  # of a small constant, under each name that it was written with
 
     @cached_property
     def key(self) -> str:
@@ -98,8 +99,10 @@ class Node(NamedTuple):
         """The name of an input, or "" if the node has none there."""
         return self.inputs[index] if index is not None and index < len(self.inputs) else ""
 
-    def reads(self) -> list[str]:
+    def reads(self) -> Sequence[str]:
         """The node's inputs, and all that its bodies take from outside."""
+        if not self.bodies and all(self.inputs):
+            return self.inputs
         names = [name for name in self.inputs if name]
         for body in self.bodies:
             local = {*body.inputs, *(name for node in body.nodes for name in node.outputs)}
@@ -214,7 +217,8 @@ class Graph:
                 if node.bodies:
                     needed.update(name for body in node.bodies for name in body.outputs)
                     node = node._replace(bodies=tuple(b._replace(nodes=keep(b.nodes)) for b in node.bodies))
-                needed.update(name for name in node.inputs if name)
+                needed.update(node.inputs)
+                needed.discard("")
                 kept.append(node)
             return tuple(reversed(kept))
 
@@ -225,9 +229,10 @@ class Graph:
     @cached_property
     def key(self) -> str:
         """A hash of all that decides the graph's results."""
-        constants = sorted((name, value.key) for name, value in self.constants.items())
+        constants = "".join(sorted([f"{value.key}{name}\0" for name, value in self.constants.items()]))
         inputs = [(name, self.types.get(name)) for name in self.inputs]
-        return digest("".join(map(_node_key, self.nodes)), inputs, self.outputs, constants, sorted(self.opsets.items()))
+        content = np.frombuffer("".join([*map(_node_key, self.nodes), "\0", constants]).encode(), np.uint8)
+        return digest(content, inputs, self.outputs, sorted(self.opsets.items()))
 
     @cached_property
     def names(self) -> frozenset[str]:

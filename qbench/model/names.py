@@ -1,18 +1,18 @@
 """Names for new nodes and tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 class Names:
     """Hands out names that differ from each other and from the reserved ones."""
 
-    def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self._taken = set(reserved)
+    def __init__(self, reserved: Iterable[str] = (), table: Callable[[], dict[str, bool]] = dict) -> None:
+        self._reserved, self._taken = frozenset(reserved), table()
 
     def fresh(self, name: str) -> str:
         unique, number = name, 1
-        while unique in self._taken:
+        while unique in self._reserved or unique in self._taken:
             number += 1
             unique = f"{name}_{number}"
-        self._taken.add(unique)
+        self._taken[unique] = True
         return unique

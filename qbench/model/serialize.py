@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from qbench.model.graph import Body, Graph, Node, RawAttribute, TensorType
+from qbench.model.graph import Body, Constant, Graph, Node, RawAttribute, TensorType
 from qbench.support.cache import Array
 from qbench.support.files import replacing
 
@@ -24,6 +24,7 @@ Part = bytes | Array
 _GRAPH, _NODE, _INITIALIZER, _RAW_DATA = 7, 1, 5, 9
 _INPUT, _OUTPUT, _VALUE_INFO = 11, 12, 13
 
+_INT64 = np.dtype(np.int64)
 PROTOBUF_LIMIT = 2**31 - 1
 _LARGE_BYTES = 4096  # ONNX reads shapes and axes from smaller constants, so those always stay inline
 
@@ -71,9 +72,13 @@ def _body_proto(body: Body, types: Mapping[str, TensorType]) -> onnx.GraphProto:
     return helper.make_graph([node_proto(n, types) for n in body.nodes], body.attribute, inputs, outputs)
 
 
+def _nested_node_field(node: Node, types: Mapping[str, TensorType]) -> bytes:
+    return b"".join(_buffers(_field(_NODE, node_proto(node, types).SerializeToString())))
+
+
 @lru_cache(maxsize=1 << 16)
 def _node_field(node: Node) -> bytes:
-    return b"".join(_buffers(_field(_NODE, node_proto(node, {}).SerializeToString())))
+    return _nested_node_field(node, {})
 
 
 @lru_cache(maxsize=1 << 16)
@@ -109,6 +114,12 @@ def _tensor_field(name: str, array: Array, place: Mapping[str, object] | None) -
     return _field(_INITIALIZER, head.SerializeToString())
 
 
+def _small_field(name: str, constant: Constant) -> bytes:
+    if name not in constant.serialized:
+        constant.serialized[name] = b"".join(_buffers(_tensor_field(name, constant.array, None)))
+    return constant.serialized[name]
+
+
 def _parts(graph: Graph, place_of: Callable[[str], Mapping[str, object] | None]) -> list[Part]:
     model = onnx.ModelProto.FromString(graph.header)
     model.opset_import.extend(helper.make_opsetid(*item) for item in sorted(graph.opsets.items()))
@@ -117,19 +128,21 @@ def _parts(graph: Graph, place_of: Callable[[str], Mapping[str, object] | None])
     helper.set_model_props(model, dict(graph.metadata))
     model.graph.name = model.graph.name or "main"
 
-    parts: list[Part] = [model.graph.SerializeToString()]
-    for node in graph.nodes:
-        if node.bodies:
-            parts += _field(_NODE, node_proto(node, graph.types).SerializeToString())
-        else:
-            parts.append(_node_field(node))
+    fields = [model.graph.SerializeToString()]
+    fields += [_nested_node_field(node, graph.types) if node.bodies else _node_field(node) for node in graph.nodes]
+    for number, names in ((_INPUT, graph.inputs), (_OUTPUT, graph.outputs)):
+        fields += [_type_field(number, name, graph.type_of(name)) for name in names]
     # With the inner types listed, ONNX Runtime fuses a piece as it does the whole. Shape arithmetic needs none.
-    written = (name for node in graph.nodes for name in node.outputs if name not in graph.results)
-    inner = [name for name in written if name in graph.types and graph.types[name].dtype != np.int64]
-    for number, names in ((_INPUT, graph.inputs), (_OUTPUT, graph.outputs), (_VALUE_INFO, inner)):
-        parts += [_type_field(number, name, graph.type_of(name)) for name in names]
-    for name, constant in graph.constants.items():
-        parts += _tensor_field(name, constant.array, place_of(name))
+    types, results = graph.types, set(graph.outputs)
+    inner = [name for node in graph.nodes for name in node.outputs if name in types and name not in results]
+    fields += [_type_field(_VALUE_INFO, name, types[name]) for name in inner if types[name].dtype != _INT64]
+    large = {
+        name: constant.array for name, constant in graph.constants.items() if constant.array.nbytes >= _LARGE_BYTES
+    }
+    fields += [_small_field(name, constant) for name, constant in graph.constants.items() if name not in large]
+    parts: list[Part] = [b"".join(fields)]
+    for name, array in large.items():
+        parts += _tensor_field(name, array, place_of(name))
     model.ClearField("graph")
     return [model.SerializeToString(), *_field(_GRAPH, *parts)]
 

@@ -1,8 +1,7 @@
 """Giving each node its precision, and finding the tensors that this puts on a grid."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from qbench.quantization.operators import LOOKUP
 from qbench.quantization.selection import Choice
 from qbench.quantization.settings import BITS, STATIC, Precision
 from qbench.quantization.structure import MASK, MASK_MAGNITUDE, Structure
+from qbench.support.replay import Ledger, Memory
 
 BY_HAND = "set to float"
 _MAX_HALF = float(np.finfo(np.float16).max)
@@ -40,29 +40,42 @@ class Assignment:
     """`observe` gives calibration statistics; without them, only the graph's shape is considered.
 
     `demanded` are tensors that the user wants on a grid, such as those with a range set by hand.
+    `memory` holds earlier assignments made with the same statistics, of which only what differs is redone.
     """
 
     def __init__(
         self,
         structure: Structure,
         choices: Mapping[str, Choice],
-        demanded: Collection[str],
+        demanded: Iterable[str],
         contrib_ops: bool,
-        observe: Observe = lambda _: None,
+        observe: Observe | None,
+        memory: Memory,
     ) -> None:
-        self.structure, self.choices = structure, choices
-        self._graph, self._placement = structure.graph, structure.target.placement
-        self._demanded, self._contrib_ops, self._observe = demanded, contrib_ops, observe
-        self.steps = {name: self._first_choice(node) for name, node in self._graph.by_name.items()}
-        self._join_biases()
-        self._drop_unfed()
-        if self._placement == "kernels":
-            self._drop_unread()
-        self._join_clamps()
+        self.structure, self._graph, self._placement = structure, structure.graph, structure.target.placement
+        self._contrib_ops, self._observe = contrib_ops, observe or (lambda _: None)
+        ledger = Ledger(memory, (structure, contrib_ops, observe is None))
+        self.choices: Mapping[str, Choice] = ledger.table(choices)
+        self._demanded = ledger.table(dict.fromkeys(demanded, True))
+        self._forms: dict[tuple[str, int | str | None], bool] = ledger.table()  # in which tensors are at hand
+        self.steps: dict[str, Step] = ledger.table()
+        self.stored: dict[str, int] = ledger.table()  # the tensors that exist only as integers, and their bits
+        self.users: dict[tuple[str, int], tuple[str, ...]] = ledger.table()  # the nodes around each grid
 
-        self.stored: dict[str, int] = {}  # the tensors that exist only as integers, and their bits
-        self.users: dict[tuple[str, int], list[str]] = defaultdict(list)  # the nodes around each grid
-        self._find_grids()
+        nodes = self._graph.by_name.values()
+        ledger.each(self._choose, nodes)
+        ledger.each(self._join_bias, structure.bias_adds)
+        ledger.each(self._note_operands, nodes)
+        ledger.each(self._drop_if_unfed, nodes)
+        if self._placement == "kernels":
+            ledger.each(self._drop_if_unread, reversed(nodes))
+        ledger.each(self._join_clamp, structure.clamps)
+        if self._placement == "inputs":
+            ledger.each(self._place_on_inputs, nodes)
+        ledger.each(self._find_read_grids, nodes)
+        ledger.each(self._find_written_grids, nodes)
+        # Plain dicts are quicker to read.
+        self.choices, self.steps, self.stored, self.users = choices, {**self.steps}, {**self.stored}, {**self.users}
 
     def wanted(self, name: str) -> Precision:
         precision = self.choices[name].settings.precision
@@ -79,6 +92,9 @@ class Assignment:
         """False for a MatMul whose bias Add was given a precision of its own."""
         add = self.structure.bias_adds.get(name)
         return add is None or self.steps[add.name].host == name
+
+    def _choose(self, node: Node) -> None:
+        self.steps[node.name] = self._first_choice(node)
 
     def _first_choice(self, node: Node) -> Step:
         structure, role = self.structure, self.structure.roles[node.name]
@@ -175,74 +191,70 @@ class Assignment:
             return "its integer kernel would keep the tensors around it from being equalized"
         return None
 
-    def _join_biases(self) -> None:
-        for name, add in self.structure.bias_adds.items():
-            precision, choice = self.steps[name].precision, self.choices[add.name]
-            if choice.insisted and self.wanted(add.name) != precision and self.steps[add.name].reason in ("", BY_HAND):
-                continue
-            if precision == "float":
-                self.steps[add.name] = Step("float", "it is the bias of a MatMul that is in float")
-            elif self._graph.by_name[name].outputs[0] not in self._demanded:
-                self.steps[add.name] = Step(precision, host=name)
+    def _join_bias(self, name: str) -> None:
+        add = self.structure.bias_adds[name]
+        precision, choice = self.steps[name].precision, self.choices[add.name]
+        if choice.insisted and self.wanted(add.name) != precision and self.steps[add.name].reason in ("", BY_HAND):
+            return
+        if precision == "float":
+            self.steps[add.name] = Step("float", "it is the bias of a MatMul that is in float")
+        elif self._graph.by_name[name].outputs[0] not in self._demanded:
+            self.steps[add.name] = Step(precision, host=name)
 
     def _is_following(self, name: str) -> bool:
         step = self.steps[name]
         is_own_choice = self.structure.roles[name].is_anchor or self.choices[name].insisted or step.host
         return step.precision != "float" and not is_own_choice and self._placement != "everywhere"
 
-    def _drop_unfed(self) -> None:
+    def _note_operands(self, node: Node) -> None:
+        step = self.steps[node.name]
+        for index in () if self._is_following(node.name) else step.operands:
+            self._forms[node.inputs[index], step.bits] = True
+
+    def _drop_if_unfed(self, node: Node) -> None:
         """A node does not follow neighbours that have all gone another way."""
-        nodes = self._graph.by_name
-        forms = {
-            (nodes[name].inputs[index], step.bits)
-            for name, step in self.steps.items()
-            if not self._is_following(name)
-            for index in step.operands
-        }
-        for name, node in nodes.items():
-            step = self.steps[name]
-            form = step.bits or step.precision
-            if self._is_following(name) and all((tensor, form) not in forms for tensor in node.inputs):
-                self.steps[name] = Step("float", "the nodes before it give float")
-            else:
-                forms.update((tensor, form) for tensor in node.outputs)  # type: ignore[misc]
+        step = self.steps[node.name]
+        form = step.bits or step.precision
+        if self._is_following(node.name) and all((tensor, form) not in self._forms for tensor in node.inputs):
+            self.steps[node.name] = Step("float", "the nodes before it give float")
+        else:
+            for tensor in node.outputs:
+                self._forms[tensor, form] = True
 
     def _reads_integers(self, reader: Node, tensor: str) -> bool:
         return any(reader.inputs[index] == tensor for index in self.steps[reader.name].operands)
 
-    def _drop_unread(self) -> None:
+    def _drop_if_unread(self, node: Node) -> None:
         """Nor does it round values that only float nodes, or the model's user, will read."""
-        for name, node in reversed(self._graph.by_name.items()):
-            if not self._is_following(name) or not self.steps[name].bits:
-                continue
-            if any(
-                tensor in self._demanded or any(self._reads_integers(r, tensor) for r in self._graph.readers(tensor))
-                for tensor in node.outputs
-            ):
-                continue
-            # A Relu is free, and gives a finer grid, where the node before it writes integers in any case.
-            writer = self._graph.producers.get(node.inputs[0])
-            if writer and self.structure.clamps.get(writer.name) is node and self.steps[writer.name].bits:
-                spec = self.structure.roles[writer.name].spec
-                if spec and not spec.float_output and not self._is_following(writer.name):
-                    continue
-            is_last = not self.structure.last.isdisjoint(node.outputs)
-            reason = "it writes the model's output" if is_last else "only float nodes read its result"
-            self.steps[name] = Step("float", reason)
+        if not self._is_following(node.name) or not self.steps[node.name].bits:
+            return
+        if any(
+            tensor in self._demanded or any(self._reads_integers(r, tensor) for r in self._graph.readers(tensor))
+            for tensor in node.outputs
+        ):
+            return
+        # A Relu is free, and gives a finer grid, where the node before it writes integers in any case.
+        writer = self._graph.producers.get(node.inputs[0])
+        if writer and self.structure.clamps.get(writer.name) is node and self.steps[writer.name].bits:
+            spec = self.structure.roles[writer.name].spec
+            if spec and not spec.float_output and not self._is_following(writer.name):
+                return
+        is_last = not self.structure.last.isdisjoint(node.outputs)
+        reason = "it writes the model's output" if is_last else "only float nodes read its result"
+        self.steps[node.name] = Step("float", reason)
 
-    def _join_clamps(self) -> None:
-        for name, clamp in self.structure.clamps.items():
-            step, node = self.steps[name], self._graph.by_name[name]
-            is_next = self.result_of(node) == clamp.inputs[0] and clamp.inputs[0] not in self._demanded
-            if step.bits and self.steps[clamp.name].bits == step.bits and is_next:
-                self.steps[clamp.name] = Step(self.steps[clamp.name].precision, host=name)
-        if self._placement == "inputs":
-            for name, node in self._graph.by_name.items():
-                step = self.steps[name]
-                if step.operands and not self.structure.roles[name].is_anchor:
-                    self.steps[name] = self._on_inputs_only(node)
-                elif step.host and self.steps[step.host].precision == "float":  # a float node writes no clamp
-                    self.steps[name] = self.steps[step.host]
+    def _join_clamp(self, name: str) -> None:
+        step, node, clamp = self.steps[name], self._graph.by_name[name], self.structure.clamps[name]
+        is_next = self.result_of(node) == clamp.inputs[0] and clamp.inputs[0] not in self._demanded
+        if step.bits and self.steps[clamp.name].bits == step.bits and is_next:
+            self.steps[clamp.name] = Step(self.steps[clamp.name].precision, host=name)
+
+    def _place_on_inputs(self, node: Node) -> None:
+        step = self.steps[node.name]
+        if step.operands and not self.structure.roles[node.name].is_anchor:
+            self.steps[node.name] = self._on_inputs_only(node)
+        elif step.host and self.steps[step.host].precision == "float":  # a float node writes no clamp
+            self.steps[node.name] = self.steps[step.host]
 
     def _on_inputs_only(self, node: Node) -> Step:
         """Where the target spreads integers by itself, only pools and skip connections need Q/DQ."""
@@ -255,25 +267,23 @@ class Assignment:
             return step
         return Step("float", f"{self.structure.target.name} needs no Q/DQ on it")
 
-    def _find_grids(self) -> None:
-        for name, node in self._graph.by_name.items():
-            step = self.steps[name]
-            for index in step.operands:
-                assert step.bits
-                self.users[node.inputs[index], step.bits].append(name)
-        for name, node in self._graph.by_name.items():
-            step, spec = self.steps[name], self.structure.roles[name].spec
-            if not step.bits or step.host or not spec:
-                continue
-            for tensor in filter(self._graph.is_float, (self.result_of(node), *node.outputs[1:])):
-                is_clamped = tensor not in (*node.outputs, self.structure.product_of(node))
-                must_round = is_clamped or not spec.float_output
-                if (
-                    self._placement == "everywhere"
-                    or tensor in self._demanded
-                    or (must_round and self._placement == "kernels")
-                ):
-                    self.stored[tensor] = step.bits
-                if tensor in self.stored or (tensor, step.bits) in self.users:
-                    self.users[tensor, step.bits] += [name, self._graph.producers[tensor].name]
-        self.users = dict(self.users)
+    def _add_users(self, tensor: str, bits: int, *names: str) -> None:
+        self.users[tensor, bits] = (*self.users.get((tensor, bits), ()), *names)
+
+    def _find_read_grids(self, node: Node) -> None:
+        step = self.steps[node.name]
+        for index in step.operands:
+            assert step.bits
+            self._add_users(node.inputs[index], step.bits, node.name)
+
+    def _find_written_grids(self, node: Node) -> None:
+        step, spec = self.steps[node.name], self.structure.roles[node.name].spec
+        if not step.bits or step.host or not spec:
+            return
+        for tensor in filter(self._graph.is_float, (self.result_of(node), *node.outputs[1:])):
+            is_clamped = tensor not in (*node.outputs, self.structure.product_of(node))
+            must_round = (is_clamped or not spec.float_output) and self._placement == "kernels"
+            if must_round or self._placement == "everywhere" or tensor in self._demanded:
+                self.stored[tensor] = step.bits
+            if tensor in self.stored or (tensor, step.bits) in self.users:
+                self._add_users(tensor, step.bits, node.name, self._graph.producers[tensor].name)

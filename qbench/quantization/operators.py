@@ -36,7 +36,7 @@ class Lowering(NamedTuple):
 
 @dataclass(frozen=True)
 class OpSpec:
-    """How one operator is quantized. docs/operators.md explains each field."""
+    """How one operator is quantized. docs/precisions.md explains each field."""
 
     kind: Kind
     inputs: tuple[int, ...] | None = (0,)  # those that carry data; None for all

@@ -28,6 +28,7 @@ from qbench.quantization.weights import QuantizedWeight
 from qbench.support.cache import Cache
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
+from qbench.support.replay import Memory
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Planner:
     def __init__(self, graph: Graph, statistics: Statistics | None) -> None:
         self.graph, self.statistics = graph, statistics
         self._structures = Cache[tuple[Structure, Layers]](8)
+        self._assignments = Memory()
         float_bytes = sum(constant.array.nbytes for constant in graph.constants.values())
         budget = 2 * float_bytes + 2**26
         self._weights = WeightMaker(statistics, budget)
@@ -68,12 +70,12 @@ class Planner:
     def layers(self, recipe: Recipe) -> Layers:
         return self._structure(recipe)[1]
 
-    def outline(self, recipe: Recipe, observe: Observe = lambda _: None) -> Assignment:
+    def outline(self, recipe: Recipe, observe: Observe | None = None) -> Assignment:
         """Check a recipe and assign its precisions. By default this needs no statistics, so it is quick."""
         structure = self.structure(recipe)
         choices = resolve(recipe, structure.graph, structure.target.forced)
         demanded = {*recipe.ranges, *(self.graph.outputs if recipe.integer_io else ())}
-        assignment = Assignment(structure, choices, demanded, may_write_contrib(recipe), observe)
+        assignment = Assignment(structure, choices, demanded, may_write_contrib(recipe), observe, self._assignments)
         check_assignment(assignment, recipe, has_data=self.statistics is not None)
         needed_opset(assignment, recipe)
         return assignment

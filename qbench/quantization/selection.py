@@ -94,10 +94,14 @@ def resolve(recipe: Recipe, graph: Graph, forced: Mapping[str, Any]) -> dict[str
     choices = dict.fromkeys(graph.by_name, Choice(_updated(recipe.defaults, last_word), {}, False))
     for number, rule in enumerate(recipe.rules):
         changes = (*rule.settings.items(), *last_word)
-        for name in selected(rule, graph):
-            settings, given_by, insisted = choices[name]
+        names = selected(rule, graph)
+        # Most nodes share one choice, which is changed once for them all.
+        before = {id(choices[name]): choices[name] for name in names}
+        after = {}
+        for key, (settings, given_by, insisted) in before.items():
             if "precision" in rule.settings:
                 insisted = rule.insists and rule.settings["precision"] != "auto"
             given_by = {**given_by, **dict.fromkeys(rule.settings, number)}
-            choices[name] = Choice(_updated(settings, changes), given_by, insisted)
+            after[key] = Choice(_updated(settings, changes), given_by, insisted)
+        choices |= {name: after[id(choices[name])] for name in names}
     return choices

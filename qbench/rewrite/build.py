@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from qbench.model.graph import Graph, Node
 from qbench.model.opset import raise_opset
@@ -14,6 +15,7 @@ from qbench.rewrite.lowering import lower
 from qbench.rewrite.products import write_dynamic, write_dynamic_lstm, write_four_bit
 from qbench.rewrite.static import write_static
 from qbench.rewrite.stored import FLOAT, write_lookup, write_weight_only
+from qbench.support.replay import Memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +28,16 @@ class Built:
     renamed: Mapping[str, str]  # the name of a float tensor, where it is not the model's own
 
 
-def build(plan: Plan) -> Built:
-    context = Context(plan)
+def build(plan: Plan, memory: Memory) -> Built:
+    """`memory` holds earlier builds, of which only what differs is redone."""
+    context = Context(plan, memory)
     editor = context.editor
     editor.origin = plan.graph.nodes[0].name if plan.graph.nodes else ""
     for name, entry in plan.entries.items():
         write_entry(context, name, entry)
-    nodes = (*editor.take(), *_write_scope(context, plan.graph.nodes))
+    nodes = editor.take()
+    for written in context.ledger.each(partial(_write_node, context), plan.graph.nodes):
+        nodes += written
 
     metadata = {key: value for key, value in plan.graph.metadata.items() if not key.startswith("qbench.")}
     metadata[recipe.METADATA_KEY] = plan.recipe.to_json(indent=None)
@@ -42,28 +47,24 @@ def build(plan: Plan) -> Built:
     if plan.recipe.format == "qoperator":
         floats = {name for name, step in plan.steps.items() if step.precision == "float"}
         graph = lower(graph, may_write_contrib(plan.recipe), spared=floats)
-    return Built(plan, _store_transposes_once(graph), context.forms.integers_of, context.forms.renamed)
+    return Built(plan, _store_transposes_once(graph), {**context.forms.integers_of}, {**context.forms.renamed})
 
 
-def _write_scope(context: Context, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+def _write_node(context: Context, node: Node) -> tuple[Node, ...]:
     plan, editor = context.plan, context.editor
-    folded = {name for entry in plan.entries.values() for name in entry.folded}
-    written: list[Node] = []
-    for node in nodes:
-        if plan.steps[node.name].host or node.name in folded:
-            continue
-        bodies = []
-        for body in node.bodies:
-            with context.forms.scope():
-                bodies.append(body._replace(nodes=_write_scope(context, body.nodes)))
-        editor.origin = node.name
-        writer = _writer(plan, node)
-        writer(context, node._replace(bodies=tuple(bodies)) if bodies else node)
-        if writer is not write_accumulators:
-            for tensor in (plan.assignment.result_of(node), *node.outputs[1:]):
-                context.settle(tensor)
-        written += editor.take()
-    return tuple(written)
+    if plan.steps[node.name].host or node.name in context.folded:
+        return ()
+    bodies = []
+    for body in node.bodies:
+        with context.forms.scope():
+            bodies.append(body._replace(nodes=tuple(new for old in body.nodes for new in _write_node(context, old))))
+    editor.origin = node.name
+    writer = _writer(plan, node)
+    writer(context, node._replace(bodies=tuple(bodies)) if bodies else node)
+    if writer is not write_accumulators:
+        for tensor in (plan.assignment.result_of(node), *node.outputs[1:]):
+            context.settle(tensor)
+    return tuple(editor.take())
 
 
 def _writer(plan: Plan, node: Node) -> Callable[[Context, Node], None]:
@@ -89,7 +90,17 @@ def _writer(plan: Plan, node: Node) -> Callable[[Context, Node], None]:
 def _write_float(context: Context, node: Node) -> None:
     read = context.forms.for_shape if node.op in ("Shape", "Size") else context.forms.as_float
     inputs, outputs = tuple(map(read, node.inputs)), tuple(map(context.output, node.outputs))
-    context.editor.append(node._replace(inputs=inputs, outputs=outputs))
+    op = "Sum" if _would_join_layer_norm(context.plan, node) else node.op
+    context.editor.append(node._replace(op=op, inputs=inputs, outputs=outputs))
+
+
+def _would_join_layer_norm(plan: Plan, node: Node) -> bool:
+    """ONNX Runtime 1.32 fuses a residual Add into SkipLayerNormalization, which on a CPU is slower than the two."""
+    graph = plan.graph
+    reader = graph.only_reader(node.outputs[0]) if node.op == "Add" and plan.target.is_onnxruntime else None
+    if not reader or reader.op != "LayerNormalization":
+        return False
+    return graph.is_float(node.outputs[0]) and graph.constants.keys().isdisjoint(node.inputs)
 
 
 def _write_half(context: Context, node: Node) -> None:

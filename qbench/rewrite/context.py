@@ -1,19 +1,33 @@
 """What the writers of the several precisions share while a graph is rewritten."""
 
+import copy
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from qbench.model.editor import Editor
 from qbench.model.graph import Node
-from qbench.quantization.plan import Plan
+from qbench.quantization.plan import Plan, may_write_contrib
 from qbench.quantization.qtensor import Grid
 from qbench.rewrite.forms import Forms
+from qbench.support.replay import Ledger, Memory
+
+_PLAN_TABLES = ("grids", "affines", "weights", "constants", "entries", "exits")
 
 
 class Context:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.editor = Editor(plan.graph)
-        self.forms = Forms(plan, self.editor)
+    """All that writers read and write goes through the ledger, so that those which an edit leaves alone are skipped."""
+
+    def __init__(self, plan: Plan, memory: Memory) -> None:
+        self.ledger = ledger = Ledger(memory, (plan.assignment.structure, may_write_contrib(plan.recipe)))
+        assignment = copy.copy(plan.assignment)
+        assignment.steps, assignment.stored = ledger.table(assignment.steps), ledger.table(assignment.stored)
+        tables: dict[str, Any] = {name: ledger.table(getattr(plan, name)) for name in _PLAN_TABLES}
+        self.plan = replace(plan, assignment=assignment, **tables)
+        self.editor = Editor(plan.graph, ledger.table)
+        self.forms = Forms(self.plan, self.editor, ledger)
+        self.folded = ledger.table({name: True for entry in plan.entries.values() for name in entry.folded})
 
     def output(self, tensor: str) -> str:
         """The name under which a node writes a tensor's float values. An output's own name comes last."""

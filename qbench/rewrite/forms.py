@@ -1,6 +1,7 @@
 """The forms in which a rewritten node can read a tensor: as float, as half, or through its grid."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -13,6 +14,7 @@ from qbench.model.graph import Constant, Node, TensorType
 from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import Grid
 from qbench.support.cache import Array
+from qbench.support.replay import Ledger
 
 # ONNX Runtime has no integer kernel for these, and moves no Q/DQ pair through them.
 _OPAQUE = frozenset(
@@ -29,19 +31,19 @@ def _constants_of(grid: Grid) -> tuple[Constant, Constant]:
 class Forms:
     """Each form is made when it is first needed, and then serves the rest of its scope."""
 
-    def __init__(self, plan: Plan, editor: Editor) -> None:
+    def __init__(self, plan: Plan, editor: Editor, ledger: Ledger) -> None:
         self._plan, self._editor, self._graph = plan, editor, plan.graph
         self._stored = plan.assignment.stored
-        self._made: dict[Hashable, Any] = {}
+        self._made: MutableMapping[Hashable, Any] = ledger.table()
         self.is_nested = False
-        self.renamed: dict[str, str] = {}  # float tensors that gave up their names to their integers
-        self.integers_of: dict[tuple[str, int], str] = {}
+        self.renamed: dict[str, str] = ledger.table()  # float tensors that gave up their names to their integers
+        self.integers_of: dict[tuple[str, int], str] = ledger.table()
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """What is made inside an If or Loop body cannot be seen from outside it."""
         outer = self._made, self.is_nested
-        self._made, self.is_nested = dict(self._made), True
+        self._made, self.is_nested = ChainMap({}, self._made), True
         yield
         self._made, self.is_nested = outer
 

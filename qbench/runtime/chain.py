@@ -87,11 +87,13 @@ class Chain:
         prepare: Callable[[Feed], Feed] = dict,
         prepare_key: str = "",
         keep: bool = True,
+        first_alone: bool = False,
     ) -> Iterator[T]:
         """Yield `finish(index, outputs)` for each sample in order, as soon as it is known.
 
         `prepare` turns a sample's feed into the graph's, and `prepare_key` differs whenever its results do.
         `keep=False` suits a trial that nothing will build on: it reads the cache, but adds no values to it.
+        `first_alone` gives the first result sooner, and the last a little later.
         """
         links = _links(with_channels_last(self._cutter.split(graph, cutting), graph), prepare_key)
         last = {i for i, link in enumerate(links) if not set(link.piece.outputs).isdisjoint(graph.outputs)}
@@ -123,7 +125,10 @@ class Chain:
             needed = self._recall(links, last, samples.sample_keys[0], {})
             for _ in ordered_map(self._runner, [links[position].piece for position in sorted(needed)]):
                 job.check()
-        for results in ordered_map(run_chunk, _chunks(len(samples))):
+        chunks = _chunks(len(samples))
+        if first_alone:
+            yield from run_chunk(next(chunks, range(0)))
+        for results in ordered_map(run_chunk, chunks):
             yield from results
 
     def _recall(self, links: list[_Link], last: set[int], sample_key: str, values: Values) -> set[int]:

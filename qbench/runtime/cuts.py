@@ -6,7 +6,6 @@ sits at the position of its origin, so positions mean the same under every recip
 
 import enum
 import itertools
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -22,6 +21,22 @@ _QUANTIZERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "MatMulNBits
 _BLOCKED_LAYOUT = frozenset({"Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"})
 # No fusion reaches back through one of these to a tensor that has other readers too.
 _FUSION_STARTS = _QUANTIZERS | {"MatMul", "Gemm", "Conv", "LayerNormalization"}
+_INT8, _HALF = np.dtype(np.int8), np.dtype(np.float16)
+
+Placed = tuple[int, Node]
+
+
+def _spans(placed: list[Placed]) -> dict[str, tuple[Placed, list[Placed]]]:
+    """For each tensor that is read at a later position than it is written: its writer and its readers."""
+    writers = {name: item for item in placed for name in item[1].outputs}
+    reads = [(name, item) for item in placed for name in item[1].reads() if name in writers]
+    spans: dict[str, tuple[Placed, list[Placed]]] = {
+        name: (writers[name], []) for name, (position, _) in reads if position > writers[name][0]
+    }
+    for name, reader in reads:
+        if name in spans:
+            spans[name][1].append(reader)
+    return spans
 
 
 class Cutting(enum.IntEnum):
@@ -47,7 +62,7 @@ class Cutter:
         """`costs` (by node), `tensor_bytes` and `budget_bytes` (for all cuts together) are for one sample."""
         self._positions = {node.name: position for position, node in enumerate(graph.nodes)}
         self._live = np.zeros(len(graph.nodes) + 1)
-        for name, (start, readers) in self._spans(graph).items():
+        for name, ((start, _), readers) in _spans(self._placed(graph)).items():
             self._live[start + 1] += tensor_bytes.get(name, 0)
             self._live[readers[-1][0] + 1] -= tensor_bytes.get(name, 0)
         self._live = self._live.cumsum()[:-1]
@@ -61,38 +76,30 @@ class Cutter:
                 break
             count = count * 3 // 4
 
-    def _spans(self, graph: Graph) -> dict[str, tuple[int, list[tuple[int, Node]]]]:
-        """For each tensor read at a later position: where it is written, and where and by what it is read."""
-        written: dict[str, int] = {}
-        readers = defaultdict(list)
-        for node in graph.nodes:
-            position = self._positions[node.origin]
-            for name in node.reads():
-                readers[name].append((position, node))
-            written |= dict.fromkeys(node.outputs, position)
-        return {n: (at, readers[n]) for n, at in written.items() if readers[n] and readers[n][-1][0] > at}
+    def _placed(self, graph: Graph) -> list[Placed]:
+        return [(self._positions[node.origin], node) for node in graph.nodes]
 
     def _allowed(self, graph: Graph, cutting: Cutting) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
-        allowed = np.full(len(self._live), cutting < Cutting.NOWHERE)
+        allowed, placed = np.full(len(self._live), cutting < Cutting.NOWHERE), self._placed(graph)
+        halves = {name for name, kind in graph.types.items() if kind.dtype == _HALF}
         blocked: set[str] = set()
         last_quantizer = -1
-        for node in graph.nodes:
+        for position, node in placed:
             # A product with a dequantized weight may become MatMulNBits, which quantizes its input.
-            is_half = graph.type_of(node.outputs[0]).dtype == np.float16
-            if node.op in _QUANTIZERS or node.op == "DequantizeLinear" or node.bodies or is_half:
-                last_quantizer = self._positions[node.origin]
+            if node.op in _QUANTIZERS or node.op == "DequantizeLinear" or node.bodies or node.outputs[0] in halves:
+                last_quantizer = position
             elif node.op in _BLOCKED_LAYOUT or not blocked.isdisjoint(node.inputs):
                 blocked.update(n for n in node.outputs if graph.rank(n) in (4, None) and node.op != "Shape")
 
-        for name, (start, readers) in self._spans(graph).items():
+        for name, ((start, writer), readers) in _spans(placed).items():
             dtype = graph.type_of(name).dtype
             unsafe_until = readers[-1][0]
-            if dtype is None or dtype in (np.int8, np.float16):
+            if dtype is None or dtype in (_INT8, _HALF):
                 pass  # ONNX Runtime turns int8 into uint8, and float16 into float32, only within a graph
             elif dtype.kind != "f" or cutting == Cutting.ANYWHERE:
                 continue
             elif cutting == Cutting.BETWEEN_FUSIONS and (name not in blocked or start > last_quantizer):
-                if graph.producers[name].op == "LayerNormalization" or start > last_quantizer:
+                if writer.op == "LayerNormalization" or start > last_quantizer:
                     continue
                 uses = [(position, node) for position, node in readers if node.op != "Shape"]
                 if len(uses) > 1:
@@ -119,8 +126,8 @@ class Cutter:
         pieces = []
         needed = set(graph.outputs)
         for nodes in reversed(groups):
-            written = dict.fromkeys(name for node in nodes for name in node.outputs)
-            read = dict.fromkeys(name for node in nodes for name in node.reads() if name not in written)
+            written = {name: None for node in nodes for name in node.outputs}
+            read = {name: None for node in nodes for name in node.reads() if name not in written}
             pieces.append(
                 replace(
                     graph,

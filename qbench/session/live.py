@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _IDLE_S = 0.25  # the slow details wait this long, in case another edit follows
+_DRAWING_S = 0.02  # the cores are left to the front ends for this long, to draw an edit's first figure
 _PROGRESS_S = 0.1
 _POLL_S = 0.005
 
@@ -61,7 +62,7 @@ class Live:
 
     def __init__(self, session: Session, worker: Worker) -> None:
         self._session, self._worker = session, worker
-        self._aside = Worker()
+        self._aside = Worker(in_background=True)
         self.state = State(session.recipe)
         self._subscribers: list[Callable[[State], None]] = []
         self._lock = threading.RLock()
@@ -193,17 +194,27 @@ class Live:
             pairs = zip(fresh, self.state.nodes, strict=True)
             return [new._replace(kernel=old.kernel) if new.precision == old.precision else new for new, old in pairs]
 
+        def show_candidate() -> None:
+            if "candidate" in self.state.stale:
+                self._deliver(job, "candidate", candidate=candidate, nodes=rows(False, self.state.errors))
+
         def compare() -> Comparison:
             def show(comparison: Comparison) -> None:
                 self._deliver(job, "comparison", comparison=comparison)
+                job.check(_DRAWING_S if "candidate" in self.state.stale else 0)
+                show_candidate()
 
             show(final := evaluator.compare(candidate, samples, job, show))
             self.record(recipe, final)
             return final
 
-        if "candidate" in self.state.stale:
-            self._deliver(job, "candidate", candidate=candidate, nodes=rows(False, self.state.errors))
-        comparison = compare()
+        if not self.state.nodes:  # after an edit, the first figure goes ahead of the table
+            show_candidate()
+        try:
+            comparison = compare()
+        finally:
+            job.check()
+            show_candidate()
         self._deliver(job, progress=None)
         job.check(_IDLE_S if self.state.revision else 0)
         self._abandonable(job, lambda: evaluator.kernels(candidate))
@@ -211,6 +222,7 @@ class Live:
         if samples is None:
             self._deliver(job, "errors", "latency", "times")
             return
+        self._abandonable(job, lambda: evaluator.run_whole(candidate, job))
         if not evaluator.check(candidate, job):
             comparison = compare()
         if "errors" in self.state.stale:

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Generic, NamedTuple, TypeVar
 
 from qbench.session.progress_bar import ProgressBar
+from qbench.support.parallel import yield_cores
 from qbench.support.progress import Job, Progress
 
 T = TypeVar("T")
@@ -31,8 +32,8 @@ class Pending(NamedTuple, Generic[T]):
 
 
 class Worker:
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(1, "qbench-worker")
+    def __init__(self, in_background: bool = False) -> None:
+        self._pool = ThreadPoolExecutor(1, "qbench-worker", yield_cores if in_background else None)
         self._thread_id: int | None = None
 
     @property

@@ -1,8 +1,9 @@
 """Content hashes, and a cache that keeps to a memory budget."""
 
+import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -26,6 +27,22 @@ def digest(*parts: object) -> str:
             state.update(repr(part.tolist() if isinstance(part, np.ndarray) else part).encode())
         state.update(b"\0")
     return state.hexdigest()
+
+
+class LazyMapping(Mapping[str, T]):
+    """A dict that is made when it is first used."""
+
+    def __init__(self, make: Callable[[], dict[str, T]]) -> None:
+        self._made = functools.cache(make)
+
+    def __getitem__(self, key: str) -> T:
+        return self._made()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._made())
+
+    def __len__(self) -> int:
+        return len(self._made())
 
 
 class Cache(Generic[T]):

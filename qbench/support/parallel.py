@@ -1,6 +1,7 @@
 """Spreading samples over the cores. ONNX Runtime, numpy and the numba loops all release the GIL."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,6 +24,12 @@ def lanes_for(count: int) -> int:
 def threads_for(count: int) -> int:
     """How many threads each run gets, when `count` samples are spread over the lanes."""
     return CORES // lanes_for(count)
+
+
+def yield_cores() -> None:
+    """Let other threads go ahead of this one, and of those that it starts."""
+    if sys.platform == "linux":  # elsewhere, it would apply to the whole process
+        os.nice(5)  # no more, since a starved thread that holds the GIL stalls the others
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

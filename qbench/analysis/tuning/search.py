@@ -242,6 +242,5 @@ def tune(
             "The search was interrupted, so these figures are from the samples it searched on.",
         )
         comparison = best.comparison
-    latency = best.latency
-    comparison = replace(comparison, timer=(lambda: latency) if latency else None)
+    comparison = replace(comparison, known_latency=best.latency)
     return Tuning(best.recipe, comparison, tuple(trials.all.values()), best.label, stopped, job.cancelled)
