@@ -230,7 +230,8 @@ class Evaluator:
         """The outputs that `check` holds the pieces to."""
 
         def run() -> list[Outputs]:
-            samples, runner = self.splits.live[:_CHECKED_FEEDS], Runner(candidate.graph, self._lane_runtime)
+            samples = self.splits.live[:_CHECKED_FEEDS]
+            runner = Runner(candidate.graph, self._lane_runtime, keeps_results=True)
             job.check()
             return list(ordered_map(lambda index: _run(runner, candidate, samples, index), range(len(samples))))
 

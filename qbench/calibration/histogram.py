@@ -11,6 +11,7 @@ import numpy as np
 from qbench.support.cache import Array
 
 BINS = 1 << 16
+SPARE_BINS = 16  # at the end of a table that is being counted into
 _INFINITY, _SIGN = 0x7F80, 0x8000
 
 

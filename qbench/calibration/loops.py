@@ -1,47 +1,72 @@
-"""The compiled loops of calibration, about five times as fast as their numpy forms."""
+"""The compiled loops of calibration, many times as fast as their numpy forms."""
 
 import numba
 import numpy as np
 
+from qbench.calibration.histogram import BINS, SPARE_BINS
 from qbench.support.cache import Array
 
 _EXPONENT = 0x7F80
+_BLOCK = 2048
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def count_patterns(halves: Array, table: Array) -> bool:
-    """Count float32 values, given as pairs of uint16, by their upper half. Return whether all are finite."""
-    worst = 0
-    for index in range(halves.size // 2):
-        pattern = halves[2 * index + 1]
-        table[pattern] += 1
-        worst = max(worst, pattern & _EXPONENT)
-    return worst != _EXPONENT
+def count_patterns(words: Array, table: Array) -> bool:
+    """Count float32 values, given as uint32, by their upper half. Return whether all are finite.
+
+    Adding to one bin again and again stalls the CPU, and after a Relu most values are zero. So zeros take
+    turns among the table's spare bins.
+    """
+    bins, worst = np.empty(_BLOCK, np.uint32), np.uint32(0)
+    for start in range(0, words.size, _BLOCK):
+        block = words[start : start + _BLOCK]
+        for index in range(block.size):
+            pattern = np.uint32(block[index] >> 16)
+            bins[index] = pattern if pattern else np.uint32(BINS + (index & (SPARE_BINS - 1)))
+            worst = max(worst, np.uint32(pattern & _EXPONENT))
+        for index in range(block.size):
+            table[bins[index]] += 1
+    for spare in range(BINS, BINS + SPARE_BINS):
+        table[0] += table[spare]
+        table[spare] = 0
+    return bool(worst != _EXPONENT)
+
+
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+def _ordered(bits: np.int32) -> np.int32:
+    """From a float's bits to an integer that sorts as the float does, and back."""
+    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)  # type: ignore[untyped-decorator]
 def scan_channels(values: Array, lows: Array, highs: Array, sums: Array) -> None:
-    """Update each channel's minimum, maximum and sum from finite values shaped (outer, channels, inner)."""
+    """Update each channel's minimum, maximum and sum from finite values shaped (outer, channels, inner).
+
+    They are compared as integers, since the compiler does not vectorize the minimum of floats.
+    """
     outer, channels, inner = values.shape
-    if inner == 1:
-        rows = values.reshape(outer, channels)
-        for row in range(outer):
-            for channel in range(channels):
-                value = rows[row, channel]
-                lows[channel] = value if value < lows[channel] else lows[channel]
-                highs[channel] = value if value > highs[channel] else highs[channel]
-                sums[channel] += value
-        return
+    bits, least, most = values.view(np.int32), lows.view(np.int32), highs.view(np.int32)
+    for channel in range(channels):
+        least[channel], most[channel] = _ordered(least[channel]), _ordered(most[channel])
     for row in range(outer):
+        if inner == 1:
+            line, keys = values[row].reshape(channels), bits[row].reshape(channels)
+            for channel in range(channels):
+                key = _ordered(keys[channel])
+                least[channel], most[channel] = min(least[channel], key), max(most[channel], key)
+                sums[channel] += line[channel]
+            continue
         for channel in range(channels):
-            low, high, total = lows[channel], highs[channel], np.float32(0)
+            line, keys = values[row, channel], bits[row, channel]
+            low, high, total = least[channel], most[channel], np.float32(0)
             for position in range(inner):
-                value = values[row, channel, position]
-                low = value if value < low else low
-                high = value if value > high else high
-                total += value
-            lows[channel], highs[channel] = low, high
+                key = _ordered(keys[position])
+                low, high = min(low, key), max(high, key)
+                total += line[position]
+            least[channel], most[channel] = low, high
             sums[channel] += total
+    for channel in range(channels):
+        least[channel], most[channel] = _ordered(least[channel]), _ordered(most[channel])
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)  # type: ignore[untyped-decorator]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbench.calibration.histogram import BINS, Histogram, count_non_finite
+from qbench.calibration.histogram import BINS, SPARE_BINS, Histogram, count_non_finite
 from qbench.support.cache import Array
 
 
@@ -46,7 +46,7 @@ class Tally:
 
     def __init__(self, channel_axis: int) -> None:
         self._axis = channel_axis
-        self._table = np.zeros(BINS, np.int64)  # only the pages that are touched take memory
+        self._table = np.zeros(BINS + SPARE_BINS, np.int64)  # only the pages that are touched take memory
         self._lock = threading.Lock()
         self._shape: tuple[int, ...] = (0,)
         self._rows = 0
@@ -60,7 +60,7 @@ class Tally:
         shape, values = array.shape, in_channels(array, self._axis)
         count = values.shape[1]
         with self._lock:
-            if not loops.count_patterns(values.reshape(-1).view(np.uint16), self._table):
+            if not loops.count_patterns(values.reshape(-1).view(np.uint32), self._table):
                 values = values[np.isfinite(values)].reshape(1, 1, -1)
                 count = 0  # kept apart, since the channels are lost
             if count not in self._by_count:

@@ -75,7 +75,7 @@ class Chain:
 
     def _runner(self, piece: Graph) -> Runner:
         weight = _weight_bytes(piece) + _SESSION_OVERHEAD_BYTES
-        return self._sessions.fetch(piece.key, lambda: (Runner(piece, self._runtime), weight))[0]
+        return self._sessions.fetch(piece.key, lambda: (Runner(piece, self._runtime, keeps_results=True), weight))[0]
 
     def run(
         self,

@@ -53,14 +53,15 @@ class Runner:
         runtime: Runtime,
         optimized_path: Path | None = None,
         profile_prefix: Path | None = None,
+        keeps_results: bool = False,
     ) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4  # failures arrive as exceptions
         options.intra_op_num_threads = runtime.threads
         # An idle session would spin, and starve the next one in a chain or a timing.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Results outlive their runs, and each would pin a whole arena.
-        options.enable_cpu_mem_arena = runtime.threads != 1
+        # An arena spares each run its page faults, but a result that is kept pins the whole of it.
+        options.enable_cpu_mem_arena = not keeps_results
         if optimized_path:
             options.optimized_model_filepath = str(optimized_path)
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "data")
