@@ -44,7 +44,7 @@ def quantize(
     holds that, and tunes only ranges, rounding and equalization. Given `recipe`, it replays that. Without
     `data` it needs a precision that works without: "dynamic", "w8", "w4" or "fp16".
 
-    `options` are `validation`, `metric` and `providers`, as for `Workbench`; the arguments of
+    `options` are `validation`, `metric`, `providers` and `executor`, as for `Workbench`; the arguments of
     `Workbench.tune`; the options of `Workbench.configure`; and settings for every node, as for `set`.
     """
     export = quantize_and_score(model, data, output, precision, recipe, **options)
@@ -62,12 +62,13 @@ def quantize_and_score(
     validation: Any = None,
     metric: MetricChoice = None,
     providers: Sequence[Provider] | None = None,
+    executor: object = None,
     **options: Any,
 ) -> Export:
     known = [*Settings.model_fields, *Budget.model_fields, *OPTIONS, *_SEARCH_OPTIONS]
     for name in options:
         if name not in known:
-            hint = suggestion(name, [*known, "validation", "metric", "providers"])
+            hint = suggestion(name, [*known, "validation", "metric", "providers", "executor"])
             raise QbenchError(f"There is no option {name!r}.{hint}")
     limits = make_budget(**{name: options.pop(name) for name in Budget.model_fields if name in options})
     settings = {name: options.pop(name) for name in Settings.model_fields if name in options}
@@ -84,7 +85,7 @@ def quantize_and_score(
 
     start = as_recipe(recipe) or Recipe().with_rule(make_rule(settings=settings))
     start = with_options(start, options | ({"budget": limits} if limits else {}))
-    session = Workbench(model, data, validation, metric, start, providers=providers).session
+    session = Workbench(model, data, validation, metric, start, providers=providers, executor=executor).session
     path = session.check_output(output or _default_output(model, session.evaluator.source.path), ".onnx")
     is_tuned = recipe is None and data is not None
     if is_tuned:
@@ -126,6 +127,7 @@ def compare(
     min_sqnr_db: float | None = None,
     max_size_mb: float | None = None,
     providers: Sequence[Provider] | None = None,
+    executor: object = None,
     timing: Any = None,
 ) -> FileComparison:
     """Score any tool's quantized file against its float model, on all of `data`.
@@ -136,7 +138,9 @@ def compare(
         raise QbenchError("No quantized model was given. Pass the file to compare with the float model.")
     budget = make_budget(max_drop=max_drop, max_kl=max_kl, min_sqnr_db=min_sqnr_db, max_size_mb=max_size_mb)
     recipe = Recipe(budget=budget, timing=timing or {})
-    bench = Workbench(float_model, data, None, metric, recipe, quantized=quantized_model, providers=providers)
+    bench = Workbench(
+        float_model, data, None, metric, recipe, quantized=quantized_model, providers=providers, executor=executor
+    )
     comparison = bench.compare()
     return FileComparison(**{f.name: getattr(comparison, f.name) for f in fields(comparison)}, workbench=bench)
 

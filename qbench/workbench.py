@@ -53,6 +53,8 @@ class Workbench:
         quantized: Any tool's quantized file of the model, to inspect read-only.
         providers: ONNX Runtime's execution providers. By default, the CPU.
         memory_mb: The budget for the activations that are kept to make edits fast.
+        executor: Runs calibration, scoring and sensitivity: any `concurrent.futures.Executor`, a Dask
+            `Client`, or a Dask scheduler's address. By default, this machine's cores.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class Workbench:
         quantized: object = None,
         providers: Sequence[Provider] | None = None,
         memory_mb: float = DEFAULT_MEMORY_MB,
+        executor: object = None,
     ) -> None:
         self._opened: tuple[Session, Opening] | None = None
         self._app: App | None = None
@@ -76,7 +79,9 @@ class Workbench:
             """Both hold a model, data, validation data and a quantized file. The loader reads them ahead."""
             model, data, validation, quantized = read
             first = as_recipe(recipe)
-            session = open_session(model, data, validation, metric, first, quantized, providers, memory_mb, job)
+            session = open_session(
+                model, data, validation, metric, first, quantized, providers, memory_mb, executor, job
+            )
             opening = opening_of(given[0], given[1], first, validation=given[2], metric=metric, providers=providers)
             self._opened = session, opening
             return self._opened

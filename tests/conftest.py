@@ -22,6 +22,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_shared_disk_cache():
+    """So that every test really calibrates, and the user's own cache is left alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QBENCH_CACHE_MB", "0")
+        yield
+
+
 @pytest.fixture
 def cnn():
     return small_cnn()

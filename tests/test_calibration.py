@@ -1,7 +1,9 @@
+import itertools
+
 import numpy as np
 import pytest
 
-from qbench.calibration.moments import Moments, Patches
+from qbench.calibration.moments import MomentTally, Patches
 from qbench.calibration.summary import Tally
 from qbench.model.load import load
 from qbench.quantization.qtensor import Grid
@@ -17,7 +19,30 @@ def summarize(*arrays, axis=1):
     tally = Tally(axis)
     for array in arrays:
         tally.add(np.asarray(array, np.float32))
-    return tally.summary()
+    return tally.result().summary(axis)
+
+
+PARTS = [
+    RNG.normal(size=(2, 3, 5)),
+    np.maximum(RNG.normal(size=(1, 3, 3000)), 0),
+    RNG.normal(size=(1, 4, 5)),
+    np.array([[[np.nan, 1], [-np.inf, -7], [0, -0.0]]]),
+    np.full((1, 3, 2), np.inf),
+    np.zeros((0, 3, 5)),
+]
+
+
+@pytest.mark.parametrize("pair", list(itertools.product(PARTS, repeat=2)))
+def test_merged_totals_equal_those_of_one_tally(pair):
+    tallies = [Tally(1), Tally(1)]
+    for tally, array in zip(tallies, pair, strict=True):
+        tally.add(array.astype(np.float32))
+    merged = tallies[0].result().merged(tallies[1].result()).summary(1)
+    np.testing.assert_equal(vars(merged), vars(summarize(*pair)))
+    values = np.concatenate([array.ravel() for array in pair]).astype(np.float32)
+    finite = values[np.isfinite(values)]
+    assert (merged.histogram.total, merged.non_finite) == (finite.size, values.size - finite.size)
+    assert (merged.minimum, merged.maximum) == ((finite.min(), finite.max()) if finite.size else (0, 0))
 
 
 def chosen(values, method, levels=256, symmetric=False):
@@ -74,14 +99,14 @@ def test_patches_are_what_a_conv_multiplies(options):
     weight = net.weight(6, 4 // groups, 3, 2, fan_in=9)
     net.output(net.op("Conv", net.input("x", [2, 4, 7, 6]), weight, **options), "y", [2, 6, "h", "w"])
     case = net.case()
-    graph = load(case.model).normalized()
+    graph = load(case.model).normalized
     patches = Patches.of(graph.nodes[0], graph)
     rows = patches.sample(case.feeds[0]["x"], feeds=1, seed=0)
     products = np.einsum("grk,gok->rgo", rows, weight.reshape(groups, 6 // groups, -1)).reshape(-1, 6)
     expected = run(case.model, case.feeds[:1])["y"][0].transpose(0, 2, 3, 1).reshape(-1, 6)
     np.testing.assert_allclose(products, expected, atol=1e-5)
 
-    moments = Moments(patches)
-    moments.add(rows + 100)
-    moments.flush()
+    tally = MomentTally(patches)
+    tally.add(rows + 100)
+    moments = tally.result()
     np.testing.assert_allclose(moments.matrix(centred=True)[0], np.cov(rows[0].T, bias=True), atol=1e-4)

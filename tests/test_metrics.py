@@ -12,7 +12,7 @@ from scipy import special, stats
 
 import qbench
 from qbench import QbenchError, QbenchWarning
-from qbench.analysis import scoring
+from qbench.analysis import reference
 from qbench.analysis.intervals import Interval, examples_needed, jackknife, paired_shares, share, skewed_mean
 from qbench.analysis.metrics import Scoring, mean
 from qbench.analysis.metrics.softmax import diverge, log_totals
@@ -237,8 +237,8 @@ def test_wide_logits_give_the_same_sqnr():
 
 
 def test_memory_does_not_grow_with_large_outputs(monkeypatch):
-    monkeypatch.setattr(scoring, "_REFERENCE_MEMORY_BYTES", 2**20)
-    monkeypatch.setattr(scoring, "_REFERENCE_BYTES", 20 * 2**20)
+    monkeypatch.setattr(reference, "_MEMORY_BYTES", 2**20)
+    monkeypatch.setattr(reference, "_KEPT_BYTES", 20 * 2**20)
     model, _ = language_model(512)
     bench = qbench.Workbench(model, texts(200, 256, 512), quantized=model)  # 105 MB of logits
     diverge(*[normal(256, 512)] * 2)  # compiling allocates

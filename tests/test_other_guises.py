@@ -62,7 +62,7 @@ def test_the_written_file_is_valid_and_right(name, recipe, out):
 
 
 def test_a_frozen_batch_norm_goes_into_its_conv():
-    graph = load(GUISES["frozen_batch_norm"]().model).normalized()
+    graph = load(GUISES["frozen_batch_norm"]().model).normalized
     assert [node.op for node in graph.nodes] == ["Conv", "Relu", "Conv", "Mul", "Conv"]
 
 
@@ -79,5 +79,5 @@ def test_a_gelu_is_recognized_however_it_is_spelled_out(halved, divisor, shift, 
 
     gate = net.op("Add", net.op("Erf", net.op("Div", x, divisor)), shift)
     net.output(half(net.op("Mul", half(x, "input"), half(gate, "gate")), "product"), "y", [8])
-    structure = Structure(load(net.case().model).normalized(), TARGETS[qbench.Recipe().target])
+    structure = Structure(load(net.case().model).normalized, TARGETS[qbench.Recipe().target])
     assert structure.only_feeds_gelu(x) == is_gelu

@@ -68,7 +68,7 @@ def test_external_weights_are_mapped_and_a_large_model_gives_the_same_results(ex
 
 def test_past_the_protobuf_limit_weights_go_beside_the_model(tmp_path):
     case = small_transformer()
-    graph = load(case.model).normalized()
+    graph = load(case.model).normalized
     serialize.save(graph, tmp_path / "out.onnx", limit=50_000)
     assert len(list(tmp_path.iterdir())) == 2
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) == serialize.file_size(graph, limit=50_000)

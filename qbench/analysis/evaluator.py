@@ -3,38 +3,39 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from typing import TypeVar
+from pathlib import Path
 
-import numpy as np
-
+from qbench.analysis import runs
 from qbench.analysis.candidate import Candidate, from_built
 from qbench.analysis.comparison import Comparison, accuracy
 from qbench.analysis.costs import multiply_adds, node_costs, observed_shapes
 from qbench.analysis.metrics import MetricChoice
+from qbench.analysis.reference import Reference
 from qbench.analysis.scoring import Score, Scorer
 from qbench.analysis.stopwatch import Stopwatch
 from qbench.analysis.task import Outputs
 from qbench.analysis.tensor_errors import TensorError, TensorErrors
 from qbench.calibration.statistics import Statistics
+from qbench.cluster.dispatch import Cluster
+from qbench.cluster.executors import Submit
+from qbench.cluster.workers import Workers
 from qbench.data.splits import Splits
 from qbench.data.store import SampleStore
-from qbench.model.load import Source
+from qbench.model.load import Source, load
 from qbench.quantization.planner import Planner
 from qbench.quantization.recipe import Recipe
 from qbench.rewrite.build import Built, build
 from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import MIN_PIECE_COST, Cutter, Cutting
 from qbench.runtime.kernels import Kernel, read_kernels
-from qbench.runtime.runner import LazyRunner, Model, Runner, Runtime
+from qbench.runtime.runner import Model, Runtime, versions
 from qbench.runtime.taps import complete_types
 from qbench.support.cache import Cache
 from qbench.support.errors import QbenchError
-from qbench.support.parallel import ordered_map, threads_for
 from qbench.support.progress import Job
 from qbench.support.replay import Memory
-
-T = TypeVar("T")
 
 DEFAULT_MEMORY_MB = 2048
 _LARGE_MODEL_BYTES = 2**30
@@ -53,17 +54,26 @@ class Evaluator:
         metric: MetricChoice = None,
         memory_mb: float = DEFAULT_MEMORY_MB,
         min_piece_cost: float = MIN_PIECE_COST,
+        submit: Submit | None = None,
     ) -> None:
         if not isinstance(memory_mb, int | float) or not memory_mb >= 0:
             raise QbenchError(f"memory_mb must be a number of megabytes, not {memory_mb!r}.")
         self.source, self._splits, self.runtime = source, splits, runtime
         self._memory_bytes, self._min_piece_cost = memory_mb * 2**20, min_piece_cost
-        self._lane_runtime = runtime.with_threads(threads_for(len(splits.live)) if splits else 0)
-        # Loading the file first lets ONNX Runtime name what is wrong with a broken one.
-        reference = self._reference = LazyRunner(source.unchanged_content, self._lane_runtime) if splits else None
-        self.graph = complete_types(source.normalized(), runtime)
-        self._scorer = Scorer(reference, splits.live, metric) if reference and splits else None
-        self.planner = Planner(self.graph, Statistics(self.graph, splits.calibration, runtime) if splits else None)
+        self.workers = Workers() if submit is None else Cluster(submit, source, versions)
+        self._lane_runtime = runtime.with_threads(self.workers.threads(len(splits.live)) if splits else 0)
+        reference = self._reference = Reference(source, self._lane_runtime) if splits else None
+        with ThreadPoolExecutor(2) as pool:  # these spend their time outside Python
+            first_run = pool.submit(reference.of, splits.live, 0) if reference and splits else None
+            pool.submit(lambda: source.sha256)
+            try:
+                self.graph = complete_types(source.normalized, runtime)
+            finally:
+                if first_run:  # ONNX Runtime is best at naming what is wrong with a broken file
+                    first_run.result()
+        self._scorer = Scorer.fitted(reference, splits.live, metric) if reference and splits else None
+        statistics = Statistics(self.graph, splits.calibration, runtime, self.workers) if splits else None
+        self.planner = Planner(self.graph, statistics)
         self.cutting = Cutting.BETWEEN_FUSIONS
         self._chain: Chain | None = None
         self._builds = Memory()
@@ -114,7 +124,7 @@ class Evaluator:
         """Every float session holds its own copy of the weights. Of a large model, keep one at a time."""
         if self.source.size_bytes > _LARGE_MODEL_BYTES:
             if self._reference:
-                self._reference.release()
+                self._reference.runner.release()
                 self.stopwatch.release()
             vars(self).pop("_tensor_errors", None)
             for constant in self.graph.constants.values():
@@ -136,29 +146,18 @@ class Evaluator:
             sizes = {name: math.prod(shape) * (1 if len(shape) == 4 else 5) for name, shape in shapes.items()}
             budget = self._memory_bytes / 2 / len(self.splits.live)
             cutter = Cutter(self.graph, node_costs(self.graph, shapes), sizes, budget, self._min_piece_cost)
-            self._chain = Chain(cutter, self._lane_runtime, self.graph, self._memory_bytes)
+            self._chain = Chain(cutter, self._lane_runtime, self.graph.weight_bytes, self._memory_bytes)
         return self._chain
 
-    def run_in_pieces(
-        self,
-        candidate: Candidate,
-        samples: SampleStore,
-        finish: Callable[[int, Outputs], T],
-        job: Job,
-        first_alone: bool = False,
-    ) -> Iterator[T]:
-        """Yield `finish(index, float outputs)` for each sample in order."""
-        io = candidate.io
-        return self.chain(job).run(
-            candidate.graph,
-            samples,
-            lambda index, outputs: finish(index, io.dequantize(outputs)),
-            job,
-            self.cutting,
-            io.quantize,
-            repr(io.inputs),
-            first_alone=first_alone,
-        )
+    def _in_pieces(self, candidate: Candidate, job: Job, first_alone: bool = False) -> runs.InPieces:
+        return runs.InPieces(self.chain(job), candidate.graph, candidate.io, self.cutting, job, None, first_alone)
+
+    def _scored(self, model: runs.InPieces | runs.Whole, samples: SampleStore, stage: str, job: Job) -> Iterator[Score]:
+        if samples:
+            found = self.workers.over(partial(runs.scores, model, self.scorer), samples, job)
+            for index, score in enumerate(job.track(stage, found, len(samples))):
+                self.scorer.note(samples, index, score.float_metric)
+                yield score
 
     def compare(
         self,
@@ -178,10 +177,9 @@ class Evaluator:
         key = candidate.key, samples.key, self.cutting
         scores = self._scores.get(key) or {}
         missing = samples[len(scores) : feeds]
-        results = self.run_in_pieces(candidate, missing, partial(self.scorer.score, missing), job, bool(on_partial))
         shown = -math.inf
         try:
-            for score in job.track("Comparing", results, len(missing)) if missing else ():
+            for score in self._scored(self._in_pieces(candidate, job, bool(on_partial)), missing, "Comparing", job):
                 scores[len(scores)] = score
                 if on_partial and time.monotonic() > shown + _PARTIAL_SECONDS and len(scores) < len(samples):
                     on_partial(self._comparison(candidate, list(scores.values()), samples))
@@ -194,12 +192,9 @@ class Evaluator:
         """Score a file, or a graph in one piece."""
 
         def score_all() -> dict[int, Score]:
-            runner = Runner(model, self._lane_runtime)
-
-            def score(index: int) -> Score:
-                return self.scorer.score(samples, index, _run(runner, candidate, samples, index))
-
-            return dict(enumerate(job.track("Scoring the file", ordered_map(score, range(len(samples))), len(samples))))
+            is_out_of_reach = isinstance(model, Path) and isinstance(self.workers, Cluster)
+            whole = runs.Whole(load(model) if is_out_of_reach else model, candidate.io, self._lane_runtime)
+            return dict(enumerate(self._scored(whole, samples, "Scoring the file", job)))
 
         is_read_only = candidate.plan is None
         scores = self._scores.fetch((candidate.key, samples.key), score_all) if is_read_only else score_all()
@@ -230,10 +225,10 @@ class Evaluator:
         """The outputs that `check` holds the pieces to."""
 
         def run() -> list[Outputs]:
-            samples = self.splits.live[:_CHECKED_FEEDS]
-            runner = Runner(candidate.graph, self._lane_runtime, keeps_results=True)
+            whole = runs.Whole(candidate.graph, candidate.io, self._lane_runtime, keeps_results=True)
+            whole.runner()
             job.check()
-            return list(ordered_map(lambda index: _run(runner, candidate, samples, index), range(len(samples))))
+            return list(whole.run(self.splits.live[:_CHECKED_FEEDS], lambda _, outputs: outputs))
 
         is_settled = candidate.key in self._checked or candidate.plan is None
         return [] if is_settled else self._whole.fetch(candidate.key, run)
@@ -244,7 +239,7 @@ class Evaluator:
             return True
         samples, before, whole = self.splits.live[:_CHECKED_FEEDS], self.cutting, self.run_whole(candidate, job)
         while self.cutting < Cutting.NOWHERE:
-            agree = self.run_in_pieces(candidate, samples, lambda i, outputs: _are_equal(whole[i], outputs), job)
+            agree = self._in_pieces(candidate, job).run(samples, lambda i, outputs: runs.are_equal(whole[i], outputs))
             if all(list(agree)):
                 break
             self.cutting = Cutting(self.cutting + 1)
@@ -263,19 +258,3 @@ class Evaluator:
             return {}
         self._make_room()
         return self._errors.fetch(candidate.key, lambda: self._tensor_errors.measure(candidate, job))
-
-
-def _run(runner: Runner, candidate: Candidate, samples: SampleStore, index: int) -> Outputs:
-    return candidate.io.dequantize(runner.run(candidate.io.quantize(samples[index].feed)))
-
-
-def _are_equal(whole: Outputs, pieces: Outputs) -> bool:
-    """To within float rounding, which is far less than one step of any quantizer."""
-    for name, expected in whole.items():
-        if not isinstance(expected, np.ndarray) or expected.dtype.kind not in "fiub":
-            continue
-        values = expected.astype(float)
-        tolerance = 2e-5 * np.abs(values).max(initial=0, where=np.isfinite(values))
-        if values.shape != pieces[name].shape or not np.allclose(values, pieces[name], 0, tolerance, equal_nan=True):
-            return False
-    return True

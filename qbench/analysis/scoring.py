@@ -7,21 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qbench.analysis.metrics.base import Metric
 from qbench.analysis.metrics.choice import choose_metric
 from qbench.analysis.metrics.custom import WholeSetMetric
 from qbench.analysis.metrics.inference import infer_task
 from qbench.analysis.metrics.options import MetricChoice, as_scoring
 from qbench.analysis.metrics.softmax import Divergence, diverge
-from qbench.analysis.task import Outputs, is_float_array, token_mask
-from qbench.data.shelf import Shelf, Slot
+from qbench.analysis.reference import Reference
+from qbench.analysis.task import Outputs, Task, is_float_array, token_mask
+from qbench.cluster.parcels import Resident
 from qbench.data.store import Feed, SampleStore
-from qbench.runtime.runner import LazyRunner
 from qbench.support.cache import Array, digest
 from qbench.support.errors import QbenchWarning
-
-# The float model's outputs are kept in memory, then on disk, and past that are computed again when needed.
-_REFERENCE_MEMORY_BYTES = 256 * 2**20
-_REFERENCE_BYTES = 8 * 2**30
 
 
 class Score(NamedTuple):
@@ -68,23 +65,33 @@ def _sample_key(samples: SampleStore, index: int) -> tuple[str, str]:
     return samples.sample_keys[index], digest(samples.label(index))
 
 
-class Scorer:
-    """Scores outputs against those of the user's own file, run once for each sample. Thread-safe."""
+class Scorer(Resident):
+    """Scores outputs against those of the user's own file. Thread-safe."""
 
-    def __init__(self, reference: LazyRunner, samples: SampleStore, metric: MetricChoice) -> None:
-        scoring = as_scoring(metric)
-        self._runner = reference
-        self._shelf, self._room = Shelf(_REFERENCE_MEMORY_BYTES), _REFERENCE_BYTES
-        self._slots: dict[str, dict[str, Slot]] = {}
+    def __init__(
+        self, reference: Reference, task: Task, metric: Metric | None, float_outputs: tuple[str, ...], feeds: int = 0
+    ) -> None:
+        """The float model is judged once this many distinct `feeds` have been scored."""
+        self._reference, self.reference = reference, reference.of
+        self.task, self.metric, self.float_outputs = task, metric, float_outputs
         self._float_metrics: dict[tuple[str, str], Array] = {}
-        self._feeds_to_doubt = len(set(samples.sample_keys))
-        self.doubt = ""  # about the float model, once a whole set has been scored
+        self._feeds_to_doubt = feeds
+        self.doubt = ""
         self._lock = threading.Lock()
-        outputs = self.reference(samples, 0)
-        self.task = infer_task(scoring, samples, outputs, reference.run)
-        self.metric = choose_metric(scoring, self.task, samples[0], outputs)
-        self.float_outputs = tuple(name for name, value in outputs.items() if is_float_array(value))
-        self._try_metric(samples)
+
+    @classmethod
+    def fitted(cls, reference: Reference, samples: SampleStore, choice: MetricChoice) -> "Scorer":
+        """With the task and the metric that suit the model and its samples."""
+        scoring, outputs = as_scoring(choice), reference.of(samples, 0)
+        task = infer_task(scoring, samples, outputs, reference.run)
+        metric = choose_metric(scoring, task, samples[0], outputs)
+        float_outputs = tuple(name for name, value in outputs.items() if is_float_array(value))
+        scorer = cls(reference, task, metric, float_outputs, len(set(samples.sample_keys)))
+        scorer._try_metric(samples)
+        return scorer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scorer, (self._reference, self.task, self.metric, self.float_outputs)
 
     def _try_metric(self, samples: SampleStore) -> None:
         """So that a metric that does not fit fails on opening."""
@@ -98,19 +105,6 @@ class Scorer:
     @property
     def notes(self) -> tuple[str, ...]:
         return tuple(filter(None, [self.doubt, f"Task: {self.task.describe()}"]))
-
-    def reference(self, samples: SampleStore, index: int) -> Outputs:
-        key = samples.sample_keys[index]
-        if (slots := self._slots.get(key)) is not None:
-            return {name: self._shelf.get(slot) for name, slot in slots.items()}
-        results = self._runner.run(samples[index].feed)
-        outputs = {name: value for name, value in results.items() if isinstance(value, np.ndarray)}
-        with self._lock:
-            self._room -= sum(value.nbytes for value in outputs.values())
-            has_room = self._room >= 0
-        if has_room:
-            self._slots[key] = {name: self._shelf.put(value) for name, value in outputs.items()}
-        return outputs
 
     def score(self, samples: SampleStore, index: int, outputs: Outputs) -> Score:
         sample, reference = samples[index], self.reference(samples, index)
@@ -134,13 +128,18 @@ class Scorer:
         assert self.metric
         key = _sample_key(samples, index)
         if key not in self._float_metrics:
-            rows = self.metric.measure(reference, samples[index], reference)
-            with self._lock:
-                is_new = self._float_metrics.setdefault(key, rows) is rows
-                # Judged once, on a whole set: the first few samples of a sorted one may all be hard.
-                if is_new and len(self._float_metrics) == self._feeds_to_doubt:
-                    self._doubt_float_model(np.concatenate(list(self._float_metrics.values())))
+            self.note(samples, index, self.metric.measure(reference, samples[index], reference))
         return self._float_metrics[key]
+
+    def note(self, samples: SampleStore, index: int, float_metric: Array | None) -> None:
+        """Take in the float model's metric on a sample, which another process may have measured."""
+        key = _sample_key(samples, index)
+        with self._lock:
+            if float_metric is not None and key not in self._float_metrics:
+                self._float_metrics[key] = float_metric
+                # Judged once, on a whole set: the first few samples of a sorted one may all be hard.
+                if len(self._float_metrics) == self._feeds_to_doubt:
+                    self._doubt_float_model(np.concatenate(list(self._float_metrics.values())))
 
     def _doubt_float_model(self, rows: Array) -> None:
         with np.errstate(all="ignore"):

@@ -4,18 +4,22 @@ Leaving one node out would say nothing while several each ruin the model. Every 
 cached float values before its node, and only the worst nodes go on to more samples.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from qbench.analysis import runs
 from qbench.analysis.evaluator import Evaluator
-from qbench.analysis.scoring import Score
+from qbench.analysis.scoring import Score, Scorer
+from qbench.data.store import SampleStore
 from qbench.model.graph import Graph
 from qbench.model.opset import raise_opset
 from qbench.quantization.assignment import BY_HAND
 from qbench.quantization.checks import needed_opset
+from qbench.quantization.interface import IntegerIO
 from qbench.quantization.recipe import Recipe, Rule
 from qbench.quantization.settings import BITS, Precision
 from qbench.runtime.cuts import Cutting
@@ -26,6 +30,7 @@ from qbench.support.progress import Job
 MAX_EXAMPLES = 64
 # The share of those examples in each round, and the share and least number of nodes that get them.
 _ROUNDS = ((1 / 16, 1, 0), (3 / 16, 0.3, 11), (1 / 2, 0.1, 7))
+_FEEDS_AT_ONCE = 4  # of one trial, on one core
 _SURE = 5  # this many of the worst nodes always get the last round's samples
 _FLOAT = Rule(pattern="*", settings={"precision": "float"})
 
@@ -41,12 +46,30 @@ class Harm(NamedTuple):
     samples: int  # 0 for a node that rounds nothing of its own
 
 
-@dataclass
+@dataclass(eq=False)
 class _Trial:
     nodes: tuple[str, ...]  # the node, and the bias and clamp that are a part of it
     precision: Precision
-    graph: Graph | None = None
     scores: list[Score] = field(default_factory=list)
+
+
+def _doubts(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[float]:
+    """How unsure the float model is of each sample."""
+    predictions = scorer.task.predictions
+    assert predictions
+
+    def doubt(index: int) -> float:
+        logits = predictions.logits(predictions.scores(scorer.reference(samples, index)))
+        weights = np.exp(logits - logits.max(-1, keepdims=True))
+        impurity = 1 - np.einsum("bpc,bpc->bp", weights, weights) / weights.sum(-1) ** 2
+        return float(impurity.sum() / max(impurity.shape[1], 1)) + 1e-6
+
+    return ordered_map(doubt, range(len(samples)))
+
+
+def _try(base: runs.InPieces, scorer: Scorer, part: tuple[Graph, SampleStore]) -> list[Score]:
+    graph, samples = part
+    return list(runs.scores(replace(base, graph=graph, base=base.graph), scorer, samples))
 
 
 class _Study:
@@ -60,20 +83,13 @@ class _Study:
 
         # KL comes almost wholly from the samples that the model is unsure of, so those go first.
         doubts = np.array(samples.batch_sizes, float)
-        if self._by_kl and predictions:
-
-            def doubt(index: int) -> float:
-                logits = predictions.logits(predictions.scores(evaluator.scorer.reference(samples, index)))
-                weights = np.exp(logits - logits.max(-1, keepdims=True))
-                impurity = 1 - np.einsum("bpc,bpc->bp", weights, weights) / weights.sum(-1) ** 2
-                return float(impurity.sum() / max(impurity.shape[1], 1)) + 1e-6
-
-            found = job.track("Running the float model", ordered_map(doubt, range(len(samples))), len(samples))
-            doubts = np.nan_to_num(list(found), nan=1e-6)
+        if self._by_kl:
+            found = evaluator.workers.over(partial(_doubts, evaluator.scorer), samples, job)
+            doubts = np.nan_to_num(list(job.track("Running the float model", found, len(samples))), nan=1e-6)
         order = np.argsort(-doubts, kind="stable")
         self.samples, self._doubts = samples.subset(order), doubts[order]
         self.totals, self.weights = self._trials()
-        self._float = raise_opset(evaluator.build(self._alone(None), job).graph, self._opset)
+        self._float = runs.InPieces(evaluator.chain(job), self._graph(None), IntegerIO(), Cutting.ANYWHERE, job)
 
     def _trials(self) -> tuple[dict[str, _Trial], dict[str, _Trial]]:
         planner, recipe = self._evaluator.planner, self._recipe
@@ -103,28 +119,23 @@ class _Study:
         own = [Rule(nodes=trial.nodes, settings={"precision": trial.precision})] if trial else []
         return self._recipe.model_copy(update={"rules": (*self._recipe.rules, _FLOAT, *own)})
 
-    def prepare(self, count: int) -> None:
-        """Leave the float model's values at every cut in the cache."""
-        chain = self._evaluator.chain(self._job)
-        for _ in chain.run(self._float, self.samples[:count], lambda *_: None, self._job, Cutting.ANYWHERE):
-            pass
-
-    def extend(self, trial: _Trial, count: int) -> None:
-        evaluator, samples = self._evaluator, self.samples[len(trial.scores) : count]
-        if not samples:
-            return
+    def _graph(self, trial: _Trial | None) -> Graph:
         # At one opset, the pieces before the node are the float model's own.
-        trial.graph = trial.graph or raise_opset(
-            evaluator.build(self._alone(trial), self._job.quiet()).graph, self._opset
-        )
-        trial.scores += evaluator.chain(self._job).run(
-            trial.graph,
-            samples,
-            lambda index, outputs: evaluator.scorer.score(samples, index, outputs),
-            self._job,
-            Cutting.ANYWHERE,
-            keep=False,
-        )
+        return raise_opset(self._evaluator.build(self._alone(trial), self._job.quiet()).graph, self._opset)
+
+    def extend(self, counts: Mapping[_Trial, int], stage: str, on_scores: Callable[[], None]) -> None:
+        """Score each trial on its number of samples."""
+        parts = [
+            (trial, slice(start, min(start + _FEEDS_AT_ONCE, count)))
+            for trial, count in counts.items()
+            for start in range(len(trial.scores), count, _FEEDS_AT_ONCE)
+        ]
+        graph_of = lru_cache(1)(self._graph)
+        items = ((graph_of(trial), self.samples[part]) for trial, part in parts)
+        results = self._evaluator.workers.map(partial(_try, self._float, self._evaluator.scorer), items, self._job)
+        for (trial, _), scores in zip(parts, self._job.track(stage, results, len(parts)), strict=True):
+            trial.scores += scores
+            on_scores()
 
     def _noise(self, scores: Sequence[Score]) -> float:
         power: Array = np.sum([score.power for score in scores], axis=0)
@@ -174,13 +185,12 @@ def sensitivity(
     study = _Study(evaluator, recipe, job)
 
     def run(names: Sequence[str], count: int, stage: str, weights_count: int) -> None:
-        study.prepare(count)
-        for name in job.track(stage, names, len(names)):
-            study.extend(study.totals[name], count)
+        counts: dict[_Trial, int] = {}
+        for name in names:
             if name in study.weights:
-                study.extend(study.weights[name], weights_count)
-            if on_partial:
-                on_partial(study.harms())
+                counts[study.weights[name]] = weights_count
+            counts[study.totals[name]] = count  # which may be the same trial
+        study.extend(counts, stage, lambda: on_partial(study.harms()) if on_partial else None)
 
     rounds = ((1, 1, 0),) if exhaustive else _ROUNDS
     names = list(study.totals)

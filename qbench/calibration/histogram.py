@@ -23,14 +23,16 @@ class Histogram(NamedTuple):
     counts: Array
 
     @classmethod
-    def from_table(cls, table: Array, minimum: float, maximum: float) -> "Histogram":
-        """Trim a table of `BINS` counts, given the exact extremes of the finite values in it."""
-        negative = np.flatnonzero(table[_SIGN : _SIGN + _INFINITY] > 0)[::-1] + _SIGN
-        bins = np.concatenate([negative, np.flatnonzero(table[:_INFINITY] > 0)]).astype(np.uint32)
+    def from_bins(cls, bins: Array, counts: Array, minimum: float, maximum: float) -> "Histogram":
+        """From the patterns that were counted, in their own order, and the exact extremes of the finite values."""
+        is_finite = is_finite_pattern(bins)
+        negative, positive = (np.flatnonzero(is_finite & side) for side in (bins >= _SIGN, bins < _SIGN))
+        order = np.concatenate([negative[::-1], positive])
+        bins = bins[order].astype(np.uint32)
         inner, outer = ((bins << 16 | fill).view(np.float32).astype(float) for fill in (0, 0xFFFF))
         outer[inner == 0] = 0
         starts, ends = (pick(inner, outer).clip(minimum, maximum) for pick in (np.minimum, np.maximum))
-        return cls(starts, ends, table[bins].astype(float))
+        return cls(starts, ends, counts[order].astype(float))
 
     @property
     def centres(self) -> Array:
@@ -68,5 +70,11 @@ class Histogram(NamedTuple):
         return Histogram(self.starts.clip(low, high), self.ends.clip(low, high), self.counts)
 
 
-def count_non_finite(table: Array) -> int:
-    return int(table[_INFINITY:_SIGN].sum() + table[_SIGN + _INFINITY :].sum())
+def is_finite_pattern(bins: Array) -> Array:
+    return np.asarray(bins & _INFINITY != _INFINITY)
+
+
+def used_bins(table: Array) -> tuple[Array, Array]:
+    """The patterns that a table has counts for, and those counts."""
+    bins = np.flatnonzero(table > 0)
+    return bins.astype(np.uint16), table[bins]

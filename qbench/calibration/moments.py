@@ -1,7 +1,6 @@
 """The mean and covariance of the patches that a layer multiplies by its weight."""
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -81,11 +80,11 @@ class Patches(NamedTuple):
         return rows.swapaxes(0, 1)
 
 
-class Moments:
+class MomentTally:
     """Rows are added in sample order, so that the sums come out the same every time."""
 
     def __init__(self, patches: Patches) -> None:
-        self.rows = 0
+        self._rows = 0
         self._pending: list[Array] = []
         self._origin: Array | None = None  # near the mean, which keeps float32 from cancelling
         self._sums = np.zeros((patches.groups, patches.columns))
@@ -94,9 +93,9 @@ class Moments:
     def add(self, rows: Array) -> None:
         self._pending.append(rows)
         if sum(part.shape[1] for part in self._pending) >= 1024:
-            self.flush()
+            self._flush()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         rows = np.concatenate(self._pending, axis=1) if self._pending else np.zeros((0, 0))
         self._pending = []
         if not rows.size or not np.isfinite(rows).all():
@@ -104,22 +103,33 @@ class Moments:
         if self._origin is None:
             self._origin = rows.mean(1, keepdims=True)
         rows -= self._origin
-        self.rows += rows.shape[1]
+        self._rows += rows.shape[1]
         self._sums += rows.sum(1)
         if len(rows) == 1:
             self._products[0] += rows[0].T @ rows[0]  # numpy then computes only one triangle
         else:
             self._products += rows.swapaxes(1, 2) @ rows
 
-    @cached_property
+    def result(self) -> "Moments":
+        self._flush()
+        origin = np.zeros(self._sums.shape, np.float32) if self._origin is None else self._origin[:, 0]
+        return Moments(np.array(self._rows), origin, self._sums, self._products)
+
+
+class Moments(NamedTuple):
+    rows: Array
+    origin: Array  # which was taken from each row before it was summed
+    sums: Array
+    products: Array
+
+    @property
     def mean(self) -> Array:
-        assert self._origin is not None
-        return np.asarray(self._origin[:, 0] + self._sums / self.rows, np.float32)
+        return np.asarray(self.origin + self.sums / self.rows, np.float32)
 
     def matrix(self, centred: bool) -> Array:
         """The covariance or, if not centred, the mean of xxᵀ. It is a new array."""
-        drift = (self._sums / self.rows).astype(np.float32)
-        result = self._products / np.float32(self.rows)
+        drift = (self.sums / self.rows).astype(np.float32)
+        result = self.products / np.float32(self.rows)
         result -= drift[:, :, None] * drift[:, None, :]
         if not centred:
             result += self.mean[:, :, None] * self.mean[:, None, :]

@@ -1,11 +1,12 @@
 """A histogram for each channel, from which that of any rescaling of the channels follows with no rerun."""
 
 import threading
+from typing import NamedTuple
 
 import numpy as np
 
 from qbench.calibration.affine import Affine
-from qbench.calibration.histogram import BINS, Histogram
+from qbench.calibration.histogram import BINS, Histogram, used_bins
 from qbench.calibration.summary import Channels, in_channels
 from qbench.support.cache import Array
 
@@ -17,15 +18,34 @@ _RECORDS = 6  # how many examples' extremes are kept for each channel
 _MAX_PARTS = 16  # that a batch is split into, to tell its examples apart
 
 
-class Spread:
+def _bin_widths(channels: Channels) -> Array:
+    return np.asarray((channels.maximum.astype(float) - channels.minimum) / _BINS_PER_CHANNEL)
+
+
+def _best(*records: Array) -> Array:
+    return np.sort(np.concatenate(records, axis=1), axis=1)[:, -_RECORDS:]
+
+
+class ChannelCounts(NamedTuple):
+    counts: Array  # (channels, bins), in the narrowest type that holds them
+    records: Array  # (2, examples, channels): negated minima, then maxima, each in ascending order
+
+    def merged(self, other: "ChannelCounts") -> "ChannelCounts":
+        return _narrowed(self.counts.astype(np.int64) + other.counts.astype(np.int64), self.records, other.records)
+
+
+def _narrowed(counts: Array, *records: Array) -> ChannelCounts:
+    return ChannelCounts(counts.astype(np.min_scalar_type(counts.max(initial=0))), _best(*records))
+
+
+class ChannelTally:
     """Samples may be added from several threads, in any order."""
 
-    def __init__(self, channels: Channels, gains: Array) -> None:
-        self._channels, self.gains = channels, gains
-        self._steps = (channels.maximum.astype(float) - channels.minimum) / _BINS_PER_CHANNEL
-        self._densities = (1 / np.maximum(self._steps, 1e-30)).astype(np.float32)
-        self._counts = np.zeros((len(self._steps), _BINS_PER_CHANNEL), np.int64)
-        self._records = np.zeros((2, 0, len(self._steps)), np.float32)  # negated minima, then maxima
+    def __init__(self, channels: Channels) -> None:
+        self._channels = channels
+        self._densities = (1 / np.maximum(_bin_widths(channels), 1e-30)).astype(np.float32)
+        self._counts = np.zeros((len(channels.mean), _BINS_PER_CHANNEL), np.int64)
+        self._records: Array = np.zeros((2, 0, len(channels.mean)), np.float32)
         self._lock = threading.Lock()
 
     def add(self, array: Array) -> None:
@@ -42,12 +62,22 @@ class Spread:
             loops.count_by_channel(values, self._channels.minimum, self._densities, self._counts)
             self._records = np.concatenate([self._records, [-lows, highs]], axis=1)
             if self._records.shape[1] > 4 * _RECORDS:
-                self._records = np.sort(self._records, axis=1)[:, -_RECORDS:]
+                self._records = _best(self._records)
+
+    def result(self) -> ChannelCounts:
+        return _narrowed(self._counts, self._records)
+
+
+class Spread:
+    def __init__(self, channels: Channels, gains: Array, counted: ChannelCounts) -> None:
+        self._channels, self.gains = channels, gains
+        self._counts, self._records = counted
 
     def points(self) -> tuple[Array, Array]:
         """Each channel's values and their counts, shaped (channels, bins)."""
         places = np.arange(_BINS_PER_CHANNEL) + 0.5
-        return (self._channels.minimum[:, None] + self._steps[:, None] * places).astype(np.float32), self._counts
+        values = self._channels.minimum[:, None] + _bin_widths(self._channels)[:, None] * places
+        return values.astype(np.float32), self._counts.astype(np.int64)
 
     def extremes(self) -> tuple[Array, Array]:
         """Where each channel's values are likely to end on unseen samples, within the tensor's own range.
@@ -56,7 +86,7 @@ class Spread:
         tensor, as for features that few classes excite, a channel that stayed quiet has only had no cause.
         """
         ends = []
-        for records, centre in zip(np.sort(self._records, axis=1)[:, -_RECORDS:], (-1, 1), strict=True):
+        for records, centre in zip(self._records, (-1, 1), strict=True):
             best, gap = records[-1], records[-1] - records[0]
             reach = np.maximum(best - centre * self._channels.mean, 1e-30)
             fickleness = float(np.mean((gap / np.maximum(reach, gap))[gap > 0])) if gap.any() else 0
@@ -74,4 +104,4 @@ class Spread:
         offsets = 0 if affine.offsets is None else affine.offsets[:, None]
         values = ((values.clip(low, high) - offsets) / affine.factors[:, None]).astype(np.float32)
         table = np.bincount(values.reshape(-1).view(np.uint32) >> 16, counts.reshape(-1), BINS)
-        return Histogram.from_table(table, float(values.min()), float(values.max()))
+        return Histogram.from_bins(*used_bins(table), float(values.min()), float(values.max()))

@@ -1,25 +1,24 @@
-"""The float model's statistics on the calibration samples, each gathered when it is first asked for."""
+"""The float model's statistics on the calibration samples, each gathered when it is first asked for.
+
+They are kept on disk too, so that the same model and samples are never calibrated twice.
+"""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import cached_property
-from typing import TypeVar
+from functools import cached_property, partial
 
 from qbench.calibration.affine import Affine
 from qbench.calibration.gains import channel_gains
 from qbench.calibration.histogram import Histogram
 from qbench.calibration.moments import Moments, Patches
-from qbench.calibration.spread import Spread
-from qbench.calibration.summary import Summary, Tally
+from qbench.calibration.passes import Passes
+from qbench.calibration.spread import ChannelCounts, ChannelTally, Spread
+from qbench.calibration.summary import Summary, Tally, Totals
+from qbench.cluster.workers import Workers
 from qbench.data.store import SampleStore
 from qbench.model.graph import Graph
 from qbench.runtime.runner import Runtime
-from qbench.runtime.taps import Taps
-from qbench.support.cache import Array
-from qbench.support.parallel import ordered_map, threads_for
+from qbench.support.disk import DiskCache
 from qbench.support.progress import Job
-
-T = TypeVar("T")
 
 _MOMENT_BYTES = 2**30
 _IMAGE_OPS = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize"})
@@ -38,9 +37,10 @@ def channels_first(graph: Graph) -> set[str]:
 
 
 class Statistics:
-    def __init__(self, graph: Graph, samples: SampleStore, runtime: Runtime) -> None:
+    def __init__(self, graph: Graph, samples: SampleStore, runtime: Runtime, workers: Workers) -> None:
         self.graph, self.samples = graph, samples
-        self._runtime = runtime.with_threads(threads_for(len(samples)))
+        self._passes = Passes(graph, samples, runtime, workers)
+        self._disk = DiskCache("statistics", graph.key, samples.sample_keys, runtime.fingerprint)
         self._first_axis = channels_first(graph)
         self._summaries: dict[str, Summary] = {}
         self._spreads: dict[str, Spread] = {}
@@ -62,28 +62,28 @@ class Statistics:
         """A tensor's summary, if it has been gathered."""
         return self._summaries.get(tensor)
 
+    def _companions(self, tensor: str) -> list[str]:
+        return [name for name in self.graph.activations if (name in self.deferred) == (tensor in self.deferred)]
+
     def summary(self, tensor: str, job: Job) -> Summary:
         if tensor not in self._summaries:
-            late = tensor in self.deferred
-            self._gather([name for name in self.graph.activations if (name in self.deferred) == late], job)
+            axes = {name: self.channel_axis(name) for name in self._companions(tensor)}
+            makers = {name: partial(Tally, axis) for name, axis in axes.items()}
+            rows = self._disk.fetch(("totals", axes), partial(self._passes.gather, "Calibrating", makers, job))
+            self._summaries |= {name: Totals(*row).summary(axes[name]) for name, row in zip(axes, rows, strict=True)}
         return self._summaries[tensor]
-
-    def _gather(self, tensors: Collection[str], job: Job) -> None:
-        tallies = {name: Tally(self.channel_axis(name)) for name in tensors}
-        self._feed("Calibrating", tallies, job)
-        self._summaries |= {name: tallies.pop(name).summary() for name in tensors}
 
     def spread(self, tensor: str, job: Job) -> Spread:
         """The histograms of the channels of a tensor whose summary has channels."""
         if tensor not in self._spreads:
-            names = [name for name in self.graph.activations if (name in self.deferred) == (tensor in self.deferred)]
-            spreads = {
-                name: Spread(channels, channel_gains(self.graph, name, len(channels.mean)))
-                for name in names
-                if (channels := self.summary(name, job).channels)
+            known = {name: found for name in self._companions(tensor) if (found := self.summary(name, job).channels)}
+            makers = {name: partial(ChannelTally, channels) for name, channels in known.items()}
+            gather = partial(self._passes.gather, "Calibrating channels", makers, job)
+            rows = self._disk.fetch(("channels", list(known)), gather)
+            self._spreads |= {
+                name: Spread(channels, channel_gains(self.graph, name, len(channels.mean)), ChannelCounts(*row))
+                for (name, channels), row in zip(known.items(), rows, strict=True)
             }
-            self._feed("Calibrating channels", spreads, job)
-            self._spreads |= spreads
         return self._spreads[tensor]
 
     def histogram(
@@ -105,17 +105,8 @@ class Statistics:
         batch = next((batch for batch in self._moment_batches if patches in batch), None)
         if batch and patches not in self._moments:
             self._moments.clear()  # before the next batch takes as much memory again
-            moments = {wanted: Moments(wanted) for wanted in batch}
-
-            def sample(index: int, values: dict[str, Array]) -> list[Array]:
-                return [wanted.sample(values[wanted.tensor], len(self.samples), index) for wanted in batch]
-
-            for rows in self._each("Measuring layer inputs", {wanted.tensor for wanted in batch}, sample, job):
-                for own, part in zip(moments.values(), rows, strict=True):
-                    own.add(part)
-            for own in moments.values():
-                own.flush()
-            self._moments = moments
+            rows = self._disk.fetch(("moments", batch), partial(self._passes.moments, batch, job))
+            self._moments = {wanted: Moments(*row) for wanted, row in zip(batch, rows, strict=True)}
         return self._moments[patches] if batch and self._moments[patches].rows > 1 else None
 
     @cached_property
@@ -127,18 +118,3 @@ class Statistics:
                 batches.append([])
             batches[-1].append(patches)
         return batches
-
-    def _feed(self, stage: str, sinks: Mapping[str, Tally | Spread], job: Job) -> None:
-        def add(_: int, values: dict[str, Array]) -> None:
-            for name, array in values.items():
-                sinks[name].add(array)
-
-        for _ in self._each(stage, sinks, add, job):
-            pass
-
-    def _each(
-        self, stage: str, tensors: Collection[str], use: Callable[[int, dict[str, Array]], T], job: Job
-    ) -> Iterator[T]:
-        """Run the float model on each sample, and yield in order what `use` makes of the tensors."""
-        taps, count = Taps(self.graph, tensors, self._runtime), len(self.samples)
-        return job.track(stage, ordered_map(lambda i: use(i, taps.run(self.samples[i].feed)), range(count)), count)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbench.calibration.histogram import BINS, SPARE_BINS, Histogram, count_non_finite
+from qbench.calibration.histogram import BINS, SPARE_BINS, Histogram, is_finite_pattern, used_bins
 from qbench.support.cache import Array
 
 
@@ -41,8 +41,52 @@ def in_channels(array: Array, axis: int) -> Array:
     return np.ascontiguousarray(array).reshape(math.prod(array.shape[:axis]), array.shape[axis], -1)
 
 
+class Totals(NamedTuple):
+    """What a summary is made from, as arrays that can be stored, and merged with those of other samples."""
+
+    bins: Array
+    counts: Array
+    extremes: Array  # the wrong way round while no finite value has been seen
+    shape: Array
+    rows: Array  # the number of values in each channel
+    # These three are empty if the number of channels varies, or if not all values are finite.
+    lows: Array
+    highs: Array
+    sums: Array
+
+    def merged(self, other: "Totals") -> "Totals":
+        if not self.bins.size or not other.bins.size:
+            return self if self.bins.size else other
+        bins, places = np.unique(np.concatenate([self.bins, other.bins]), return_inverse=True)
+        counts = np.zeros(len(bins), np.int64)
+        np.add.at(counts, places, np.concatenate([self.counts, other.counts]))
+        extremes = np.array([min(self.extremes[0], other.extremes[0]), max(self.extremes[1], other.extremes[1])])
+        shape = np.array(_larger(tuple(self.shape), tuple(other.shape)), np.int64)
+        channels = _NO_CHANNELS
+        if len(self.lows) == len(other.lows):
+            channels = np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs), self.sums + other.sums
+        return Totals(bins, counts, extremes, shape, np.asarray(self.rows + other.rows), *channels)
+
+    def summary(self, channel_axis: int) -> Summary:
+        low, high = self.extremes.tolist() if self.extremes[0] <= self.extremes[1] else (0.0, 0.0)
+        channels = None
+        if self.lows.size and len(self.shape) > 1:
+            # Rounding to float32 hides the order in which the samples were summed.
+            channels = Channels(channel_axis, self.lows, self.highs, (self.sums / self.rows).astype(np.float32))
+        histogram = Histogram.from_bins(self.bins, self.counts, low, high)
+        non_finite = int(self.counts[~is_finite_pattern(self.bins)].sum())
+        return Summary(low, high, histogram, non_finite, tuple(self.shape.tolist()), channels)
+
+
+_NO_CHANNELS: tuple[Array, Array, Array] = np.zeros(0, np.float32), np.zeros(0, np.float32), np.zeros(0)
+
+
+def _larger(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    return max(shapes, key=lambda sizes: (math.prod(sizes), sizes))
+
+
 class Tally:
-    """Builds a summary. Samples may be added from several threads, in any order."""
+    """Builds totals. Samples may be added from several threads, in any order."""
 
     def __init__(self, channel_axis: int) -> None:
         self._axis = channel_axis
@@ -68,17 +112,12 @@ class Tally:
                 self._by_count[count] = extremes[0], -extremes[1], np.zeros(max(count, 1))
             loops.scan_channels(values, *self._by_count[count])
             self._rows += values.shape[0] * values.shape[2]
-            self._shape = max(self._shape, shape, key=lambda sizes: (math.prod(sizes), sizes))
+            self._shape = _larger(self._shape, shape)
 
-    def summary(self) -> Summary:
+    def result(self) -> Totals:
         parts = list(self._by_count.values())
-        low = min((float(lows.min()) for lows, _, _ in parts), default=0.0)
-        high = max((float(highs.max()) for _, highs, _ in parts), default=0.0)
-        if low > high:
-            low = high = 0.0
-        channels = None
-        if len(parts) == 1 and 0 not in self._by_count and len(self._shape) > 1:
-            # Rounding to float32 hides the order in which the samples were summed.
-            channels = Channels(self._axis, *parts[0][:2], (parts[0][2] / self._rows).astype(np.float32))
-        histogram = Histogram.from_table(self._table, low, high)
-        return Summary(low, high, histogram, count_non_finite(self._table), self._shape, channels)
+        low = min((float(lows.min()) for lows, _, _ in parts), default=math.inf)
+        high = max((float(highs.max()) for _, highs, _ in parts), default=-math.inf)
+        channels = parts[0] if len(parts) == 1 and 0 not in self._by_count else _NO_CHANNELS
+        shape, rows = np.array(self._shape, np.int64), np.array(self._rows)
+        return Totals(*used_bins(self._table), np.array([low, high]), shape, rows, *channels)

@@ -63,7 +63,7 @@ def lab(
     launch: Launch = True,
 ) -> None:
     """Open a ready notebook on a model. Further options go to JupyterLab."""
-    others = given(metric=samples.metric, recipe=recipe, providers=samples.provider)
+    others = given(metric=samples.metric, recipe=recipe, providers=samples.provider, executor=samples.scheduler)
     path = notebooks.write_for(model, samples.sources(validation), others)
     if launch:
         notebooks.launch(path, context.args)

@@ -94,6 +94,7 @@ class Data:
     limit: Annotated[int | None, Option(help="Use at most this many images or texts.")] = None
     metric: Annotated[str | None, Option(help="Such as top1, top5 or perplexity. By default, inferred.")] = None
     provider: Annotated[list[str] | None, Option(help="An ONNX Runtime execution provider.")] = None
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the samples on this Dask cluster.")] = None
 
     def source(self, path: str | None, labels: str | None) -> Source | None:
         if path is None:
@@ -117,7 +118,7 @@ class Data:
 
     def sources(self, validation: str | None = None) -> dict[str, Source]:
         """Labels go with the samples that are scored. A column or a table may serve both sets."""
-        if self.data is None and (stray := given(**vars(self) | {"provider": None})):
+        if self.data is None and (stray := given(**vars(self) | {"provider": None, "scheduler": None})):
             raise QbenchError(f"--{next(iter(stray))} describes samples, but none were given. Give --data.")
         is_shared = validation is None or (self.data is not None and Path(self.data).suffix.lower() in _TEXT_SUFFIXES)
         return given(
@@ -127,7 +128,7 @@ class Data:
 
     def arguments(self, validation: str | None = None) -> dict[str, Any]:
         opened = {name: source.open() for name, source in self.sources(validation).items()}
-        return opened | given(metric=self.metric, providers=self.provider)
+        return opened | given(metric=self.metric, providers=self.provider, executor=self.scheduler)
 
 
 @dataclass(frozen=True)

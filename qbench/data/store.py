@@ -64,11 +64,11 @@ class SampleStore(Sequence[Sample]):
         self.notes = tuple(notes)
 
     def _keep(self, feed: Feed, label: Array | None) -> _Entry:
-        feed_key, rows = _feed_key(feed), batch_size(feed)
-        example_keys = (feed_key,) if rows == 1 else tuple(_feed_key(row) for row in _rows(feed, rows))
+        key, rows = feed_key(feed), batch_size(feed)
+        example_keys = (key,) if rows == 1 else tuple(feed_key(row) for row in _rows(feed, rows))
         slots = {name: self._shelf.put(array) for name, array in feed.items()}
         label_slot = None if label is None else self._shelf.put(label)
-        return _Entry(slots, label_slot, feed_key, digest(label), example_keys)
+        return _Entry(slots, label_slot, key, digest(label), example_keys)
 
     def _hold(self, entries: list[_Entry]) -> None:
         self._entries = entries
@@ -119,7 +119,7 @@ class SampleStore(Sequence[Sample]):
         return first.values()
 
 
-def _feed_key(feed: Feed) -> str:
+def feed_key(feed: Feed) -> str:
     return digest(*(part for name in sorted(feed) for part in (name, feed[name])))
 
 

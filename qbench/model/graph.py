@@ -178,6 +178,10 @@ class Graph:
         readers = self.readers(tensor)
         return readers[0] if len(readers) == 1 and tensor not in self.results else None
 
+    @property
+    def weight_bytes(self) -> int:
+        return sum(constant.array.nbytes for constant in self.constants.values())
+
     def constant(self, name: str) -> Array | None:
         return self.constants[name].array if name in self.constants else None
 

@@ -1,7 +1,10 @@
 """Opening a model from a file, the hub, a ModelProto or a PyTorch module."""
 
 import hashlib
+import multiprocessing.util
 import os
+import shutil
+import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -51,6 +54,16 @@ class Source:
             raise QbenchError(f"{self.name} was changed or moved after it was opened. Open it again, with recipe=.")
         return self.content
 
+    def copy(self) -> bytes | dict[str, bytes]:
+        """The model's bytes or, with external data, those of each of its files, for `from_copy`."""
+        content = self.unchanged_content()
+        if isinstance(content, bytes):
+            return content
+        if len(self.files) == 1:
+            return content.read_bytes()
+        return {os.path.relpath(file, content.parent): file.read_bytes() for file in self.files}
+
+    @cached_property
     def normalized(self) -> Graph:
         try:
             return normalize(self.graph)
@@ -127,6 +140,19 @@ def load(model: object) -> Source:
         )
     path = locate(model)
     return from_proto(read_proto(path), path.name, path)
+
+
+def from_copy(name: str, copy: bytes | dict[str, bytes]) -> Source:
+    if isinstance(copy, bytes):
+        return from_proto(onnx.ModelProto.FromString(copy), name)
+    folder = Path(tempfile.mkdtemp(prefix="qbench-model-"))
+    for location, content in copy.items():
+        (folder / location).parent.mkdir(parents=True, exist_ok=True)
+        (folder / location).write_bytes(content)
+    source = load(folder / next(iter(copy)))
+    # Unlike weakref's, these finalizers also run when a pool's process ends.
+    multiprocessing.util.Finalize(source, shutil.rmtree, (folder, True), exitpriority=0)
+    return source
 
 
 def from_proto(proto: onnx.ModelProto, name: str, path: Path | None = None) -> Source:

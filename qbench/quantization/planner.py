@@ -49,8 +49,7 @@ class Planner:
         self.graph, self.statistics = graph, statistics
         self._structures = Cache[tuple[Structure, Layers]](8)
         self._assignments = Memory()
-        float_bytes = sum(constant.array.nbytes for constant in graph.constants.values())
-        budget = 2 * float_bytes + 2**26
+        budget = 2 * graph.weight_bytes + 2**26
         self._weights = WeightMaker(statistics, budget)
         self._constants = Cache[Constant](budget, lambda constant: constant.array.nbytes + 1024)
         self._grids = GridChooser(statistics) if statistics else None

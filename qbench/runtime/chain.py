@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from qbench.cluster.parcels import Resident
 from qbench.data.store import Feed, SampleStore
 from qbench.model.graph import Graph
 from qbench.runtime.cuts import Cutter, Cutting
@@ -49,20 +50,21 @@ def _chunks(count: int) -> Iterator[range]:
         start += size
 
 
-def _weight_bytes(graph: Graph) -> int:
-    return sum(constant.array.nbytes for constant in graph.constants.values())
-
-
-class Chain:
+class Chain(Resident):
     """Keeps sessions for pieces, and each sample's values at the cuts, across the graphs of one model."""
 
-    def __init__(self, cutter: Cutter, runtime: Runtime, float_graph: Graph, budget_bytes: float) -> None:
+    def __init__(self, cutter: Cutter, runtime: Runtime, float_bytes: int, budget_bytes: float) -> None:
         self._cutter, self._runtime = cutter, runtime
+        self._arguments = cutter, runtime, float_bytes, budget_bytes
+        self._bases = Cache[frozenset[str]](1)
         self._values = Cache[Values](budget_bytes, lambda v: sum(getattr(a, "nbytes", 0) for a in v.values()))
-        session_budget = _weight_bytes(float_graph) + 256 * _SESSION_OVERHEAD_BYTES
+        session_budget = float_bytes + 256 * _SESSION_OVERHEAD_BYTES
         self._sessions = Cache[tuple[Runner, int]](session_budget, lambda entry: entry[1])
         self._versions: dict[str, list[str]] = defaultdict(list)  # the links that ended at a node, the latest last
         self.pieces_run = 0  # counted per sample
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Chain, self._arguments
 
     def _supersede(self, link: _Link) -> str:
         """Note that a link is in use, and return the key of any whose values are to make way for its own.
@@ -74,7 +76,7 @@ class Chain:
         return versions.pop(0) if len(versions) > _VERSIONS else ""
 
     def _runner(self, piece: Graph) -> Runner:
-        weight = _weight_bytes(piece) + _SESSION_OVERHEAD_BYTES
+        weight = piece.weight_bytes + _SESSION_OVERHEAD_BYTES
         return self._sessions.fetch(piece.key, lambda: (Runner(piece, self._runtime, keeps_results=True), weight))[0]
 
     def run(
@@ -86,19 +88,26 @@ class Chain:
         cutting: Cutting = Cutting.BETWEEN_FUSIONS,
         prepare: Callable[[Feed], Feed] = dict,
         prepare_key: str = "",
-        keep: bool = True,
+        base: Graph | None = None,
         first_alone: bool = False,
     ) -> Iterator[T]:
         """Yield `finish(index, outputs)` for each sample in order, as soon as it is known.
 
         `prepare` turns a sample's feed into the graph's, and `prepare_key` differs whenever its results do.
-        `keep=False` suits a trial that nothing will build on: it reads the cache, but adds no values to it.
+        A trial that nothing will build on names its `base`, and only the values that it shares with that are kept.
         `first_alone` gives the first result sooner, and the last a little later.
         """
-        links = _links(with_channels_last(self._cutter.split(graph, cutting), graph), prepare_key)
+
+        def links_of(whole: Graph) -> list[_Link]:
+            return _links(with_channels_last(self._cutter.split(whole, cutting), whole), prepare_key)
+
+        links = links_of(graph)
+        kept = frozenset(link.key for link in links[:-1])  # final outputs can be huge, and nothing builds on them
+        if base:
+            kept &= self._bases.fetch((base.key, cutting), lambda: frozenset(link.key for link in links_of(base)))
         last = {i for i, link in enumerate(links) if not set(link.piece.outputs).isdisjoint(graph.outputs)}
         constants = {name: graph.constants[name].array for name in graph.outputs if name in graph.constants}
-        replaced = [self._supersede(link) if keep else "" for link in links]
+        replaced = [self._supersede(link) if link.key in kept else "" for link in links]
 
         def run_chunk(chunk: range) -> list[T]:
             values: dict[int, Values] = {index: {**constants, **prepare(samples[index].feed)} for index in chunk}
@@ -114,7 +123,7 @@ class Chain:
                         outputs = self._runner(link.piece).run(feed)
                         values[index] |= outputs
                         self.pieces_run += 1
-                        if keep and not is_last:  # final outputs can be huge, and nothing builds on them
+                        if link.key in kept:
                             self._values.put((link.key, samples.sample_keys[index]), outputs)
                     if is_last:
                         known = values.pop(index)

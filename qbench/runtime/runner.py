@@ -1,8 +1,9 @@
 """ONNX Runtime sessions, with their errors turned into ours."""
 
+import functools
+import importlib.metadata
 import platform
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import onnxruntime as ort
 
 from qbench.model.graph import Graph
 from qbench.model.serialize import skeleton
-from qbench.support.cache import Array
+from qbench.support.cache import Array, digest
 from qbench.support.errors import QbenchError, suggestion
 
 CPU = "CPUExecutionProvider"
@@ -39,6 +40,11 @@ class Runtime:
     @property
     def provider_names(self) -> list[str]:
         return [provider[0] if isinstance(provider, tuple) else str(provider) for provider in self.providers]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal wherever a model gives equal results."""
+        return digest(self.providers, versions())
 
     def with_threads(self, threads: int) -> "Runtime":
         return replace(self, threads=threads)
@@ -99,25 +105,13 @@ class Runner:
         return {output.name: (output.type, output.shape) for output in self._session.get_outputs()}
 
 
-class LazyRunner:
-    """A session that can be let go of to free its memory, and is made again when it is next run."""
-
-    def __init__(self, model: Callable[[], Model], runtime: Runtime) -> None:
-        self._make: Callable[[], Runner] = lambda: Runner(model(), runtime)
-        self._runner: Runner | None = self._make()
-        self._lock = threading.Lock()
-
-    def run(self, feed: Mapping[str, Array]) -> dict[str, Any]:
-        with self._lock:
-            runner = self._runner = self._runner or self._make()
-        return runner.run(feed)
-
-    def release(self) -> None:
-        self._runner = None
-
-
 def _message(error: Exception) -> str:
     return str(error).split(" : ", 3)[-1].strip().rstrip(".") + "."
+
+
+@functools.cache
+def _qbench_version() -> str:
+    return importlib.metadata.version("qbench")
 
 
 def versions() -> dict[str, str]:
@@ -125,6 +119,7 @@ def versions() -> dict[str, str]:
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     best = [name for name in ("AVX512VNNI", "AVX512F", "AVX2", "ASIMDDP") if features.get(name)][:1]
     return {
+        "qbench": _qbench_version(),
         "onnxruntime": ort.__version__,
         "numpy": np.__version__,
         "cpu": " ".join([platform.machine(), *best]),

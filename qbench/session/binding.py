@@ -1,7 +1,6 @@
 """Fitting a recipe to the model and data that are open."""
 
 import warnings
-from importlib.metadata import version
 from pathlib import PurePath
 
 from qbench.analysis.evaluator import Evaluator
@@ -21,7 +20,7 @@ _MAX_LISTED = 5
 
 def provenance(evaluator: Evaluator) -> Provenance:
     data = digest(evaluator.splits.calibration.sample_keys) if evaluator.has_data else None
-    return Provenance(model=evaluator.source.sha256, data=data, versions={"qbench": version("qbench"), **versions()})
+    return Provenance(model=evaluator.source.sha256, data=data, versions=versions())
 
 
 def bind(recipe: Recipe, evaluator: Evaluator) -> Recipe:

@@ -1,6 +1,5 @@
-"""Content hashes, and a cache that keeps to a memory budget."""
+"""Content hashes, and values that are kept in memory."""
 
-import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -29,11 +28,31 @@ def digest(*parts: object) -> str:
     return state.hexdigest()
 
 
+class Once(Generic[T]):
+    """A value that is made when it is first called for. It pickles unmade. Thread-safe."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make, self._lock = make, threading.Lock()
+        self._made: list[T] = []
+
+    def __call__(self) -> T:
+        with self._lock:
+            made = self._made = self._made or [self._make()]
+        return made[0]
+
+    def release(self) -> None:
+        """Free the value's memory, until it is next called for."""
+        self._made = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Once, (self._make,)
+
+
 class LazyMapping(Mapping[str, T]):
     """A dict that is made when it is first used."""
 
     def __init__(self, make: Callable[[], dict[str, T]]) -> None:
-        self._made = functools.cache(make)
+        self._made = Once(make)
 
     def __getitem__(self, key: str) -> T:
         return self._made()[key]

@@ -40,14 +40,18 @@ def _cannot_write(path: Path, error: OSError) -> QbenchError:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft path beside `path`, which takes its place only if the block succeeds."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a draft path beside `path`, which takes its place only if the block succeeds.
+
+    If `durable`, that holds through a power cut too.
+    """
     writable(path)
     draft = path.with_name(f".qbench-{secrets.token_hex(6)}.part")
     try:
         yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
+        if durable:
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
         draft.replace(path)
     except OSError as error:
         raise _cannot_write(path, error) from error

@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -15,10 +16,21 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 # Each sample in flight holds its own activations, so further cores go to threads inside a run.
 MAX_LANES = 8
 
+_is_on_one_lane = ContextVar("is_on_one_lane", default=False)
+
+
+def on_one_lane(function: Callable[[T], R], item: T) -> R:
+    """Call a function that would spread over the cores, when they are already shared out."""
+    token = _is_on_one_lane.set(True)
+    try:
+        return function(item)
+    finally:
+        _is_on_one_lane.reset(token)
+
 
 def lanes_for(count: int) -> int:
     """How many of `count` items are worked on at once."""
-    return max(1, min(CORES, MAX_LANES, count))
+    return 1 if _is_on_one_lane.get() else max(1, min(CORES, MAX_LANES, count))
 
 
 def threads_for(count: int) -> int:
@@ -34,7 +46,9 @@ def yield_cores() -> None:
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `map`, on several threads. Only a few results wait at a time, unlike with `Executor.map`."""
-    lanes = lanes_for(MAX_LANES)
+    if (lanes := lanes_for(MAX_LANES)) == 1:
+        yield from map(function, items)
+        return
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(lanes, "qbench-lane")
     try:

@@ -22,7 +22,7 @@ from qbench.model.graph import Body, Graph, Node, TensorType
 from qbench.model.load import load
 from qbench.ui.graph import GraphView
 
-demo = load(qbench.demo.MODEL).normalized()
+demo = load(qbench.demo.MODEL).normalized
 branches = [
     Body(f"{{side}}_branch", (Node(side, "Neg", ("r",), (f"{{side}}_y",)),), (), (f"{{side}}_y",))
     for side in ("then", "else")
@@ -105,7 +105,7 @@ def test_the_page_loads_nothing_by_itself():
 
 
 def test_weights_stay_in_the_kernel(monkeypatch):
-    view, sent = GraphView(load(qbench.demo.MODEL).normalized()), []
+    view, sent = GraphView(load(qbench.demo.MODEL).normalized), []
     monkeypatch.setattr(view, "send", lambda _, buffers: sent.extend(buffers))
     view._handle_custom_msg("files", [])
     assert len(sent[1]) < qbench.demo.MODEL.stat().st_size / 10

@@ -1,0 +1,67 @@
+"""The float model's outputs, from the user's own file, run once for each sample."""
+
+import threading
+import time
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from qbench.analysis.task import Outputs
+from qbench.data.shelf import Shelf, Slot
+from qbench.data.store import Feed, SampleStore, feed_key
+from qbench.model.load import Source
+from qbench.runtime.runner import Runner, Runtime
+from qbench.support.cache import Once
+from qbench.support.disk import DiskCache
+
+# Outputs are kept in memory, then in a temporary file, and past that are computed again when needed.
+_MEMORY_BYTES = 256 * 2**20
+_KEPT_BYTES = 8 * 2**30
+# They also go into the disk cache, if they are small and slow enough to gain from it.
+_MAX_CACHED_BYTES = 2**18
+_MIN_CACHED_S = 0.002
+
+
+def _load(source: Source, runtime: Runtime) -> Runner:
+    return Runner(source.unchanged_content(), runtime)
+
+
+class Reference:
+    """Thread-safe."""
+
+    def __init__(self, source: Source, runtime: Runtime, uses_disk: bool = True) -> None:
+        self._source, self._runtime = source, runtime
+        self.runner = Once(partial(_load, source, runtime))
+        self._disk = DiskCache("outputs", source.graph.key, runtime.fingerprint) if uses_disk else None
+        self._shelf, self._room = Shelf(_MEMORY_BYTES), _KEPT_BYTES
+        self._slots: dict[str, dict[str, Slot]] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Nothing of the user's data is left on a worker's disk."""
+        return Reference, (self._source, self._runtime, False)
+
+    def of(self, samples: SampleStore, index: int) -> Outputs:
+        key = samples.sample_keys[index]
+        if (slots := self._slots.get(key)) is not None:
+            return {name: self._shelf.get(slot) for name, slot in slots.items()}
+        outputs = self.run(samples[index].feed)
+        with self._lock:
+            self._room -= sum(value.nbytes for value in outputs.values())
+            has_room = self._room >= 0
+        if has_room:
+            self._slots[key] = {name: self._shelf.put(value) for name, value in outputs.items()}
+        return outputs
+
+    def run(self, feed: Feed) -> Outputs:
+        """The outputs that are arrays."""
+        if self._disk and (rows := self._disk.get(feed_key(feed))):
+            return {str(name): array for name, array in rows}
+        start = time.perf_counter()
+        outputs = {name: value for name, value in self.runner().run(feed).items() if isinstance(value, np.ndarray)}
+        is_slow, arrays = time.perf_counter() - start > _MIN_CACHED_S, outputs.values()
+        is_small = sum(a.nbytes for a in arrays) <= _MAX_CACHED_BYTES and all(a.dtype.kind in "fiub" for a in arrays)
+        if self._disk and is_slow and is_small:
+            self._disk.put(feed_key(feed), [(np.array(name), array) for name, array in outputs.items()])
+        return outputs

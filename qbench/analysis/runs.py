@@ -1,0 +1,85 @@
+"""Running a quantized graph on samples and scoring it. All of this pickles, so any worker can do it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from qbench.analysis.scoring import Score, Scorer
+from qbench.analysis.task import Outputs
+from qbench.data.store import SampleStore
+from qbench.model.graph import Graph
+from qbench.model.load import Source
+from qbench.quantization.interface import IntegerIO
+from qbench.runtime.chain import Chain
+from qbench.runtime.cuts import Cutting
+from qbench.runtime.runner import Model, Runner, Runtime
+from qbench.support.cache import Once
+from qbench.support.parallel import ordered_map
+from qbench.support.progress import Job
+
+T = TypeVar("T")
+
+Finish = Callable[[int, Outputs], T]
+
+
+@dataclass(frozen=True)
+class InPieces:
+    """`base` and `first_alone` are as for `Chain.run`."""
+
+    chain: Chain
+    graph: Graph
+    io: IntegerIO
+    cutting: Cutting
+    job: Job
+    base: Graph | None = None
+    first_alone: bool = False
+
+    def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
+        """Yield `finish(index, float outputs)` for each sample in order."""
+        return self.chain.run(
+            self.graph,
+            samples,
+            lambda index, outputs: finish(index, self.io.dequantize(outputs)),
+            self.job,
+            self.cutting,
+            self.io.quantize,
+            repr(self.io.inputs),
+            self.base,
+            self.first_alone,
+        )
+
+
+def _start(model: Model | Source, runtime: Runtime, keeps_results: bool) -> Runner:
+    content = model.unchanged_content() if isinstance(model, Source) else model
+    return Runner(content, runtime, keeps_results=keeps_results)
+
+
+class Whole:
+    """A file, or a graph in one piece."""
+
+    def __init__(self, model: Model | Source, io: IntegerIO, runtime: Runtime, keeps_results: bool = False) -> None:
+        self.runner, self._io = Once(partial(_start, model, runtime, keeps_results)), io
+
+    def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
+        runner, io = self.runner(), self._io
+        indices = range(len(samples))
+        return ordered_map(lambda i: finish(i, io.dequantize(runner.run(io.quantize(samples[i].feed)))), indices)
+
+
+def scores(model: InPieces | Whole, scorer: Scorer, samples: SampleStore, _start_index: int = 0) -> Iterator[Score]:
+    return model.run(samples, partial(scorer.score, samples))
+
+
+def are_equal(whole: Outputs, pieces: Outputs) -> bool:
+    """To within float rounding, which is far less than one step of any quantizer."""
+    for name, expected in whole.items():
+        if not isinstance(expected, np.ndarray) or expected.dtype.kind not in "fiub":
+            continue
+        values = expected.astype(float)
+        tolerance = 2e-5 * np.abs(values).max(initial=0, where=np.isfinite(values))
+        if values.shape != pieces[name].shape or not np.allclose(values, pieces[name], 0, tolerance, equal_nan=True):
+            return False
+    return True

@@ -1,0 +1,91 @@
+"""Passes of the float model over the calibration samples. Each may run on any worker, on any part of them."""
+
+import operator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from qbench.calibration.moments import Moments, MomentTally, Patches
+from qbench.calibration.summary import Tally
+from qbench.cluster.workers import Workers
+from qbench.data.store import SampleStore
+from qbench.model.graph import Graph
+from qbench.runtime.runner import Runtime
+from qbench.runtime.taps import Taps
+from qbench.support.cache import Array, Once
+from qbench.support.parallel import ordered_map
+from qbench.support.progress import Job
+
+
+class Mergeable(Protocol):
+    def merged(self, other: Self) -> Self: ...
+
+
+M = TypeVar("M", bound=Mergeable)
+M_co = TypeVar("M_co", bound=Mergeable, covariant=True)
+
+
+class Sink(Protocol[M_co]):
+    def add(self, array: Array) -> None: ...
+    def result(self) -> M_co: ...
+
+
+def _load(graph: Graph, tensors: Collection[str], runtime: Runtime) -> Taps:
+    """The compiled loops take about as long to load as a session, so the two load together."""
+    steps: list[Callable[[], Any]] = [partial(Taps, graph, tensors, runtime), lambda: Tally(1).add(np.ones(1, "f4"))]
+    taps: Taps = list(ordered_map(operator.call, steps))[0]  # noqa: RUF015
+    return taps
+
+
+def _fill(
+    taps: Once[Taps], makers: Mapping[str, Callable[[], Sink[M]]], samples: SampleStore, _: int
+) -> Iterator[list[M] | None]:
+    """Yield None for each sample, and then the results."""
+    sinks, run = {name: make() for name, make in makers.items()}, taps().run
+
+    def add(index: int) -> None:
+        for name, array in run(samples[index].feed).items():
+            sinks[name].add(array)
+
+    yield from ordered_map(add, range(len(samples)))
+    yield [sinks.pop(name).result() for name in makers]
+
+
+def _sample_patches(
+    taps: Once[Taps], batch: Sequence[Patches], feeds: int, samples: SampleStore, start: int
+) -> Iterator[list[Array]]:
+    def sample(index: int) -> list[Array]:
+        values = taps().run(samples[index].feed)
+        return [patches.sample(values[patches.tensor], feeds, start + index) for patches in batch]
+
+    return ordered_map(sample, range(len(samples)))
+
+
+class Passes:
+    def __init__(self, graph: Graph, samples: SampleStore, runtime: Runtime, workers: Workers) -> None:
+        self._graph, self._samples, self._workers = graph, samples, workers
+        self._runtime = runtime.with_threads(workers.threads(len(samples)))
+
+    def gather(self, stage: str, makers: Mapping[str, Callable[[], Sink[M]]], job: Job) -> list[M]:
+        """Feed each tensor to the sink that its maker gives, and return their results."""
+        taps, count = Once(partial(_load, self._graph, list(makers), self._runtime)), len(self._samples)
+        done, totals = 0, list[M]()
+        job.report(stage, done, count)
+        for results in self._workers.over(partial(_fill, taps, makers), self._samples, job):
+            if results is None:
+                job.report(stage, done := done + 1, count)
+            else:
+                totals = [a.merged(b) for a, b in zip(totals, results, strict=True)] if totals else results
+        return totals
+
+    def moments(self, batch: Sequence[Patches], job: Job) -> list[Moments]:
+        """The sums are taken here, in sample order, since their rounding depends on it."""
+        taps = Once(partial(Taps, self._graph, {patches.tensor for patches in batch}, self._runtime))
+        tallies, count = [MomentTally(patches) for patches in batch], len(self._samples)
+        sampled = self._workers.over(partial(_sample_patches, taps, batch, count), self._samples, job)
+        for rows in job.track("Measuring layer inputs", sampled, count):
+            for tally, part in zip(tallies, rows, strict=True):
+                tally.add(part)
+        return [tally.result() for tally in tallies]

@@ -1,0 +1,175 @@
+"""Handing work to an executor. It does the scheduling; this sees that each worker has what it needs.
+
+An executor cannot broadcast, and its workers come and go. So an order only names the model and the weights,
+and a worker that lacks any says so, and gets them.
+"""
+
+import itertools
+import math
+import secrets
+import tempfile
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from qbench.cluster.executors import Submit
+from qbench.cluster.parcels import Packer, Parcel, Resident
+from qbench.cluster.station import WORK, Order, Reply, serve
+from qbench.cluster.workers import Workers
+from qbench.data.store import SampleStore
+from qbench.model.load import Source
+from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.files import replacing
+from qbench.support.progress import Job
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_PARTS, _MAX_PART = 16, 16  # samples are divided into at least this many parts, of at most this many
+_POLL_S = 0.02
+
+
+class _Work(Resident):
+    """A call's function, which may hold a session for as long as the call lasts."""
+
+    def __init__(self, function: Callable[[Any], Any], call: int) -> None:
+        self.function, self.resident_key = function, f"{WORK}{call}"
+
+    def __call__(self, item: object) -> Any:
+        return self.function(item)
+
+
+@dataclass(eq=False)
+class _Task:
+    parcel: Parcel
+    place: str = ""  # tasks of one place gain from the same worker's caches
+    future: Future[Reply] | None = None
+    sent_at: float = 0
+    attached: dict[str, bytes] = field(default_factory=dict)
+    carries: list[tuple[str, str]] = field(default_factory=list)  # to which process, and which key
+    reply: Reply | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self.reply is not None and not self.reply.missing
+
+
+def _listed(work: Callable[[SampleStore, int], Iterable[R]], part: tuple[SampleStore, int]) -> list[R]:
+    return list(work(*part))
+
+
+class Cluster(Workers):
+    def __init__(self, submit: Submit, source: Source, describe: Callable[[], Mapping[str, str]]) -> None:
+        self._submit, self._packer, self._describe = submit, Packer(source), describe
+        self._folder = tempfile.TemporaryDirectory(prefix="qbench-parcels-")
+        self._clock = itertools.count(1)
+        self._calls = 0
+        self._lanes: set[tuple[str, int]] = set()  # the threads that have answered so far
+        self._addresses: dict[str, str] = {}  # by place
+        self._arrivals: dict[tuple[str, str], float] = {}  # by process and key; infinite while on its way
+
+    def threads(self, count: int) -> int:
+        return 1
+
+    def over(self, work: Callable[[SampleStore, int], Iterable[R]], samples: SampleStore, job: Job) -> Iterator[R]:
+        size = min(max(len(samples) // _PARTS, 1), _MAX_PART)
+        parts = ((samples[start : start + size], start) for start in range(0, len(samples), size))
+        for results in self._run(partial(_listed, work), parts, job, lambda part: part[0].sample_keys[0]):
+            yield from results
+
+    def map(self, work: Callable[[T], R], items: Iterable[T], job: Job) -> Iterator[R]:
+        return self._run(work, items, job, lambda _: "")
+
+    def _run(self, work: Callable[[T], R], items: Iterable[T], job: Job, place: Callable[[T], str]) -> Iterator[R]:
+        self._calls += 1
+        packed = self._packer.pack(resident := _Work(work, self._calls))
+        new = (_Task(self._packer.pack_call(resident, packed, item), place(item)) for item in items)
+        tasks: deque[_Task] = deque()
+        try:
+            while True:
+                # Enough to keep every known thread busy and to find more, and no more, since results wait in memory.
+                tasks += itertools.islice(new, max(2 * len(self._lanes) + 2 - len(tasks), 0))
+                if not tasks:
+                    return
+                self._advance(tasks, job)
+                while tasks and tasks[0].is_done:
+                    yield tasks.popleft().reply.result  # type: ignore[union-attr]
+        finally:
+            for task in tasks:
+                if task.future:
+                    task.future.cancel()
+            self._arrivals.clear()
+            for path in Path(self._folder.name).iterdir():
+                path.unlink()
+
+    def _advance(self, tasks: Iterable[_Task], job: Job) -> None:
+        for task in tasks:
+            if not task.future and not task.is_done and self._supply(task):
+                self._send(task)
+        running = {task.future: task for task in tasks if task.future}
+        for future in wait(running, _POLL_S, FIRST_COMPLETED).done:
+            self._receive(running[future], future)
+        job.check()
+
+    def _supply(self, task: _Task) -> bool:
+        """Provide what a worker found missing. Return False while another task is on its way with some of it."""
+        if not (reply := task.reply):
+            return True
+        arrivals = {key: self._arrivals.get((reply.process, key), 0) for key in reply.missing}
+        if math.inf in arrivals.values():
+            return False
+        for key in (key for key, arrival in arrivals.items() if arrival < task.sent_at):
+            path = Path(self._folder.name, key)
+            if not reply.sees_folder:
+                task.attached[key] = self._packer.pack(task.parcel.needs[key]).content
+                task.carries.append((reply.process, key))
+                self._arrivals[reply.process, key] = math.inf
+            elif not path.exists():
+                with replacing(path, durable=False) as draft:
+                    draft.write_bytes(self._packer.pack(task.parcel.needs[key]).content)
+        return True
+
+    def _send(self, task: _Task) -> None:
+        (content, needs), folder = task.parcel, Path(self._folder.name)
+        order = Order(folder, self._calls, content, tuple(needs), task.attached, self._describe, secrets.token_hex(8))
+        address = task.reply.address if task.reply else self._addresses.get(task.place, "")
+        try:
+            task.future, task.sent_at = self._submit(serve, order, address), next(self._clock)
+        except Exception as error:  # executors have no error type in common
+            raise _failed(error) from error
+
+    def _receive(self, task: _Task, future: Future[Reply]) -> None:
+        try:
+            reply = future.result()
+        except QbenchError:
+            raise
+        except Exception as error:
+            raise _failed(error) from error
+        self._arrivals |= dict.fromkeys(task.carries, next(self._clock))
+        task.future, task.reply, task.carries = None, reply, []
+        self._lanes.add((reply.process, reply.thread))
+        if reply.missing:
+            _check_alike(self._describe(), reply.description)
+        elif task.place:
+            self._addresses[task.place] = reply.address
+
+
+def _failed(error: Exception) -> QbenchError:
+    return QbenchError(
+        f"The executor failed with {type(error).__name__}: {error}. Check that it is still open, and that its "
+        "workers have qbench installed and enough memory for the model."
+    )
+
+
+def _check_alike(here: Mapping[str, str], there: Mapping[str, str]) -> None:
+    for name in ("qbench", "onnxruntime"):
+        if there.get(name) != here[name]:
+            raise QbenchError(f"A worker has {name} {there.get(name)}, not {here[name]}. Install the same version.")
+    if there["cpu"] != here["cpu"]:
+        message = f"A worker's CPU is {there['cpu']}, not {here['cpu']}, so its figures can differ from this machine's."
+        warnings.warn(message, QbenchWarning, stacklevel=1)

@@ -1,0 +1,91 @@
+"""The worker's side: keeping what has been sent, and carrying out orders."""
+
+import contextlib
+import os
+import secrets
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from qbench.cluster.parcels import WEIGHTS, unpack
+from qbench.support.cache import Cache
+from qbench.support.parallel import on_one_lane
+
+WORK = "work-"
+# For how many calls each kind of thing is kept after its last use. The model and its caches stay.
+_LIFETIMES = {WORK: 0, WEIGHTS: 3}
+_MODELS_KEPT = 2
+
+
+class Order(NamedTuple):
+    folder: Path  # the sender's, where it leaves parcels for the workers that can see it
+    call: int  # counts the sender's calls of `map`
+    content: bytes  # a function and its argument
+    needs: tuple[str, ...]
+    attached: Mapping[str, bytes]
+    describe: Callable[[], Mapping[str, str]]  # what decides results on a machine
+    nonce: str  # so that an executor which remembers results never takes two orders for one
+
+
+class Reply(NamedTuple):
+    process: str
+    thread: int
+    address: str  # of a Dask worker
+    sees_folder: bool
+    missing: tuple[str, ...]  # if any, nothing was done
+    description: Mapping[str, str]  # given with what is missing, and so before any work
+    result: Any = None
+
+
+class _Station:
+    def __init__(self) -> None:
+        self.name = secrets.token_hex(8)
+        self.lock = threading.RLock()
+        self._packed: dict[str, bytes] = {}
+        self._unpacked: dict[str, Any] = {}
+        self._last_used: dict[str, int] = {}
+
+    def receive(self, order: Order) -> tuple[str, ...]:
+        """Take in what an order needs, and return what is still missing."""
+        for key, call in list(self._last_used.items()):
+            is_old = any(key.startswith(kind) and call + calls < order.call for kind, calls in _LIFETIMES.items())
+            if is_old and key not in order.needs:
+                for store in (self._last_used, self._packed, self._unpacked):
+                    store.pop(key, None)
+        for key in order.needs:
+            with contextlib.suppress(OSError):
+                if key not in self._last_used:
+                    self._packed[key] = order.attached.get(key) or (order.folder / key).read_bytes()
+                self._last_used[key] = order.call
+        return tuple(key for key in order.needs if key not in self._last_used)
+
+    def find(self, key: str) -> Any:
+        if key not in self._unpacked:
+            self._unpacked[key] = unpack(self._packed[key], self.find)
+            del self._packed[key]
+        return self._unpacked[key]
+
+
+_stations = Cache[_Station](_MODELS_KEPT)
+_opening = threading.Lock()
+
+
+def _dask_address() -> str:
+    with contextlib.suppress(KeyError, ValueError):
+        return str(sys.modules["distributed"].get_worker().address)
+    return ""
+
+
+def serve(order: Order) -> Reply:
+    with _opening:
+        station = _stations.fetch((order.folder, os.getpid()), _Station)
+    with station.lock:
+        missing = station.receive(order)
+        description = order.describe() if missing else {}
+        reply = Reply(station.name, threading.get_ident(), _dask_address(), order.folder.is_dir(), missing, description)
+        if missing:
+            return reply
+        work, item = unpack(order.content, station.find)
+    return reply._replace(result=on_one_lane(work, item))

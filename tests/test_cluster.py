@@ -1,0 +1,235 @@
+"""Real executors with separate processes, against the same work done here."""
+
+import json
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import qbench
+from qbench.cluster import dispatch, executors, parcels
+from qbench.runtime.runner import Runner
+from qbench.support.progress import Cancelled
+from tests.awkward_models import Net
+from tests.helpers import open_case, small_cnn, small_transformer, unequal_cnn
+
+SPAWN = multiprocessing.get_context("spawn")
+
+
+@pytest.fixture(scope="module")
+def running():
+    options = {"n_workers": 2, "threads_per_worker": 1, "processes": True, "dashboard_address": None}
+    with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def client(running):
+    running.wait_for_workers(2, timeout=60)
+    return running
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with ProcessPoolExecutor(2, SPAWN) as pool:
+        yield pool
+
+
+@pytest.fixture
+def far_away(monkeypatch):
+    """Workers cannot see the sender's files, as on other machines."""
+    order = dispatch.Order
+    monkeypatch.setattr(dispatch, "Order", lambda folder, *rest: order(Path(f"{folder}-elsewhere"), *rest))
+
+
+def wide_model():
+    """Its weights are far larger than its samples."""
+    net = Net(0)
+    x = net.input("x", ["batch", 256])
+    for _ in range(4):
+        x = net.relu(net.gemm(x, 256, 256))
+    net.output(net.gemm(x, 256, 10), "logits", ["batch", 10])
+    return net.case(batch=[1])
+
+
+def results(case, path, **options):
+    bench = open_case(case, **options)
+    plain, harms = bench.compare(), bench.sensitivity()
+    bench.set("*", equalize=True, rounding="compensated", range_method="mse")
+    return plain, harms, bench.compare(), bench.export(path).comparison, path.read_bytes()
+
+
+def assert_same(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        if isinstance(ours, pd.DataFrame):
+            pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
+        else:
+            assert ours == theirs
+
+
+@pytest.mark.parametrize("make", [small_cnn, small_transformer])
+@pytest.mark.parametrize("kind", ["dask", "dask's executor", "processes", "threads"])
+def test_results_equal_the_local_ones(kind, make, out, client, pool):
+    with ThreadPoolExecutor(2) as threads:
+        executor = {"dask": client, "dask's executor": client.get_executor(), "processes": pool, "threads": threads}
+        assert_same(results(make(), out, executor=executor[kind]), results(make(), out))
+
+
+def test_the_samples_really_run_on_the_workers(cnn, out, client):
+    bench = open_case(cnn, executor=client)
+    with mock.patch.object(Runner, "run", autospec=True, side_effect=Runner.run) as here:
+        bench.export(out)
+        bench.sensitivity()
+    assert here.call_count == 0
+
+
+def test_tune_finds_the_same_recipe(client):
+    benches = [open_case(unequal_cnn(), executor=executor) for executor in (client, None)]
+    for bench in benches:
+        bench.set("*", precision="w8a8")  # which leaves nothing for timings to decide
+    there, here = (bench.tune(min_sqnr_db=25) for bench in benches)
+    assert there.met and len(there.trials) > 2
+    assert {t.recipe: t.comparison for t in there.trials} == {t.recipe: t.comparison for t in here.trials}
+
+
+def test_the_model_goes_to_each_far_worker_once(out, client, far_away):
+    case, sent = wide_model(), Counter()
+    submit = executors.submitter(client)
+
+    def counted(function, order, address):
+        sent.update({"models": parcels.MODEL in order.attached, "bytes": len(pickle.dumps(order))})
+        return submit(function, order, address)
+
+    with mock.patch("qbench.session.opening.submitter", return_value=counted):
+        found = results(case, out, executor=client)
+    assert_same(found, results(case, out))
+    assert 1 <= sent["models"] <= 2
+    # The model, three sets of int8 weights and the export, for each worker, and then the orders themselves.
+    assert sent["bytes"] < 2 * 2.3 * case.model.ByteSize() + 1e6
+
+
+def test_near_workers_read_the_model_from_one_file(out, pool):
+    with mock.patch.object(
+        qbench.model.load.Source, "copy", autospec=True, side_effect=qbench.model.load.Source.copy
+    ) as copy:
+        bench = open_case(wide_model(), executor=pool)
+        bench.compare()
+    assert 1 <= copy.call_count <= 2  # again only for a worker that missed the first call altogether
+
+
+class TakingTurns(Executor):
+    """Never runs two tasks in a row on one worker, so nothing arrives where it was asked for."""
+
+    def __init__(self, pools):
+        self._pools = pools
+
+    def submit(self, function, *arguments):
+        self._pools = self._pools[::-1]
+        return self._pools[0].submit(function, *arguments)
+
+
+def test_any_executor_will_do_and_external_data_travels(cnn, tmp_path, out, far_away):
+    path = tmp_path / "model.onnx"
+    onnx.save(small_cnn().model, path, save_as_external_data=True, location="weights.data", size_threshold=0)
+    open_it = partial(qbench.Workbench, path, cnn.feeds[:16], cnn.feeds[16:])
+    with ProcessPoolExecutor(1, SPAWN) as first, ProcessPoolExecutor(1, SPAWN) as second:
+        assert open_it(executor=TakingTurns([first, second])).compare() == open_it().compare()
+
+
+@pytest.mark.parametrize("stage", ["Calibrating", "Sensitivity, round 1"])
+def test_a_worker_killed_midway_changes_nothing(stage, cnn, client):
+    victims = sorted(client.run(os.getpid).values())[:1]
+
+    def kill(progress):
+        if victims and progress.stage.startswith(stage) and progress.done >= 2:
+            os.kill(victims.pop(), signal.SIGKILL)
+
+    def study(bench, on_progress):
+        session = bench.session
+        return session.submit(partial(session.sensitivity, bench.recipe), on_progress).future.result(), bench.compare()
+
+    assert study(open_case(cnn, executor=client), kill) == study(open_case(cnn), lambda _: None)
+    assert not victims
+
+
+def test_cancelling_leaves_the_cluster_usable(cnn, client):
+    bench, has_begun = open_case(cnn, executor=client), threading.Event()
+    pending = bench.session.submit(partial(bench.session.sensitivity, bench.recipe), lambda _: has_begun.set())
+    has_begun.wait()
+    pending.job.cancel()
+    with pytest.raises(Cancelled):
+        pending.future.result()
+    assert bench.compare() == open_case(cnn).compare()
+
+
+def test_a_metric_from_a_notebook_runs_on_the_workers(cnn, pool):
+    def peak(outputs, _):
+        return np.abs(outputs["logits"]).max(1)
+
+    there, here = (open_case(cnn, metric=peak, executor=executor).compare() for executor in (pool, None))
+    assert there.metric == here.metric != here.float_metric
+
+
+def test_a_metric_that_cannot_travel_is_named(cnn, pool):
+    lock = threading.Lock()
+    bench = open_case(cnn, metric=lambda outputs, _: lock and outputs["logits"].max(1), executor=pool)
+    with pytest.raises(qbench.QbenchError, match="A metric must be picklable"):
+        bench.compare()
+
+
+@pytest.mark.parametrize("name", ["onnxruntime", "cpu"])
+def test_a_worker_that_could_give_other_results_is_pointed_out(name, cnn, pool):
+    sender, here = os.getpid(), qbench.runtime.runner.versions()
+    bench = open_case(cnn, executor=pool)
+    bench.session.evaluator.workers._describe = partial(describe, sender, here, name)
+    caught = pytest.warns(qbench.QbenchWarning) if name == "cpu" else pytest.raises(qbench.QbenchError)
+    with caught as found:
+        bench.compare()
+    assert "other, not" in str(found[0].message if name == "cpu" else found.value)
+
+
+def describe(sender, versions, changed):
+    return versions if os.getpid() == sender else versions | {changed: "other"}
+
+
+def test_executors_that_cannot_work_are_refused(cnn, monkeypatch):
+    with pytest.raises(qbench.QbenchError, match=r"executor must be a concurrent\.futures\.Executor"):
+        open_case(cnn, executor=4)
+    closed = ThreadPoolExecutor()
+    closed.shutdown()
+    with pytest.raises(qbench.QbenchError, match="Check that it is still open"):
+        open_case(cnn, executor=closed).compare()
+    monkeypatch.setattr(executors, "_CONNECT_S", 0.3)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(qbench.QbenchError, match="No Dask scheduler answers"):
+            open_case(cnn, executor=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(qbench.QbenchError, match="dask extra"):
+        open_case(cnn, executor="tcp://127.0.0.1:1")
+
+
+def test_the_command_line_takes_a_scheduler(files, client):
+    command = [sys.executable, "-m", "qbench", "sensitivity", "model.onnx", "--data", "samples.npy", "--json"]
+    before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    there, here = (
+        subprocess.run([*command, *options], capture_output=True, text=True, check=True)
+        for options in (["--scheduler", client.scheduler.address], [])
+    )
+    assert json.loads(there.stdout) == json.loads(here.stdout) and "Traceback" not in there.stderr
+    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before + 16
