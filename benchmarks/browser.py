@@ -7,9 +7,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import suite
-from onnx import helper, numpy_helper
+from synthetic import write_long_model
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -17,7 +16,6 @@ from tests.ui.lab import figure, open_lab, row, wait_for_figures
 
 TRIES = 12
 RAPID_EDITS = 20
-WIDTH = 64
 
 # From the browser's own time of the event, until the frame that shows the result has been painted.
 STOPWATCH = """([event, wanted]) => {
@@ -30,31 +28,6 @@ STOPWATCH = """([event, wanted]) => {
         observer.observe(document.querySelector(".qb"), { attributes: true, subtree: true });
     }, { capture: true, once: true }));
 }"""
-
-
-def write_long_model(folder: Path, blocks: int = 500) -> None:
-    """Residual blocks of four nodes each, and samples for them."""
-    random, nodes, constants, x = np.random.default_rng(0), [], [], "x"
-    for block in range(blocks):
-        at = f"/stage{block // 25}/block{block % 25}"
-        for name, shape in (("weight", (WIDTH, WIDTH)), ("bias", WIDTH)):
-            values = random.normal(0, 0.002, shape).astype(np.float32)
-            constants.append(numpy_helper.from_array(values, f"{at}/{name}"))
-        y = x
-        for scope, op, other in (
-            ("dense", "MatMul", "weight"),
-            ("dense", "Add", "bias"),
-            ("act", "Relu", ""),
-        ):
-            inputs = [y, f"{at}/{other}"] if other else [y]
-            nodes.append(helper.make_node(op, inputs, [y := f"{at}/{op}_out"], f"{at}/{scope}/{op}"))
-        nodes.append(helper.make_node("Add", [x, y], [x := f"{at}/out"], f"{at}/Add"))
-    ports = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, WIDTH]) for name in ("x", x)]
-    graph = helper.make_graph(nodes, "long", ports[:1], ports[1:], constants)
-    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
-    onnx.save(model, folder / "long.onnx")
-    for name in ("calibration", "validation"):
-        np.save(folder / f"{name}.npy", random.normal(size=(64, WIDTH)).astype(np.float32))
 
 
 def timed(page, event, wanted, action) -> float:

@@ -1,6 +1,7 @@
 """The benchmark models with their samples, and what every benchmark's command line has in common."""
 
 import argparse
+import os
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from qbench.model.load import load
 from qbench.runtime.latency import time_interleaved
 from qbench.runtime.runner import Model, Runner, Runtime
 from qbench.support.progress import Job
+
+os.environ["QBENCH_CACHE_MB"] = "0"  # so that nothing is timed on an earlier run's statistics
 
 IMAGE_MODELS = ("resnet18", "resnet50", "mobilenetv3-small", "efficientnet-b0", "deit-tiny", "vit-base")
 TEXT_MODELS = ("distilbert-sst2", "distilgpt2", "minilm")

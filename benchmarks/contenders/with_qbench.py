@@ -1,0 +1,128 @@
+import statistics
+import warnings
+from functools import partial
+
+import harness
+from harness import FOLDER, MODEL, feeds, figures, seconds, timed
+
+import qbench
+from qbench import Workbench
+from qbench.model.serialize import save
+from qbench.runtime.runner import Model, Runner, Runtime
+from qbench.support.parallel import ordered_map
+
+LAYERS = 15  # evenly spaced
+
+warnings.simplefilter("ignore", qbench.QbenchWarning)  # the plain recipe may miss the budget
+calibration, validation = feeds("calibration"), feeds("validation")
+
+
+def candidate(bench: Workbench) -> object:
+    return bench.session.call(partial(bench.session.candidate, bench.recipe))
+
+
+def opened(samples: list[dict] = validation) -> Workbench:
+    """Loaded, calibrated and quantized: what the workbench needs to show its table and histograms."""
+    with timed("open"):
+        bench = Workbench(MODEL, calibration, samples)
+        candidate(bench)
+    return bench
+
+
+def own_time(model: Model) -> float:
+    """ONNX Runtime's time for the validation samples in a loaded session: a sample to each core, or all on one."""
+    shared, alone = Runner(model, Runtime()), Runner(model, Runtime(threads=1))
+    shared.run(validation[0]), list(ordered_map(alone.run, validation[:2]))
+    return min(
+        seconds(lambda: [shared.run(feed) for feed in validation]),
+        seconds(lambda: list(ordered_map(alone.run, validation))),
+    )
+
+
+def quantize() -> None:
+    bench = opened()
+    with timed("write"):
+        save(candidate(bench).graph, FOLDER / "unscored.onnx")
+    with timed("export"):
+        bench.export(FOLDER / "qbench.onnx")
+    harness.note_peak_memory()
+    figures["float floor"], figures["int8 floor"] = own_time(MODEL), own_time(FOLDER / "qbench.onnx")
+
+
+def compare() -> Workbench:
+    bench = opened()
+    with timed("compare"):
+        bench.compare()
+    return bench
+
+
+def edit_and_undo(bench: Workbench, edit: partial) -> tuple[float, float]:
+    times = seconds(lambda: (edit(), bench.compare()))
+    assert bench.compare().samples == len(validation)
+    return times, seconds(lambda: (bench.undo(), bench.compare()))
+
+
+def floor_from(bench: Workbench, layer: str) -> float:
+    """ONNX Runtime's own time for the nodes from an edit on: the edited graph's, by their profiled share."""
+    bench.set(layer, precision="float")
+    edited, evaluator = candidate(bench), bench.session.evaluator
+    bench.undo()
+    times, names = evaluator.stopwatch.node_times(edited), list(evaluator.graph.by_name)
+    return own_time(edited.graph) * sum(times.get(n, 0) for n in names[names.index(layer) :]) / sum(times.values())
+
+
+def work() -> None:
+    bench = compare()
+    with timed("nodes"):
+        nodes = bench.nodes()
+    bench.set("*", bias_correction=False)  # so that nothing is left over from nodes()
+    candidate(bench)
+    with timed("tensors"):
+        bench.tensors()
+    bench.undo()
+
+    layers = list(nodes.index[(nodes.precision == "w8a8") & (nodes.multiply_adds > 0)])
+    chosen = [layers[(2 * number + 1) * len(layers) // (2 * LAYERS)] for number in range(LAYERS)]
+    times = {layer: edit_and_undo(bench, partial(bench.set, layer, precision="float")) for layer in chosen}
+    median = sorted(times, key=times.get)[len(times) // 2]
+    figures["edit"], figures["edit floor"] = times[median][0], floor_from(bench, median)
+    figures["undo"] = statistics.median(undo for _, undo in times.values())
+
+    tensor = bench.session.evaluator.graph.by_name[median].inputs[0]
+    for name, edit in {
+        "precision": partial(bench.set, median, precision="w8"),
+        "weights": partial(bench.set, median, per_channel=False),
+        "method": partial(bench.set, median, range_method="mse"),
+        "range": partial(bench.set_range, tensor, -1.0, 5.0),
+        "all": partial(bench.set, "*", range_method="percentile"),
+    }.items():
+        figures[f"edit {name}"] = edit_and_undo(bench, edit)[0]
+
+    with timed("report"):
+        bench.report(FOLDER / "report.html")
+    for name, options in {
+        "qdq": {},
+        "qoperator": {"format": "qoperator"},
+        "integer_io": {"integer_io": True},
+        "openvino": {"target": "openvino"},
+    }.items():
+        with timed(f"export {name}"):
+            bench.export(FOLDER / "qbench.onnx", **options)
+        if options:
+            bench.undo()
+    bench.recipe.save(FOLDER / "recipe.json")
+
+
+def sensitivity() -> None:
+    bench = opened(validation + feeds("spare"))  # of which half guide searches
+    with timed("sensitivity"):
+        bench.sensitivity()
+
+
+def tune() -> None:
+    bench = opened()
+    with timed("tune"):
+        bench.tune()
+
+
+harness.run({job.__name__: job for job in (quantize, compare, work, sensitivity, tune)})
