@@ -17,7 +17,7 @@ from qbench.analysis.reference import Reference
 from qbench.analysis.task import Outputs, Task, is_float_array, token_mask
 from qbench.cluster.parcels import Resident
 from qbench.data.store import Feed, SampleStore
-from qbench.support.cache import Array, digest
+from qbench.support.cache import Array
 from qbench.support.errors import QbenchWarning
 
 
@@ -59,10 +59,6 @@ def without_padding(feed: Feed, *arrays: Array) -> tuple[Array, ...]:
     if mask is None or mask.all() or any(array.shape != arrays[0].shape for array in arrays):
         return arrays
     return tuple(array[mask] for array in arrays)
-
-
-def _sample_key(samples: SampleStore, index: int) -> tuple[str, str]:
-    return samples.sample_keys[index], digest(samples.label(index))
 
 
 class Scorer(Resident):
@@ -126,14 +122,14 @@ class Scorer(Resident):
 
     def _float_metric(self, samples: SampleStore, index: int, reference: Outputs) -> Array:
         assert self.metric
-        key = _sample_key(samples, index)
+        key = samples.key_of(index)
         if key not in self._float_metrics:
             self.note(samples, index, self.metric.measure(reference, samples[index], reference))
         return self._float_metrics[key]
 
     def note(self, samples: SampleStore, index: int, float_metric: Array | None) -> None:
         """Take in the float model's metric on a sample, which another process may have measured."""
-        key = _sample_key(samples, index)
+        key = samples.key_of(index)
         with self._lock:
             if float_metric is not None and key not in self._float_metrics:
                 self._float_metrics[key] = float_metric

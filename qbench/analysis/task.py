@@ -1,5 +1,6 @@
 """What a model's outputs mean: which one holds predictions, and which parts must be judged apart."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -24,14 +25,15 @@ class Predictions(NamedTuple):
         """The output with its classes along the last axis."""
         values = np.asarray(outputs[self.output], np.float32)
         if self.axis is not None:
-            return np.moveaxis(np.atleast_2d(values), self.axis, -1)
+            values = np.atleast_2d(values)
+            return values if self.axis in (-1, values.ndim - 1) else np.moveaxis(values, self.axis, -1)
         values = np.atleast_1d(values)
         return np.stack([1 - values if self.are_probabilities else np.zeros_like(values), values], -1)
 
     def scores(self, outputs: Outputs) -> Array:
         """Shaped (examples, positions, classes)."""
         grid = self.grid(outputs)
-        return grid.reshape(len(grid), int(np.prod(grid.shape[1:-1])), grid.shape[-1])
+        return grid.reshape(len(grid), math.prod(grid.shape[1:-1]), grid.shape[-1])
 
     def logits(self, scores: Array) -> Array:
         return np.log(np.maximum(scores, 1e-8)) if self.are_probabilities else scores

@@ -12,7 +12,7 @@ from qbench.support.cache import Array
 
 BINS = 1 << 16
 SPARE_BINS = 16  # at the end of a table that is being counted into
-_INFINITY, _SIGN = 0x7F80, 0x8000
+INFINITY, SIGN = 0x7F80, 0x8000
 
 
 class Histogram(NamedTuple):
@@ -26,7 +26,7 @@ class Histogram(NamedTuple):
     def from_bins(cls, bins: Array, counts: Array, minimum: float, maximum: float) -> "Histogram":
         """From the patterns that were counted, in their own order, and the exact extremes of the finite values."""
         is_finite = is_finite_pattern(bins)
-        negative, positive = (np.flatnonzero(is_finite & side) for side in (bins >= _SIGN, bins < _SIGN))
+        negative, positive = (np.flatnonzero(is_finite & side) for side in (bins >= SIGN, bins < SIGN))
         order = np.concatenate([negative[::-1], positive])
         bins = bins[order].astype(np.uint32)
         inner, outer = ((bins << 16 | fill).view(np.float32).astype(float) for fill in (0, 0xFFFF))
@@ -71,7 +71,7 @@ class Histogram(NamedTuple):
 
 
 def is_finite_pattern(bins: Array) -> Array:
-    return np.asarray(bins & _INFINITY != _INFINITY)
+    return np.asarray(bins & INFINITY != INFINITY)
 
 
 def used_bins(table: Array) -> tuple[Array, Array]:

@@ -3,11 +3,15 @@
 import numba
 import numpy as np
 
-from qbench.calibration.histogram import BINS, SPARE_BINS
+from qbench.calibration.histogram import BINS, INFINITY, SIGN, SPARE_BINS
 from qbench.support.cache import Array
 
-_EXPONENT = 0x7F80
-_BLOCK = 2048
+_BLOCK, _GLANCE = 256, 16  # the first few values of a block say whether it is rich in zeros
+
+
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+def _non_finite(table: Array) -> int:
+    return int(table[INFINITY:SIGN].sum() + table[SIGN + INFINITY : BINS].sum())
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
@@ -17,19 +21,25 @@ def count_patterns(words: Array, table: Array) -> bool:
     Adding to one bin again and again stalls the CPU, and after a Relu most values are zero. So zeros take
     turns among the table's spare bins.
     """
-    bins, worst = np.empty(_BLOCK, np.uint32), np.uint32(0)
+    bins, halves, before = np.empty(_BLOCK, np.uint32), words.view(np.uint16), _non_finite(table)
     for start in range(0, words.size, _BLOCK):
-        block = words[start : start + _BLOCK]
+        block, zeros = words[start : start + _BLOCK], 0
+        for index in range(min(block.size, _GLANCE)):
+            zeros += block[index] == 0
+        if not zeros:
+            upper = halves[2 * start : 2 * (start + _BLOCK)]
+            for index in range(block.size):
+                table[upper[2 * index + 1]] += 1
+            continue
         for index in range(block.size):
             pattern = np.uint32(block[index] >> 16)
             bins[index] = pattern if pattern else np.uint32(BINS + (index & (SPARE_BINS - 1)))
-            worst = max(worst, np.uint32(pattern & _EXPONENT))
         for index in range(block.size):
             table[bins[index]] += 1
     for spare in range(BINS, BINS + SPARE_BINS):
         table[0] += table[spare]
         table[spare] = 0
-    return bool(worst != _EXPONENT)
+    return bool(_non_finite(table) == before)
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]

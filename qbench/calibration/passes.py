@@ -46,7 +46,8 @@ def _fill(
     sinks, run = {name: make() for name, make in makers.items()}, taps().run
 
     def add(index: int) -> None:
-        for name, array in run(samples[index].feed).items():
+        # Neighbouring samples go in opposite directions, so that their lanes do not queue for each sink in turn.
+        for name, array in list(run(samples[index].feed).items())[:: (-1) ** index]:
             sinks[name].add(array)
 
     yield from ordered_map(add, range(len(samples)))

@@ -36,9 +36,10 @@ class Summary:
 
 def in_channels(array: Array, axis: int) -> Array:
     """Shaped (outer, channels, inner). A vector counts as one channel."""
-    if array.ndim < 2:
-        return np.ascontiguousarray(array).reshape(1, 1, -1)
-    return np.ascontiguousarray(array).reshape(math.prod(array.shape[:axis]), array.shape[axis], -1)
+    outer, channels = (math.prod(array.shape[:axis]), array.shape[axis]) if array.ndim > 1 else (1, 1)
+    values = np.ascontiguousarray(array).reshape(outer, channels, -1)
+    values.flags.writeable = False  # numba would compile a second version for writable arrays
+    return values
 
 
 class Totals(NamedTuple):
@@ -105,7 +106,7 @@ class Tally:
         count = values.shape[1]
         with self._lock:
             if not loops.count_patterns(values.reshape(-1).view(np.uint32), self._table):
-                values = values[np.isfinite(values)].reshape(1, 1, -1)
+                values = in_channels(values[np.isfinite(values)], self._axis)
                 count = 0  # kept apart, since the channels are lost
             if count not in self._by_count:
                 extremes = np.full((2, max(count, 1)), np.finfo(np.float32).max, np.float32)

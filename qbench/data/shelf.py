@@ -1,5 +1,6 @@
 """Where the sample store keeps its arrays: in memory up to a budget, then in a temporary file."""
 
+import math
 import os
 import tempfile
 import threading
@@ -64,7 +65,7 @@ class Shelf:
         assert self._file is not None
         with self._lock:
             self._file.seek(slot.offset)
-            content = self._file.read(slot.dtype.itemsize * int(np.prod(slot.shape)))
+            content = self._file.read(slot.dtype.itemsize * math.prod(slot.shape))
         return np.frombuffer(content, slot.dtype).reshape(slot.shape)
 
 

@@ -100,6 +100,10 @@ class SampleStore(Sequence[Sample]):
         slot = self._entries[index].label
         return None if slot is None else self._shelf.get(slot)
 
+    def key_of(self, index: int) -> tuple[str, str]:
+        """Of a sample's feed and its label."""
+        return self._entries[index].feed_key, self._entries[index].label_key
+
     def source(self, index: int, row: int = 0) -> Origin | None:
         """The image file (a Path) or the text (a str) behind one example of a sample, if there is one."""
         origins = self._entries[index].origins

@@ -178,7 +178,7 @@ class Graph:
         readers = self.readers(tensor)
         return readers[0] if len(readers) == 1 and tensor not in self.results else None
 
-    @property
+    @cached_property
     def weight_bytes(self) -> int:
         return sum(constant.array.nbytes for constant in self.constants.values())
 

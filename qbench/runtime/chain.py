@@ -26,14 +26,20 @@ class _Link(NamedTuple):
     piece: Graph
     key: str  # of the piece and all its ancestors, and so of its results
     parents: frozenset[int]
+    reads_feed: bool
+    writes_output: bool
 
 
-def _links(pieces: Sequence[Graph], feed_key: str) -> list[_Link]:
+def _links(pieces: Sequence[Graph], whole: Graph, feed_key: str) -> list[_Link]:
     links: list[_Link] = []
     writer: dict[str, int] = {}
     for index, piece in enumerate(pieces):
         parents = sorted({writer[name] for name in piece.inputs if name in writer})
-        links.append(_Link(piece, digest(piece.key, feed_key, *(links[p].key for p in parents)), frozenset(parents)))
+        key = digest(piece.key, feed_key, *(links[parent].key for parent in parents))
+        reads_feed = any(name not in writer for name in piece.inputs)
+        links.append(
+            _Link(piece, key, frozenset(parents), reads_feed, not set(piece.outputs).isdisjoint(whole.outputs))
+        )
         writer |= dict.fromkeys(piece.outputs, index)
     return links
 
@@ -99,39 +105,41 @@ class Chain(Resident):
         """
 
         def links_of(whole: Graph) -> list[_Link]:
-            return _links(with_channels_last(self._cutter.split(whole, cutting), whole), prepare_key)
+            return _links(with_channels_last(self._cutter.split(whole, cutting), whole), whole, prepare_key)
 
         links = links_of(graph)
         kept = frozenset(link.key for link in links[:-1])  # final outputs can be huge, and nothing builds on them
         if base:
             kept &= self._bases.fetch((base.key, cutting), lambda: frozenset(link.key for link in links_of(base)))
-        last = {i for i, link in enumerate(links) if not set(link.piece.outputs).isdisjoint(graph.outputs)}
         constants = {name: graph.constants[name].array for name in graph.outputs if name in graph.constants}
+        passes_input_on = not set(graph.inputs).isdisjoint(graph.outputs)
         replaced = [self._supersede(link) if link.key in kept else "" for link in links]
 
         def run_chunk(chunk: range) -> list[T]:
-            values: dict[int, Values] = {index: {**constants, **prepare(samples[index].feed)} for index in chunk}
-            to_run = {i: self._recall(links, last, samples.sample_keys[i], values[i]) for i in chunk}
+            values = {index: dict(constants) for index in chunk}
+            to_run = {index: self._recall(links, samples.sample_keys[index], values[index]) for index in chunk}
+            for index in chunk:
+                if passes_input_on or any(links[position].reads_feed for position in to_run[index]):
+                    values[index] |= prepare(samples[index].feed)
             results = []
             for position, link in enumerate(links):
+                runner = self._runner(link.piece) if any(position in own for own in to_run.values()) else None
                 for index in chunk:
-                    job.check()
-                    is_last = position == len(links) - 1
-                    if position in to_run[index]:
-                        feed = {name: values[index][name] for name in link.piece.inputs}
-                        self._values.drop((replaced[position], samples.sample_keys[index]))
-                        outputs = self._runner(link.piece).run(feed)
-                        values[index] |= outputs
+                    if runner and position in to_run[index]:
+                        job.check()
+                        known, sample_key = values[index], samples.sample_keys[index]
+                        self._values.drop((replaced[position], sample_key))
+                        known |= (outputs := runner.run({name: known[name] for name in link.piece.inputs}))
                         self.pieces_run += 1
                         if link.key in kept:
-                            self._values.put((link.key, samples.sample_keys[index]), outputs)
-                    if is_last:
+                            self._values.put((link.key, sample_key), outputs)
+                    if link is links[-1]:  # at once, since a chunk's outputs together can be huge
                         known = values.pop(index)
                         results.append(finish(index, {name: known[name] for name in graph.outputs}))
             return results
 
         if len(samples):
-            needed = self._recall(links, last, samples.sample_keys[0], {})
+            needed = self._recall(links, samples.sample_keys[0], {})
             for _ in ordered_map(self._runner, [links[position].piece for position in sorted(needed)]):
                 job.check()
         chunks = _chunks(len(samples))
@@ -140,15 +148,16 @@ class Chain(Resident):
         for results in ordered_map(run_chunk, chunks):
             yield from results
 
-    def _recall(self, links: list[_Link], last: set[int], sample_key: str, values: Values) -> set[int]:
+    def _recall(self, links: list[_Link], sample_key: str, values: Values) -> set[int]:
         """Add what is known of one sample to `values`, and return the pieces that still have to run."""
-        wanted, to_run = set(last), set()
+        wanted: set[int] = set()
+        to_run = set()
         for position in reversed(range(len(links))):
             # Looking up every piece keeps the current chain's values ahead of abandoned ones in the cache.
             known = self._values.get((links[position].key, sample_key))
             if known is not None:
                 values |= known
-            elif position in wanted:
+            elif position in wanted or links[position].writes_output:
                 to_run.add(position)
                 wanted |= links[position].parents
         return to_run

@@ -49,7 +49,9 @@ class Job:
 
     def check(self, wait_s: float = 0) -> None:
         """Raise `Cancelled` if the job has been cancelled, or is within `wait_s` seconds."""
-        if self._cancelled.wait(wait_s) or time.monotonic() > self._deadline:
+        if wait_s:
+            self._cancelled.wait(wait_s)
+        if self._cancelled.is_set() or time.monotonic() > self._deadline:
             raise Cancelled
 
     def report(self, stage: str, done: int, total: int) -> None:

@@ -16,7 +16,7 @@ V = TypeVar("V")
 T = TypeVar("T")
 R = TypeVar("R")
 
-RUN_LENGTH = 32
+RUN_LENGTH = 16
 _VERSIONS = 3  # of each run, so that going back and forth between recipes stays quick
 _ABSENT: Any = object()
 

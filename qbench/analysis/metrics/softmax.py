@@ -54,6 +54,6 @@ def diverge(before: Array, after: Array) -> Divergence:
         totals = weights.sum(-1)
         gaps = np.where(weights > 0, weights * (p - q), 0).sum(-1)  # a masked class is -inf on both sides
         kl = gaps / totals + np.log(np.exp(q).sum(-1) / totals)
-    # What the float model itself leaves undefined is no fault of the quantized one.
-    kl = np.where(np.isnan(totals), 0, np.nan_to_num(kl, nan=np.inf, posinf=np.inf))
+    if not np.isfinite(kl).all():  # what the float model itself leaves undefined is no fault of the quantized one
+        kl = np.where(np.isnan(totals), 0, np.nan_to_num(kl, nan=np.inf, posinf=np.inf))
     return Divergence(kl, before.argmax(-1), after.argmax(-1))
