@@ -89,3 +89,15 @@ def count_by_channel(values: Array, starts: Array, densities: Array, table: Arra
             start, density, counts = starts[channel], densities[channel], table[channel]
             for position in range(inner):
                 counts[min(max(int((values[row, channel, position] - start) * density), 0), last)] += 1
+
+
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+def tally(values: Array, table: Array, lows: Array, highs: Array, sums: Array) -> bool:
+    """Count values, and scan their channels if all are finite. Return whether they are.
+
+    It is one call, since each one waits to get the GIL back.
+    """
+    is_finite: bool = count_patterns(values.reshape(-1).view(np.uint32), table)
+    if is_finite:
+        scan_channels(values, lows, highs, sums)
+    return is_finite

@@ -1,9 +1,9 @@
 """Passes of the float model over the calibration samples. Each may run on any worker, on any part of them."""
 
-import operator
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -33,10 +33,9 @@ class Sink(Protocol[M_co]):
 
 
 def _load(graph: Graph, tensors: Collection[str], runtime: Runtime) -> Taps:
-    """The compiled loops take about as long to load as a session, so the two load together."""
-    steps: list[Callable[[], Any]] = [partial(Taps, graph, tensors, runtime), lambda: Tally(1).add(np.ones(1, "f4"))]
-    taps: Taps = list(ordered_map(operator.call, steps))[0]  # noqa: RUF015
-    return taps
+    # The compiled loops take about as long to load as a session and its first run.
+    threading.Thread(target=Tally(1).add, args=[np.ones(1, np.float32)], name="qbench-loading").start()
+    return Taps(graph, tensors, runtime)
 
 
 def _fill(

@@ -97,23 +97,25 @@ class Tally:
         self._rows = 0
         self._by_count: dict[int, tuple[Array, Array, Array]] = {}  # minima, maxima and sums
 
+    def _channels(self, count: int) -> tuple[Array, Array, Array]:
+        if count not in self._by_count:
+            extremes = np.full((2, max(count, 1)), np.finfo(np.float32).max, np.float32)
+            self._by_count[count] = extremes[0], -extremes[1], np.zeros(max(count, 1))
+        return self._by_count[count]
+
     def add(self, array: Array) -> None:
         from qbench.calibration import loops  # numba is slow to import
 
         if not array.size:
             return
         shape, values = array.shape, in_channels(array, self._axis)
-        count = values.shape[1]
         with self._lock:
-            if not loops.count_patterns(values.reshape(-1).view(np.uint32), self._table):
+            if not loops.tally(values, self._table, *self._channels(values.shape[1])):
                 values = in_channels(values[np.isfinite(values)], self._axis)
-                count = 0  # kept apart, since the channels are lost
-            if count not in self._by_count:
-                extremes = np.full((2, max(count, 1)), np.finfo(np.float32).max, np.float32)
-                self._by_count[count] = extremes[0], -extremes[1], np.zeros(max(count, 1))
-            loops.scan_channels(values, *self._by_count[count])
+                loops.scan_channels(values, *self._channels(0))  # kept apart, since the channels are lost
             self._rows += values.shape[0] * values.shape[2]
-            self._shape = _larger(self._shape, shape)
+            if shape != self._shape:
+                self._shape = _larger(self._shape, shape)
 
     def result(self) -> Totals:
         parts = list(self._by_count.values())

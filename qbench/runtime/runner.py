@@ -60,6 +60,7 @@ class Runner:
         optimized_path: Path | None = None,
         profile_prefix: Path | None = None,
         keeps_results: bool = False,
+        is_tapped: bool = False,
     ) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4  # failures arrive as exceptions
@@ -68,6 +69,8 @@ class Runner:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # An arena spares each run its page faults, but a result that is kept pins the whole of it.
         options.enable_cpu_mem_arena = not keeps_results
+        # It would be planned and faulted in anew on the second run, for nothing where most tensors are outputs.
+        options.enable_mem_pattern = not is_tapped
         if optimized_path:
             options.optimized_model_filepath = str(optimized_path)
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "data")

@@ -29,7 +29,7 @@ class Taps:
         self._wanted = set(tensors)
         nodes, self._carriers = self._lift(graph.nodes, graph.inputs, flatten=False)
         outputs = tuple(name for name in self._carriers.values() if name not in graph.inputs)
-        self._runner = Runner(self._editor.finish(nodes, outputs=outputs), runtime) if outputs else None
+        self._runner = Runner(self._editor.finish(nodes, outputs=outputs), runtime, is_tapped=True) if outputs else None
         del self._editor
 
     def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
