@@ -53,8 +53,8 @@ class Workbench:
         quantized: Any tool's quantized file of the model, to inspect read-only.
         providers: ONNX Runtime's execution providers. By default, the CPU.
         memory_mb: The budget for the activations that are kept to make edits fast.
-        executor: Runs calibration, scoring and sensitivity: any `concurrent.futures.Executor`, a Dask
-            `Client`, or a Dask scheduler's address. By default, this machine's cores.
+        executor: Runs calibration, scoring and sensitivity: any `concurrent.futures.Executor`, or a Dask
+            client, cluster or scheduler's address. By default, this machine's cores.
     """
 
     def __init__(
@@ -239,6 +239,8 @@ class Workbench:
         """Let go of the model and its caches. Jupyter would otherwise keep a shown workbench in memory."""
         if self._app:
             self._app.close()
+        if self._opened:
+            self.session.evaluator.workers.close()
         self._app = self._opened = self._opener = None
 
     def _interface(self) -> App:

@@ -9,8 +9,9 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -22,8 +23,10 @@ import pytest
 from distributed import Client, LocalCluster
 
 import qbench
-from qbench.cluster import dispatch, executors, parcels
+from qbench.cluster import dispatch, executors, parcels, station
+from qbench.runtime.chain import Chain
 from qbench.runtime.runner import Runner
+from qbench.runtime.taps import Taps
 from qbench.support.progress import Cancelled
 from tests.awkward_models import Net
 from tests.helpers import open_case, small_cnn, small_transformer, unequal_cnn
@@ -109,13 +112,13 @@ def test_tune_finds_the_same_recipe(client):
 
 def test_the_model_goes_to_each_far_worker_once(out, client, far_away):
     case, sent = wide_model(), Counter()
-    submit = executors.submitter(client)
+    submit = executors._Dask.submit
 
-    def counted(function, order, address):
+    def counted(channel, function, order, address):
         sent.update({"models": parcels.MODEL in order.attached, "bytes": len(pickle.dumps(order))})
-        return submit(function, order, address)
+        return submit(channel, function, order, address)
 
-    with mock.patch("qbench.session.opening.submitter", return_value=counted):
+    with mock.patch.object(executors._Dask, "submit", counted):
         found = results(case, out, executor=client)
     assert_same(found, results(case, out))
     assert 1 <= sent["models"] <= 2
@@ -129,7 +132,7 @@ def test_near_workers_read_the_model_from_one_file(out, pool):
     ) as copy:
         bench = open_case(wide_model(), executor=pool)
         bench.compare()
-    assert 1 <= copy.call_count <= 2  # again only for a worker that missed the first call altogether
+    assert copy.call_count == 1
 
 
 class TakingTurns(Executor):
@@ -193,7 +196,9 @@ def test_a_metric_that_cannot_travel_is_named(cnn, pool):
 
 
 @pytest.mark.parametrize("name", ["onnxruntime", "cpu"])
-def test_a_worker_that_could_give_other_results_is_pointed_out(name, cnn, pool):
+def test_a_worker_that_could_give_other_results_is_pointed_out(name, cnn, pool, tmp_path, monkeypatch):
+    monkeypatch.setenv("QBENCH_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("QBENCH_CACHE_MB")
     sender, here = os.getpid(), qbench.runtime.runner.versions()
     bench = open_case(cnn, executor=pool)
     bench.session.evaluator.workers._describe = partial(describe, sender, here, name)
@@ -201,6 +206,9 @@ def test_a_worker_that_could_give_other_results_is_pointed_out(name, cnn, pool):
     with caught as found:
         bench.compare()
     assert "other, not" in str(found[0].message if name == "cpu" else found.value)
+    with mock.patch.object(Taps, "run", autospec=True, side_effect=Taps.run) as taps:
+        open_case(cnn).compare()
+    assert taps.call_count == 16  # its statistics were not taken for this machine's
 
 
 def describe(sender, versions, changed):
@@ -214,6 +222,8 @@ def test_executors_that_cannot_work_are_refused(cnn, monkeypatch):
     closed.shutdown()
     with pytest.raises(qbench.QbenchError, match="Check that it is still open"):
         open_case(cnn, executor=closed).compare()
+    with pytest.raises(qbench.QbenchError, match="looks like Dask's dashboard"):
+        open_case(cnn, executor="http://127.0.0.1:8787")
     monkeypatch.setattr(executors, "_CONNECT_S", 0.3)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
@@ -224,8 +234,70 @@ def test_executors_that_cannot_work_are_refused(cnn, monkeypatch):
         open_case(cnn, executor="tcp://127.0.0.1:1")
 
 
+class Stalled(Executor):
+    """Its tasks wait in a queue, until it is shut down."""
+
+    def __init__(self):
+        self.futures = []
+
+    def submit(self, function, *arguments):
+        self.futures.append(Future())
+        return self.futures[-1]
+
+
+def test_a_stall_is_pointed_out_and_a_shutdown_ends_it(cnn, monkeypatch):
+    executor, warned = Stalled(), []
+    monkeypatch.setattr(dispatch, "_STALL_S", 0.05)
+    monkeypatch.setattr(dispatch, "_warn", lambda message: (warned.append(message), executor.futures[0].cancel()))
+    with pytest.raises(qbench.QbenchError, match="cancelled the work"):
+        open_case(cnn, executor=executor).compare()
+    assert len(warned) == 1 and "No worker has answered" in warned[0]
+
+
+def senders():
+    return {folder for folder, _ in station._stations}
+
+
+def test_closing_frees_the_workers_and_leaves_the_cluster_open(cnn, client):
+    benches = [open_case(cnn, executor=executor) for executor in (client, client.cluster, client)]
+    folders = {bench.session.evaluator.workers._folder for bench in benches}
+    comparisons = [bench.compare() for bench in benches]
+    assert folders <= set().union(*client.run(senders).values())
+    for bench in benches:
+        bench.close()
+    assert not folders & set().union(*client.run(senders).values()) and not any(map(Path.exists, folders))
+    assert comparisons[0] == comparisons[1] and comparisons[0].latency.speedup > 0
+
+
+def test_a_worker_lets_go_of_an_idle_model_and_gets_it_back(cnn, monkeypatch):
+    monkeypatch.setattr(station, "_IDLE_S", 0.3)
+    with ThreadPoolExecutor(1) as threads:
+        bench = open_case(cnn, executor=threads)
+        bench.compare()
+        while bench.session.evaluator.workers._folder in senders():
+            time.sleep(0.05)
+        assert bench.sensitivity().equals(open_case(cnn).sensitivity())
+
+
+def budgets():
+    return [
+        value._values._budget
+        for own in station._stations.values()
+        for value in own._unpacked.values()
+        if isinstance(value, Chain)
+    ]
+
+
+def test_a_worker_keeps_well_within_its_memory_limit(cnn, client):
+    bench = open_case(cnn, executor=client, memory_mb=1e9)
+    bench.compare()
+    limit = max(worker["memory_limit"] for worker in client.scheduler_info()["workers"].values())
+    assert 0 < max(budget for own in client.run(budgets).values() for budget in own) <= 0.1 * limit
+
+
 def test_the_command_line_takes_a_scheduler(files, client):
     command = [sys.executable, "-m", "qbench", "sensitivity", "model.onnx", "--data", "samples.npy", "--json"]
+    held = client.run(senders)
     before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
     there, here = (
         subprocess.run([*command, *options], capture_output=True, text=True, check=True)
@@ -233,3 +305,4 @@ def test_the_command_line_takes_a_scheduler(files, client):
     )
     assert json.loads(there.stdout) == json.loads(here.stdout) and "Traceback" not in there.stderr
     assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before + 16
+    assert all(left <= held[worker] for worker, left in client.run(senders).items())

@@ -9,7 +9,6 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 
-import qbench
 from qbench.quantization import operators
 from qbench.quantization.settings import Settings
 from qbench.session.edits import OPTIONS
@@ -40,7 +39,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     code, commands = code_of(page), commands_of(page)
     write_files_named_in(code, commands)
 
-    exec(code, {"__name__": "__main__", "qbench": qbench})
+    exec(code, {"__name__": "__main__"})
     for command in commands:
         finished = subprocess.run([sys.executable, "-m", *shlex.split(command, comments=True)])
         assert finished.returncode == 0, command

@@ -12,6 +12,7 @@ from qbench.runtime.latency import Latency
 from qbench.support.progress import Job
 from tests.awkward_models import CASES, Net
 from tests.helpers import file_sqnr_db, named, open_case, small_transformer, unequal_cnn
+from tests.other_guises import sequence_output
 
 
 def layers_of(candidate):
@@ -243,3 +244,8 @@ def test_quantize_writes_nothing_rather_than_a_collapsed_model(out):
     with pytest.raises(QbenchError, match="Nothing was written"):
         qbench.quantize(case.model, case.feeds, out, time_limit_s=1e-9)
     assert list(out.parent.iterdir()) == []
+
+
+def test_sensitivity_needs_an_output_that_can_be_scored():
+    with pytest.raises(qbench.QbenchError, match="no output that can be scored"):
+        open_case(sequence_output()).sensitivity()

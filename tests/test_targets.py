@@ -200,3 +200,10 @@ def test_a_missing_provider_is_an_error(cnn):
     with pytest.raises(QbenchError, match="has no 'CUDAExecutionProvider'"):
         open_case(cnn, providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
     assert open_case(cnn, providers=["CPUExecutionProvider"]).compare().sqnr_db > 30
+
+
+@pytest.mark.parametrize("per_channel", [True, False])
+def test_qnn_takes_a_grouped_conv_transpose(per_channel, out):
+    bench = open_case(CASES["grouped_conv_transpose"]())
+    bench.set(op="ConvTranspose", per_channel=per_channel)
+    assert bench.export(out, target="qnn").comparison.sqnr_db > 30

@@ -19,11 +19,11 @@ from qbench.analysis.task import Outputs
 from qbench.analysis.tensor_errors import TensorError, TensorErrors
 from qbench.calibration.statistics import Statistics
 from qbench.cluster.dispatch import Cluster
-from qbench.cluster.executors import Submit
+from qbench.cluster.executors import Channel
 from qbench.cluster.workers import Workers
 from qbench.data.splits import Splits
 from qbench.data.store import SampleStore
-from qbench.model.load import Source, load
+from qbench.model.load import Source
 from qbench.quantization.planner import Planner
 from qbench.quantization.recipe import Recipe
 from qbench.rewrite.build import Built, build
@@ -54,13 +54,13 @@ class Evaluator:
         metric: MetricChoice = None,
         memory_mb: float = DEFAULT_MEMORY_MB,
         min_piece_cost: float = MIN_PIECE_COST,
-        submit: Submit | None = None,
+        channel: Channel | None = None,
     ) -> None:
         if not isinstance(memory_mb, int | float) or not memory_mb >= 0:
             raise QbenchError(f"memory_mb must be a number of megabytes, not {memory_mb!r}.")
         self.source, self._splits, self.runtime = source, splits, runtime
         self._memory_bytes, self._min_piece_cost = memory_mb * 2**20, min_piece_cost
-        self.workers = Workers() if submit is None else Cluster(submit, source, versions)
+        self.workers = Workers() if channel is None else Cluster(channel, source, versions)
         self._lane_runtime = runtime.with_threads(self.workers.threads(len(splits.live)) if splits else 0)
         reference = self._reference = Reference(source, self._lane_runtime) if splits else None
         with ThreadPoolExecutor(2) as pool:  # these spend their time outside Python
@@ -192,8 +192,8 @@ class Evaluator:
         """Score a file, or a graph in one piece."""
 
         def score_all() -> dict[int, Score]:
-            is_out_of_reach = isinstance(model, Path) and isinstance(self.workers, Cluster)
-            whole = runs.Whole(load(model) if is_out_of_reach else model, candidate.io, self._lane_runtime)
+            reachable = self.workers.reachable(model) if isinstance(model, Path) else model
+            whole = runs.Whole(reachable, candidate.io, self._lane_runtime)
             return dict(enumerate(self._scored(whole, samples, "Scoring the file", job)))
 
         is_read_only = candidate.plan is None

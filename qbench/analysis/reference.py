@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from qbench.analysis.task import Outputs
+from qbench.cluster import host
 from qbench.data.shelf import Shelf, Slot
 from qbench.data.store import Feed, SampleStore, feed_key
 from qbench.model.load import Source
@@ -34,12 +35,12 @@ class Reference:
         self._source, self._runtime = source, runtime
         self.runner = Once(partial(_load, source, runtime))
         self._disk = DiskCache("outputs", source.graph.key, runtime.fingerprint) if uses_disk else None
-        self._shelf, self._room = Shelf(_MEMORY_BYTES), _KEPT_BYTES
+        self._shelf, self._room = Shelf(int(host.within_limit(_MEMORY_BYTES, 0.02))), _KEPT_BYTES
         self._slots: dict[str, dict[str, Slot]] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Nothing of the user's data is left on a worker's disk."""
+        """A worker's own disk cache is no place for the user's data."""
         return Reference, (self._source, self._runtime, False)
 
     def of(self, samples: SampleStore, index: int) -> Outputs:

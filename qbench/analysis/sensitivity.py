@@ -24,6 +24,7 @@ from qbench.quantization.recipe import Recipe, Rule
 from qbench.quantization.settings import BITS, Precision
 from qbench.runtime.cuts import Cutting
 from qbench.support.cache import Array
+from qbench.support.errors import QbenchError
 from qbench.support.parallel import ordered_map
 from qbench.support.progress import Job
 
@@ -79,6 +80,8 @@ class _Study:
         samples = evaluator.splits.search
         samples = samples[: int(np.searchsorted(np.cumsum(samples.batch_sizes), MAX_EXAMPLES)) + 1]
         predictions = evaluator.scorer.task.predictions
+        if not (predictions or evaluator.scorer.task.decisions or evaluator.scorer.float_outputs):
+            raise QbenchError("The model has no output that can be scored. Add a float tensor to its outputs.")
         self._by_kl = bool(predictions and (predictions.is_certain or not evaluator.scorer.float_outputs))
 
         # KL comes almost wholly from the samples that the model is unsure of, so those go first.

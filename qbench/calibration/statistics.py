@@ -4,6 +4,7 @@ They are kept on disk too, so that the same model and samples are never calibrat
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property, partial
 
 from qbench.calibration.affine import Affine
@@ -17,7 +18,7 @@ from qbench.cluster.workers import Workers
 from qbench.data.store import SampleStore
 from qbench.model.graph import Graph
 from qbench.runtime.runner import Runtime
-from qbench.support.disk import DiskCache
+from qbench.support.disk import DiskCache, Rows
 from qbench.support.progress import Job
 
 _MOMENT_BYTES = 2**30
@@ -39,7 +40,7 @@ def channels_first(graph: Graph) -> set[str]:
 class Statistics:
     def __init__(self, graph: Graph, samples: SampleStore, runtime: Runtime, workers: Workers) -> None:
         self.graph, self.samples = graph, samples
-        self._passes = Passes(graph, samples, runtime, workers)
+        self._passes, self._workers = Passes(graph, samples, runtime, workers), workers
         self._disk = DiskCache("statistics", graph.key, samples.sample_keys, runtime.fingerprint)
         self._first_axis = channels_first(graph)
         self._summaries: dict[str, Summary] = {}
@@ -62,6 +63,13 @@ class Statistics:
         """A tensor's summary, if it has been gathered."""
         return self._summaries.get(tensor)
 
+    def _kept(self, key: object, gather: Callable[[], Rows]) -> Rows:
+        if (rows := self._disk.get(key)) is None:
+            rows = gather()
+            if self._workers.are_alike:  # or they would pass for this machine's
+                self._disk.put(key, rows)
+        return rows
+
     def _companions(self, tensor: str) -> list[str]:
         return [name for name in self.graph.activations if (name in self.deferred) == (tensor in self.deferred)]
 
@@ -69,7 +77,7 @@ class Statistics:
         if tensor not in self._summaries:
             axes = {name: self.channel_axis(name) for name in self._companions(tensor)}
             makers = {name: partial(Tally, axis) for name, axis in axes.items()}
-            rows = self._disk.fetch(("totals", axes), partial(self._passes.gather, "Calibrating", makers, job))
+            rows = self._kept(("totals", axes), partial(self._passes.gather, "Calibrating", makers, job))
             self._summaries |= {name: Totals(*row).summary(axes[name]) for name, row in zip(axes, rows, strict=True)}
         return self._summaries[tensor]
 
@@ -79,7 +87,7 @@ class Statistics:
             known = {name: found for name in self._companions(tensor) if (found := self.summary(name, job).channels)}
             makers = {name: partial(ChannelTally, channels) for name, channels in known.items()}
             gather = partial(self._passes.gather, "Calibrating channels", makers, job)
-            rows = self._disk.fetch(("channels", list(known)), gather)
+            rows = self._kept(("channels", list(known)), gather)
             self._spreads |= {
                 name: Spread(channels, channel_gains(self.graph, name, len(channels.mean)), ChannelCounts(*row))
                 for (name, channels), row in zip(known.items(), rows, strict=True)
@@ -105,7 +113,7 @@ class Statistics:
         batch = next((batch for batch in self._moment_batches if patches in batch), None)
         if batch and patches not in self._moments:
             self._moments.clear()  # before the next batch takes as much memory again
-            rows = self._disk.fetch(("moments", batch), partial(self._passes.moments, batch, job))
+            rows = self._kept(("moments", batch), partial(self._passes.moments, batch, job))
             self._moments = {wanted: Moments(*row) for wanted, row in zip(batch, rows, strict=True)}
         return self._moments[patches] if batch and self._moments[patches].rows > 1 else None
 

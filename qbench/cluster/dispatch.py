@@ -4,25 +4,29 @@ An executor cannot broadcast, and its workers come and go. So an order only name
 and a worker that lacks any says so, and gets them.
 """
 
+import atexit
 import itertools
 import math
 import secrets
+import shutil
 import tempfile
+import time
 import warnings
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from qbench.cluster.executors import Submit
-from qbench.cluster.parcels import Packer, Parcel, Resident
-from qbench.cluster.station import WORK, Order, Reply, serve
+from qbench.cluster.executors import Channel
+from qbench.cluster.parcels import MODEL, Packer, Parcel, Resident
+from qbench.cluster.station import WORK, Order, Reply, release, serve
 from qbench.cluster.workers import Workers
 from qbench.data.store import SampleStore
-from qbench.model.load import Source
+from qbench.model.load import Source, load
 from qbench.support.errors import QbenchError, QbenchWarning
 from qbench.support.files import replacing
 from qbench.support.progress import Job
@@ -32,6 +36,7 @@ R = TypeVar("R")
 
 _PARTS, _MAX_PART = 16, 16  # samples are divided into at least this many parts, of at most this many
 _POLL_S = 0.02
+_STALL_S = 120
 
 
 class _Work(Resident):
@@ -63,15 +68,28 @@ def _listed(work: Callable[[SampleStore, int], Iterable[R]], part: tuple[SampleS
     return list(work(*part))
 
 
+def _close(channel: Channel, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    channel.close(partial(release, folder))
+
+
 class Cluster(Workers):
-    def __init__(self, submit: Submit, source: Source, describe: Callable[[], Mapping[str, str]]) -> None:
-        self._submit, self._packer, self._describe = submit, Packer(source), describe
-        self._folder = tempfile.TemporaryDirectory(prefix="qbench-parcels-")
+    def __init__(self, channel: Channel, source: Source, describe: Callable[[], Mapping[str, str]]) -> None:
+        self._channel, self._packer, self._describe = channel, Packer(source), describe
+        self._folder = Path(tempfile.mkdtemp(prefix="qbench-parcels-"))
+        self._closer = weakref.finalize(self, _close, channel, self._folder)
+        atexit.register(self._closer)  # again, to come before Dask's own handlers
         self._clock = itertools.count(1)
-        self._calls = 0
+        self._calls, self._heard_at = 0, math.inf
         self._lanes: set[tuple[str, int]] = set()  # the threads that have answered so far
         self._addresses: dict[str, str] = {}  # by place
         self._arrivals: dict[tuple[str, str], float] = {}  # by process and key; infinite while on its way
+
+    def reachable(self, file: Path) -> Source:
+        return load(file)
+
+    def close(self) -> None:
+        self._closer()
 
     def threads(self, count: int) -> int:
         return 1
@@ -89,11 +107,13 @@ class Cluster(Workers):
         self._calls += 1
         packed = self._packer.pack(resident := _Work(work, self._calls))
         new = (_Task(self._packer.pack_call(resident, packed, item), place(item)) for item in items)
-        tasks: deque[_Task] = deque()
+        tasks, needed, self._heard_at = deque[_Task](), set[str](), time.monotonic()
         try:
             while True:
                 # Enough to keep every known thread busy and to find more, and no more, since results wait in memory.
-                tasks += itertools.islice(new, max(2 * len(self._lanes) + 2 - len(tasks), 0))
+                for task in itertools.islice(new, max(2 * len(self._lanes) + 2 - len(tasks), 0)):
+                    tasks.append(task)
+                    needed.update(task.parcel.needs)
                 if not tasks:
                     return
                 self._advance(tasks, job)
@@ -103,17 +123,21 @@ class Cluster(Workers):
             for task in tasks:
                 if task.future:
                     task.future.cancel()
-            self._arrivals.clear()
-            for path in Path(self._folder.name).iterdir():
-                path.unlink()
+                self._arrivals |= dict.fromkeys(task.carries, 0)
+            for key in needed - {MODEL}:  # a worker that still wants one asks again
+                (self._folder / key).unlink(missing_ok=True)
 
     def _advance(self, tasks: Iterable[_Task], job: Job) -> None:
         for task in tasks:
             if not task.future and not task.is_done and self._supply(task):
                 self._send(task)
         running = {task.future: task for task in tasks if task.future}
-        for future in wait(running, _POLL_S, FIRST_COMPLETED).done:
+        wait(running, _POLL_S, FIRST_COMPLETED)
+        for future in filter(Future.done, running):  # unlike `wait`, this counts those cancelled in a queue
             self._receive(running[future], future)
+        if time.monotonic() > self._heard_at + _STALL_S:
+            self._heard_at = math.inf
+            _warn(f"No worker has answered for {_STALL_S} s. Check that there are some, with enough memory.")
         job.check()
 
     def _supply(self, task: _Task) -> bool:
@@ -124,7 +148,7 @@ class Cluster(Workers):
         if math.inf in arrivals.values():
             return False
         for key in (key for key, arrival in arrivals.items() if arrival < task.sent_at):
-            path = Path(self._folder.name, key)
+            path = self._folder / key
             if not reply.sees_folder:
                 task.attached[key] = self._packer.pack(task.parcel.needs[key]).content
                 task.carries.append((reply.process, key))
@@ -135,11 +159,11 @@ class Cluster(Workers):
         return True
 
     def _send(self, task: _Task) -> None:
-        (content, needs), folder = task.parcel, Path(self._folder.name)
-        order = Order(folder, self._calls, content, tuple(needs), task.attached, self._describe, secrets.token_hex(8))
+        (content, needs), nonce = task.parcel, secrets.token_hex(8)
+        order = Order(self._folder, self._calls, content, tuple(needs), task.attached, self._describe, nonce)
         address = task.reply.address if task.reply else self._addresses.get(task.place, "")
         try:
-            task.future, task.sent_at = self._submit(serve, order, address), next(self._clock)
+            task.future, task.sent_at = self._channel.submit(serve, order, address), next(self._clock)
         except Exception as error:  # executors have no error type in common
             raise _failed(error) from error
 
@@ -152,24 +176,31 @@ class Cluster(Workers):
             raise _failed(error) from error
         self._arrivals |= dict.fromkeys(task.carries, next(self._clock))
         task.future, task.reply, task.carries = None, reply, []
-        self._lanes.add((reply.process, reply.thread))
-        if reply.missing:
-            _check_alike(self._describe(), reply.description)
-        elif task.place:
+        self._heard_at = time.monotonic()
+        if (reply.process, reply.thread) not in self._lanes:
+            self._check_alike(reply.description)
+            self._lanes.add((reply.process, reply.thread))
+        if task.is_done and task.place:
             self._addresses[task.place] = reply.address
+
+    def _check_alike(self, there: Mapping[str, str]) -> None:
+        here = self._describe()
+        for name in ("qbench", "onnxruntime"):
+            if there[name] != here[name]:
+                raise QbenchError(f"A worker has {name} {there[name]}, not {here[name]}. Install the same version.")
+        if self.are_alike and (differing := [name for name in here if there[name] != here[name]]):
+            self.are_alike, name = False, differing[0]
+            _warn(
+                f"A worker has {name} {there[name]}, not {here[name]}, so its figures can differ from this machine's."
+            )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, QbenchWarning, stacklevel=2)
 
 
 def _failed(error: Exception) -> QbenchError:
-    return QbenchError(
-        f"The executor failed with {type(error).__name__}: {error}. Check that it is still open, and that its "
-        "workers have qbench installed and enough memory for the model."
-    )
-
-
-def _check_alike(here: Mapping[str, str], there: Mapping[str, str]) -> None:
-    for name in ("qbench", "onnxruntime"):
-        if there.get(name) != here[name]:
-            raise QbenchError(f"A worker has {name} {there.get(name)}, not {here[name]}. Install the same version.")
-    if there["cpu"] != here["cpu"]:
-        message = f"A worker's CPU is {there['cpu']}, not {here['cpu']}, so its figures can differ from this machine's."
-        warnings.warn(message, QbenchWarning, stacklevel=1)
+    if isinstance(error, ImportError):
+        return QbenchError(f"A worker cannot import {error.name!r}. Install it on every worker.")
+    cause = "cancelled the work" if isinstance(error, CancelledError) else f"failed with {error!r}"
+    return QbenchError(f"The executor {cause}. Check that it is still open, and that its workers have enough memory.")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from qbench.cluster import host
 from qbench.data.store import SampleStore
 from qbench.model.graph import Constant, Graph
 from qbench.model.load import Source, from_copy
@@ -47,6 +48,10 @@ class _Named(NamedTuple):
         return _find, (self.key,)
 
 
+def _model_from(name: str, copy: bytes | dict[str, bytes]) -> Source:
+    return from_copy(name, copy, host.scratch_folder())
+
+
 def _own_constant(source: Source, name: str) -> Constant:
     return source.normalized.constants[name]
 
@@ -70,7 +75,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _find, (key,)
         # The rest leave behind their caches, locks and open files.
         if isinstance(value, Source):
-            return from_copy, (value.name, value.copy())
+            return _model_from, (value.name, value.copy())
         if isinstance(value, Graph):
             return Graph, tuple(getattr(value, field.name) for field in dataclasses.fields(value))
         if isinstance(value, Constant):
@@ -97,7 +102,9 @@ class Packer:
         pickler = _Pickler(file := io.BytesIO(), value, self._source, self._own)
         try:
             pickler.dump(value)
-        except (pickle.PicklingError, TypeError) as error:
+        except QbenchError:
+            raise
+        except Exception as error:  # each type has its own way to refuse
             raise QbenchError(
                 f"The work cannot be sent to the workers: {error}. "
                 "A metric must be picklable, so open its files and connections inside it."

@@ -1,22 +1,24 @@
 """The worker's side: keeping what has been sent, and carrying out orders."""
 
 import contextlib
+import gc
 import os
 import secrets
-import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from qbench.cluster import host
 from qbench.cluster.parcels import WEIGHTS, unpack
-from qbench.support.cache import Cache
 from qbench.support.parallel import on_one_lane
 
 WORK = "work-"
 # For how many calls each kind of thing is kept after its last use. The model and its caches stay.
 _LIFETIMES = {WORK: 0, WEIGHTS: 3}
-_MODELS_KEPT = 2
+_MODELS_KEPT = 6
+_IDLE_S = 900
 
 
 class Order(NamedTuple):
@@ -35,13 +37,14 @@ class Reply(NamedTuple):
     address: str  # of a Dask worker
     sees_folder: bool
     missing: tuple[str, ...]  # if any, nothing was done
-    description: Mapping[str, str]  # given with what is missing, and so before any work
+    description: Mapping[str, str]
     result: Any = None
 
 
 class _Station:
     def __init__(self) -> None:
         self.name = secrets.token_hex(8)
+        self.expires_at = 0.0
         self.lock = threading.RLock()
         self._packed: dict[str, bytes] = {}
         self._unpacked: dict[str, Any] = {}
@@ -68,23 +71,43 @@ class _Station:
         return self._unpacked[key]
 
 
-_stations = Cache[_Station](_MODELS_KEPT)
-_opening = threading.Lock()
+_stations: dict[tuple[Path, int], _Station] = {}  # by sender and process, the most recently used last
+_lock = threading.Lock()
 
 
-def _dask_address() -> str:
-    with contextlib.suppress(KeyError, ValueError):
-        return str(sys.modules["distributed"].get_worker().address)
-    return ""
+def release(folder: Path) -> None:
+    """Drop all that came from one sender."""
+    with _lock:
+        _stations.pop((folder, os.getpid()), None)
+    gc.collect()
+
+
+def _release_when_idle(folder: Path) -> None:
+    """Most executors have no way to tell every worker that a sender is done."""
+    while (left := getattr(_stations.get((folder, os.getpid())), "expires_at", 0) - time.monotonic()) > 0:
+        time.sleep(left)
+    release(folder)
+
+
+def _station_for(folder: Path) -> _Station:
+    key = folder, os.getpid()
+    with _lock:
+        known = _stations.pop(key, None)
+        station = _stations[key] = known or _Station()
+        station.expires_at = time.monotonic() + _IDLE_S
+        for old in list(_stations)[:-_MODELS_KEPT]:
+            del _stations[old]
+    if not known:
+        threading.Thread(target=_release_when_idle, args=[folder], name="qbench-expiry", daemon=True).start()
+    return station
 
 
 def serve(order: Order) -> Reply:
-    with _opening:
-        station = _stations.fetch((order.folder, os.getpid()), _Station)
+    station = _station_for(order.folder)
     with station.lock:
         missing = station.receive(order)
-        description = order.describe() if missing else {}
-        reply = Reply(station.name, threading.get_ident(), _dask_address(), order.folder.is_dir(), missing, description)
+        who = station.name, threading.get_ident(), host.address()
+        reply = Reply(*who, order.folder.is_dir(), missing, order.describe())
         if missing:
             return reply
         work, item = unpack(order.content, station.find)

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from qbench.data.store import SampleStore
+from qbench.model.load import Source
 from qbench.support.parallel import on_one_lane, ordered_map, threads_for
 from qbench.support.progress import Job
 
@@ -14,6 +16,15 @@ R = TypeVar("R")
 
 class Workers:
     """This machine's cores."""
+
+    are_alike = True  # whether all results so far are what this machine would have given
+
+    def reachable(self, file: Path) -> Path | Source:
+        """A model file, in a form that the workers can load."""
+        return file
+
+    def close(self) -> None:
+        """Free what the workers hold."""
 
     def threads(self, count: int) -> int:
         """How many threads each run gets, when `count` samples are run."""

@@ -142,10 +142,11 @@ def load(model: object) -> Source:
     return from_proto(read_proto(path), path.name, path)
 
 
-def from_copy(name: str, copy: bytes | dict[str, bytes]) -> Source:
+def from_copy(name: str, copy: bytes | dict[str, bytes], scratch: str | None) -> Source:
+    """External data is written to a temporary folder within `scratch`, for as long as the source lives."""
     if isinstance(copy, bytes):
         return from_proto(onnx.ModelProto.FromString(copy), name)
-    folder = Path(tempfile.mkdtemp(prefix="qbench-model-"))
+    folder = Path(tempfile.mkdtemp(prefix="qbench-model-", dir=scratch))
     for location, content in copy.items():
         (folder / location).parent.mkdir(parents=True, exist_ok=True)
         (folder / location).write_bytes(content)

@@ -152,6 +152,8 @@ def _plan_weight(
     affine = affines.get(node.inputs[0]) if step.bits or step.precision == "dynamic" else None
     has_bias = layer.takes_bias or (affine is not None and affine.offsets is not None)
     has_channels = layer.weight.axis is not None and node.op not in structure.target.per_tensor_ops
+    if step.bits and node.op == "ConvTranspose" and node.attribute("group", 1) > 1:
+        has_channels = False  # the groups would share their scales, which an int32 bias cannot
     return WeightPlan(
         bits,
         per_channel=settings.per_channel and has_channels,

@@ -103,7 +103,8 @@ def choose_scales(
     floor = np.full(len(rows), _MIN_SCALE)
     if plan.input_grid:
         # A channel with tiny weights and a real bias would overflow int32, or its bias scale underflow.
-        floor = (floor + (0 if bias is None else np.abs(bias)) / MAX_BIAS) / plan.input_grid.scale
+        peaks = np.zeros(1) if bias is None else np.abs(bias)
+        floor = (floor + (peaks if plan.per_channel else peaks.max()) / MAX_BIAS) / plan.input_grid.scale
     if plan.headroom == "pairs":
         floor = np.maximum(floor, _pair_floor(layer, weight, plan, channels))
     covers = np.maximum(rows.max(1), -rows.min(1)) / plan.limits[1]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from qbench.cluster import host
 from qbench.cluster.parcels import Resident
 from qbench.data.store import Feed, SampleStore
 from qbench.model.graph import Graph
@@ -63,6 +64,7 @@ class Chain(Resident):
         self._cutter, self._runtime = cutter, runtime
         self._arguments = cutter, runtime, float_bytes, budget_bytes
         self._bases = Cache[frozenset[str]](1)
+        budget_bytes = host.within_limit(budget_bytes, 0.1)
         self._values = Cache[Values](budget_bytes, lambda v: sum(getattr(a, "nbytes", 0) for a in v.values()))
         session_budget = float_bytes + 256 * _SESSION_OVERHEAD_BYTES
         self._sessions = Cache[tuple[Runner, int]](session_budget, lambda entry: entry[1])

@@ -11,7 +11,7 @@ import numpy as np
 from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.foreign import read_candidate
 from qbench.analysis.metrics import MetricChoice
-from qbench.cluster.executors import submitter
+from qbench.cluster.executors import channel_to
 from qbench.data.iterables import has_items, items_of
 from qbench.data.read import read_samples
 from qbench.data.splits import MAX_CALIBRATION_EXAMPLES, Splits, split
@@ -52,21 +52,21 @@ def open_session(
 ) -> Session:
     """Everything that can be wrong with the arguments shows here. Calibration waits until it is needed."""
     runtime = Runtime((providers,) if isinstance(providers, str) else tuple(providers)) if providers else Runtime()
-    submit = None if executor is None else submitter(executor)
+    channel = None if executor is None else channel_to(executor)
     source, splits = _open_inputs(model, data, validation, recipe, quantized is not None, job)
     if metric is None and recipe and splits and (splits.live.labelled or recipe.metric in _WITHOUT_LABELS):
         metric = recipe.metric
     if quantized is not None:
         if splits is None:
             raise QbenchError("Comparing two files needs samples to run them on. Give data.")
-        evaluator = Evaluator(source, splits, runtime, metric, memory_mb, submit=submit)
+        evaluator = Evaluator(source, splits, runtime, metric, memory_mb, channel=channel)
         candidate = replace(read_candidate(load(quantized), evaluator.graph), budget=recipe.budget if recipe else None)
         return Session(evaluator, recipe or Recipe(), candidate)
     if recipe is None:
         recipe = Recipe() if splits else Recipe(defaults={"precision": "dynamic"})
     if metric is not None:
         recipe = recipe.replace(metric=metric if isinstance(metric, str) else None)
-    return Session(Evaluator(source, splits, runtime, metric, memory_mb, submit=submit), recipe)
+    return Session(Evaluator(source, splits, runtime, metric, memory_mb, channel=channel), recipe)
 
 
 def _open_inputs(

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -47,11 +47,6 @@ class DiskCache:
 
     def _path(self, key: object) -> Path:
         return self._folder / f"{digest(self._scope, key)}.arrays"
-
-    def fetch(self, key: object, compute: Callable[[], Rows]) -> Rows:
-        if (rows := self.get(key)) is None:
-            self.put(key, rows := compute())
-        return rows
 
     def get(self, key: object) -> Rows | None:
         if not self._limit:
