@@ -93,7 +93,12 @@ ROWS: tuple[tuple[str, str, Callable[[Get, str], str]], ...] = (
     ("**The same, and the first comparison**", "", _time(_WORK, "open", "compare")),
     ("reopen, with the cache", "", _reopened("open", "compare")),
     ("**Median edit**: a layer to float", "", _time(*_EDIT)),
-    ("floor: the nodes from the edit on", "≤ 1.3×", _floor(_EDIT, (_WORK, "edit floor"), 1.3)),
+    (
+        "floor: the nodes from the edit on, in a default session",
+        "≤ 1.3×",
+        _floor(_EDIT, (_WORK, "edit floor, default"), 1.3),
+    ),
+    ("floor: the same, with a sample to each core", "≤ 1.3×", _floor(_EDIT, (_WORK, "edit floor, lanes"), 1.3)),
     ("ORT, requantizing", "", _against("ort edit", "edit", _EDIT)),
     ("AIMET, toggling", "", _against("aimet everything", "edit", _EDIT)),
     ("the faster of the two", "20×", _best_peer_edit),

@@ -29,11 +29,11 @@ def opened(samples: list[dict] = validation) -> Workbench:
     return bench
 
 
-def own_time(model: Model) -> float:
-    """ONNX Runtime's time for the validation samples in a loaded session: a sample to each core, or all on one."""
+def own_times(model: Model) -> tuple[float, float]:
+    """ONNX Runtime's time for the validation samples, in a loaded session: by default, and with one to each core."""
     shared, alone = Runner(model, Runtime()), Runner(model, Runtime(threads=1))
     shared.run(validation[0]), list(ordered_map(alone.run, validation[:2]))
-    return min(
+    return (
         seconds(lambda: [shared.run(feed) for feed in validation]),
         seconds(lambda: list(ordered_map(alone.run, validation))),
     )
@@ -46,7 +46,7 @@ def quantize() -> None:
     with timed("export"):
         bench.export(FOLDER / "qbench.onnx")
     harness.note_peak_memory()
-    figures["float floor"], figures["int8 floor"] = own_time(MODEL), own_time(FOLDER / "qbench.onnx")
+    figures["float floor"], figures["int8 floor"] = min(own_times(MODEL)), min(own_times(FOLDER / "qbench.onnx"))
 
 
 def compare() -> Workbench:
@@ -62,13 +62,14 @@ def edit_and_undo(bench: Workbench, edit: partial) -> tuple[float, float]:
     return times, seconds(lambda: (bench.undo(), bench.compare()))
 
 
-def floor_from(bench: Workbench, layer: str) -> float:
+def floors_from(bench: Workbench, layer: str) -> list[float]:
     """ONNX Runtime's own time for the nodes from an edit on: the edited graph's, by their profiled share."""
     bench.set(layer, precision="float")
     edited, evaluator = candidate(bench), bench.session.evaluator
     bench.undo()
     times, names = evaluator.stopwatch.node_times(edited), list(evaluator.graph.by_name)
-    return own_time(edited.graph) * sum(times.get(n, 0) for n in names[names.index(layer) :]) / sum(times.values())
+    share = sum(times.get(name, 0) for name in names[names.index(layer) :]) / sum(times.values())
+    return [share * own for own in own_times(edited.graph)]
 
 
 def work() -> None:
@@ -85,7 +86,8 @@ def work() -> None:
     chosen = [layers[(2 * number + 1) * len(layers) // (2 * LAYERS)] for number in range(LAYERS)]
     times = {layer: edit_and_undo(bench, partial(bench.set, layer, precision="float")) for layer in chosen}
     median = sorted(times, key=times.get)[len(times) // 2]
-    figures["edit"], figures["edit floor"] = times[median][0], floor_from(bench, median)
+    figures["edit"] = times[median][0]
+    figures["edit floor, default"], figures["edit floor, lanes"] = floors_from(bench, median)
     figures["undo"] = statistics.median(undo for _, undo in times.values())
 
     tensor = bench.session.evaluator.graph.by_name[median].inputs[0]

@@ -8,7 +8,9 @@ import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
@@ -114,12 +116,15 @@ def read_proto(path: Path) -> onnx.ModelProto:
     """Parse a model file, leaving its external data on disk."""
     if path.stat().st_size > PROTOBUF_LIMIT:
         raise QbenchError(f"{path.name} is past ONNX's limit of 2 GB a file. Save it with external data.")
+    proto = onnx.ModelProto()
     try:
-        proto = onnx.load_model(path, format="protobuf", load_external_data=False)
+        if path.stat().st_size:
+            content: Any = np.memmap(path, mode="c").data  # which spares a copy of the whole file
+            proto.ParseFromString(content)
     except OSError as error:
         raise QbenchError(f"Cannot read {path}: {error.strerror}.") from error
     except DecodeError:
-        proto = onnx.ModelProto()
+        proto.Clear()
     if not proto.graph.output:
         raise QbenchError(
             f"{path.name} is not an ONNX model, or is cut short. Give a whole .onnx file, such as "

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _IDLE_S = 0.25  # the slow details wait this long, in case another edit follows
 _DRAWING_S = 0.02  # the cores are left to the front ends for this long, to draw an edit's first figure
+_ANSWERING_S = 0.07
 _PROGRESS_S = 0.1
 _POLL_S = 0.005
 
@@ -105,6 +106,11 @@ class Live:
         with self._lock:
             if self._job:
                 self._job.cancel()
+
+    def give_way(self) -> None:
+        """Leave the cores to a front end for a moment, to draw its answer to a click."""
+        if job := self._job:
+            job.hold(_ANSWERING_S)
 
     def resume(self) -> None:
         with self._lock:

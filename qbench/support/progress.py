@@ -26,7 +26,7 @@ class Job:
     def __init__(self, on_progress: Callable[[Progress], None] = lambda _: None) -> None:
         self._on_progress = on_progress
         self._cancelled = threading.Event()
-        self._deadline = math.inf
+        self._deadline, self._held_until = math.inf, 0.0
 
     def limited(self, seconds: float) -> "Job":
         """A view of this job that also counts as cancelled once the time is up."""
@@ -40,6 +40,10 @@ class Job:
         view._on_progress = lambda _: None
         return view
 
+    def hold(self, seconds: float) -> None:
+        """Have the job rest at its next checks, until this long from now."""
+        self._held_until = time.monotonic() + seconds
+
     def cancel(self) -> None:
         self._cancelled.set()
 
@@ -49,9 +53,10 @@ class Job:
 
     def check(self, wait_s: float = 0) -> None:
         """Raise `Cancelled` if the job has been cancelled, or is within `wait_s` seconds."""
-        if wait_s:
+        now = time.monotonic()
+        if (wait_s := max(wait_s, self._held_until - now)) > 0:
             self._cancelled.wait(wait_s)
-        if self._cancelled.is_set() or time.monotonic() > self._deadline:
+        if self._cancelled.is_set() or now > self._deadline:
             raise Cancelled
 
     def report(self, stage: str, done: int, total: int) -> None:

@@ -84,6 +84,7 @@ class Scene(Panel):
         self._tabs[view] = tab
 
     def on_nodes(self, nodes: Sequence[str], node: str = "", view: str = "") -> None:
+        self.session.live.give_way()
         self.nodes, self._origin, self._tensor = tuple(nodes), view, ""
         self.node = node or (nodes[0] if nodes else self.node)
 
