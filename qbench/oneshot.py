@@ -20,7 +20,7 @@ from qbench.runtime.runner import Provider, Runner, Runtime
 from qbench.session.edits import OPTIONS, with_options
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe
-from qbench.support.errors import QbenchError, suggestion
+from qbench.support.errors import QbenchError, checks_keywords, suggestion
 from qbench.support.files import PathLike, writable
 from qbench.workbench import Workbench
 
@@ -116,6 +116,7 @@ class FileComparison(Comparison):
         return self.workbench.tensors()
 
 
+@checks_keywords
 def compare(
     float_model: object,
     quantized_model: object,

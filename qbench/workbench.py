@@ -24,7 +24,7 @@ from qbench.session.opening import as_recipe, open_session
 from qbench.session.progress_bar import ProgressBar
 from qbench.session.script import Opening, opening_of
 from qbench.session.session import Session
-from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.errors import QbenchError, QbenchWarning, checks_keywords
 from qbench.support.files import PathLike
 from qbench.support.progress import Job
 
@@ -57,6 +57,7 @@ class Workbench:
             client, cluster or scheduler's address. By default, this machine's cores.
     """
 
+    @checks_keywords
     def __init__(
         self,
         model: object = None,
@@ -166,6 +167,7 @@ class Workbench:
         """Each float activation's range, grid, clipping, and local and accumulated error."""
         return _table(self.session.call(functools.partial(self.session.tensors, self.recipe)), TensorRow)
 
+    @checks_keywords
     def sensitivity(self, exhaustive: bool = False) -> pd.DataFrame:
         """The harm that each node does when it alone is quantized, the most harmful first.
 
@@ -178,6 +180,7 @@ class Workbench:
         """Why a node does harm, and the edit that helps. To make it, assign the result's `recipe`."""
         return self.session.call(functools.partial(self.session.diagnose, self.recipe, node))
 
+    @checks_keywords
     def tune(
         self,
         max_drop: float | None = None,
@@ -197,9 +200,10 @@ class Workbench:
             lambda job: self.session.tune(job, budget or self.recipe.budget, minimize, time_limit_s)
         )
         if not tuning.met:
-            warnings.warn(f"The nearest recipe found {tuning.comparison.verdict.text}.", QbenchWarning, stacklevel=2)
+            warnings.warn(f"The nearest recipe found {tuning.comparison.verdict.text}.", QbenchWarning, stacklevel=3)
         return tuning
 
+    @checks_keywords
     def report(self, path: PathLike, include_samples: bool = False) -> Path:
         """Write one HTML file that opens offline. It holds none of your pictures or text unless asked to."""
         from qbench.report import write_report

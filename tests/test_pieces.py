@@ -238,6 +238,18 @@ def test_an_edit_rewrites_only_the_nodes_near_it(monkeypatch):
     assert {"conv2"} <= {call.args[1].name for call in written.call_args_list} <= {"conv2", "conv4"}
 
 
+def test_edits_that_are_undone_do_not_push_out_the_recipe_they_start_from():
+    def last_of(names):
+        session = open_in_pieces(long_chain())
+        pieces_run_by(session, lambda: None)
+        for name in names:
+            count = pieces_run_by(session, partial(session.set, name, None, {"precision": "float"}))
+            pieces_run_by(session, partial(session.move, -1))
+        return count
+
+    assert last_of(["conv0", "conv1", "conv2", "conv3", "conv7"]) == last_of(["conv7"])
+
+
 def test_many_edits_keep_no_more_values_than_a_few():
     session = open_in_pieces(long_chain())
     kept = []

@@ -299,3 +299,10 @@ def test_a_residual_sum_stays_out_of_the_slow_fused_normalization(out, tmp_path)
     assert bench.export(out).comparison.sqnr_db > 25
     assert "SkipLayerNormalization" not in ops(optimized(out, tmp_path))
     assert bench.nodes().kernel["residual"] == "Sum"
+
+
+def test_a_misspelt_keyword_gets_the_nearest_right_one(cnn, bench):
+    with pytest.raises(qbench.QbenchError, match=r"no option 'executer'\. Did you mean 'executor'"):
+        open_case(cnn, executer=None)
+    with pytest.raises(qbench.QbenchError, match=r"no option 'max_k'\. Did you mean 'max_kl'"):
+        bench.tune(max_k=0.1)

@@ -1,8 +1,4 @@
-"""Handing work to an executor. It does the scheduling; this sees that each worker has what it needs.
-
-An executor cannot broadcast, and its workers come and go. So an order only names the model and the weights,
-and a worker that lacks any says so, and gets them.
-"""
+"""Handing work to an executor, which does the scheduling."""
 
 import atexit
 import itertools
@@ -16,19 +12,18 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from qbench.cluster.courier import Courier, Task
 from qbench.cluster.executors import Channel
-from qbench.cluster.parcels import MODEL, Packer, Parcel, Resident
+from qbench.cluster.parcels import Packer, Resident
 from qbench.cluster.station import WORK, Order, Reply, release, serve
 from qbench.cluster.workers import Workers
 from qbench.data.store import SampleStore
 from qbench.model.load import Source, load
 from qbench.support.errors import QbenchError, QbenchWarning
-from qbench.support.files import replacing
 from qbench.support.progress import Job
 
 T = TypeVar("T")
@@ -49,21 +44,6 @@ class _Work(Resident):
         return self.function(item)
 
 
-@dataclass(eq=False)
-class _Task:
-    parcel: Parcel
-    place: str = ""  # tasks of one place gain from the same worker's caches
-    future: Future[Reply] | None = None
-    sent_at: float = 0
-    attached: dict[str, bytes] = field(default_factory=dict)
-    carries: list[tuple[str, str]] = field(default_factory=list)  # to which process, and which key
-    reply: Reply | None = None
-
-    @property
-    def is_done(self) -> bool:
-        return self.reply is not None and not self.reply.missing
-
-
 def _listed(work: Callable[[SampleStore, int], Iterable[R]], part: tuple[SampleStore, int]) -> list[R]:
     return list(work(*part))
 
@@ -79,11 +59,9 @@ class Cluster(Workers):
         self._folder = Path(tempfile.mkdtemp(prefix="qbench-parcels-"))
         self._closer = weakref.finalize(self, _close, channel, self._folder)
         atexit.register(self._closer)  # again, to come before Dask's own handlers
-        self._clock = itertools.count(1)
         self._calls, self._heard_at = 0, math.inf
         self._lanes: set[tuple[str, int]] = set()  # the threads that have answered so far
         self._addresses: dict[str, str] = {}  # by place
-        self._arrivals: dict[tuple[str, str], float] = {}  # by process and key; infinite while on its way
 
     def reachable(self, file: Path) -> Source:
         return load(file)
@@ -106,77 +84,54 @@ class Cluster(Workers):
     def _run(self, work: Callable[[T], R], items: Iterable[T], job: Job, place: Callable[[T], str]) -> Iterator[R]:
         self._calls += 1
         packed = self._packer.pack(resident := _Work(work, self._calls))
-        new = (_Task(self._packer.pack_call(resident, packed, item), place(item)) for item in items)
-        tasks, needed, self._heard_at = deque[_Task](), set[str](), time.monotonic()
+        new = (Task(self._packer.pack_call(resident, packed, item), place(item)) for item in items)
+        tasks, courier, self._heard_at = deque[Task](), Courier(self._packer, self._folder), time.monotonic()
         try:
             while True:
                 # Enough to keep every known thread busy and to find more, and no more, since results wait in memory.
-                for task in itertools.islice(new, max(2 * len(self._lanes) + 2 - len(tasks), 0)):
-                    tasks.append(task)
-                    needed.update(task.parcel.needs)
+                tasks += itertools.islice(new, max(2 * len(self._lanes) + 2 - len(tasks), 0))
                 if not tasks:
                     return
-                self._advance(tasks, job)
+                self._advance(tasks, courier)
+                job.check()
                 while tasks and tasks[0].is_done:
                     yield tasks.popleft().reply.result  # type: ignore[union-attr]
         finally:
             for task in tasks:
                 if task.future:
                     task.future.cancel()
-                self._arrivals |= dict.fromkeys(task.carries, 0)
-            for key in needed - {MODEL}:  # a worker that still wants one asks again
-                (self._folder / key).unlink(missing_ok=True)
+            courier.clear()
 
-    def _advance(self, tasks: Iterable[_Task], job: Job) -> None:
+    def _advance(self, tasks: Iterable[Task], courier: Courier) -> None:
         for task in tasks:
-            if not task.future and not task.is_done and self._supply(task):
+            if not task.future and not task.is_done and courier.ready(task):
                 self._send(task)
         running = {task.future: task for task in tasks if task.future}
         wait(running, _POLL_S, FIRST_COMPLETED)
         for future in filter(Future.done, running):  # unlike `wait`, this counts those cancelled in a queue
             self._receive(running[future], future)
+            courier.returned(running[future])
         if time.monotonic() > self._heard_at + _STALL_S:
             self._heard_at = math.inf
             _warn(f"No worker has answered for {_STALL_S} s. Check that there are some, with enough memory.")
-        job.check()
 
-    def _supply(self, task: _Task) -> bool:
-        """Provide what a worker found missing. Return False while another task is on its way with some of it."""
-        if not (reply := task.reply):
-            return True
-        arrivals = {key: self._arrivals.get((reply.process, key), 0) for key in reply.missing}
-        if math.inf in arrivals.values():
-            return False
-        for key in (key for key, arrival in arrivals.items() if arrival < task.sent_at):
-            path = self._folder / key
-            if not reply.sees_folder:
-                task.attached[key] = self._packer.pack(task.parcel.needs[key]).content
-                task.carries.append((reply.process, key))
-                self._arrivals[reply.process, key] = math.inf
-            elif not path.exists():
-                with replacing(path, durable=False) as draft:
-                    draft.write_bytes(self._packer.pack(task.parcel.needs[key]).content)
-        return True
-
-    def _send(self, task: _Task) -> None:
+    def _send(self, task: Task) -> None:
         (content, needs), nonce = task.parcel, secrets.token_hex(8)
         order = Order(self._folder, self._calls, content, tuple(needs), task.attached, self._describe, nonce)
         address = task.reply.address if task.reply else self._addresses.get(task.place, "")
         try:
-            task.future, task.sent_at = self._channel.submit(serve, order, address), next(self._clock)
+            task.future = self._channel.submit(serve, order, address)
         except Exception as error:  # executors have no error type in common
             raise _failed(error) from error
 
-    def _receive(self, task: _Task, future: Future[Reply]) -> None:
+    def _receive(self, task: Task, future: Future[Reply]) -> None:
         try:
             reply = future.result()
         except QbenchError:
             raise
         except Exception as error:
             raise _failed(error) from error
-        self._arrivals |= dict.fromkeys(task.carries, next(self._clock))
-        task.future, task.reply, task.carries = None, reply, []
-        self._heard_at = time.monotonic()
+        task.future, task.reply, self._heard_at = None, reply, time.monotonic()
         if (reply.process, reply.thread) not in self._lanes:
             self._check_alike(reply.description)
             self._lanes.add((reply.process, reply.thread))

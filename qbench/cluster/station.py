@@ -72,7 +72,7 @@ class _Station:
 
 
 _stations: dict[tuple[Path, int], _Station] = {}  # by sender and process, the most recently used last
-_lock = threading.Lock()
+_lock = threading.RLock()  # the garbage collector may call `release` at any point
 
 
 def release(folder: Path) -> None:

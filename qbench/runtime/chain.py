@@ -63,7 +63,7 @@ class Chain(Resident):
     def __init__(self, cutter: Cutter, runtime: Runtime, float_bytes: int, budget_bytes: float) -> None:
         self._cutter, self._runtime = cutter, runtime
         self._arguments = cutter, runtime, float_bytes, budget_bytes
-        self._bases = Cache[frozenset[str]](1)
+        self._links = Cache[list[_Link]](_VERSIONS + 1)
         budget_bytes = host.within_limit(budget_bytes, 0.1)
         self._values = Cache[Values](budget_bytes, lambda v: sum(getattr(a, "nbytes", 0) for a in v.values()))
         session_budget = float_bytes + 256 * _SESSION_OVERHEAD_BYTES
@@ -73,6 +73,12 @@ class Chain(Resident):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Chain, self._arguments
+
+    def _links_of(self, graph: Graph, cutting: Cutting, feed_key: str) -> list[_Link]:
+        def cut() -> list[_Link]:
+            return _links(with_channels_last(self._cutter.split(graph, cutting), graph), graph, feed_key)
+
+        return self._links.fetch((graph.key, cutting, feed_key), cut)
 
     def _supersede(self, link: _Link) -> str:
         """Note that a link is in use, and return the key of any whose values are to make way for its own.
@@ -105,14 +111,10 @@ class Chain(Resident):
         A trial that nothing will build on names its `base`, and only the values that it shares with that are kept.
         `first_alone` gives the first result sooner, and the last a little later.
         """
-
-        def links_of(whole: Graph) -> list[_Link]:
-            return _links(with_channels_last(self._cutter.split(whole, cutting), whole), whole, prepare_key)
-
-        links = links_of(graph)
-        kept = frozenset(link.key for link in links[:-1])  # final outputs can be huge, and nothing builds on them
+        links = self._links_of(graph, cutting, prepare_key)
+        kept = {link.key for link in links[:-1]}  # final outputs can be huge, and nothing builds on them
         if base:
-            kept &= self._bases.fetch((base.key, cutting), lambda: frozenset(link.key for link in links_of(base)))
+            kept &= {link.key for link in self._links_of(base, cutting, prepare_key)}
         constants = {name: graph.constants[name].array for name in graph.outputs if name in graph.constants}
         passes_input_on = not set(graph.inputs).isdisjoint(graph.outputs)
         replaced = [self._supersede(link) if link.key in kept else "" for link in links]

@@ -1,7 +1,13 @@
 """The one error and the one warning that qbench raises at its users."""
 
 import difflib
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class QbenchError(Exception):
@@ -17,3 +23,17 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
     by_lowercase = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(wanted.lower(), by_lowercase, n=1, cutoff=0.5)
     return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
+
+
+def checks_keywords(function: Callable[P, R]) -> Callable[P, R]:
+    """Answer a misspelt keyword with the nearest right one."""
+    known = [name for name in inspect.signature(function).parameters if name != "self"]
+
+    @functools.wraps(function)
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
+        for name in keywords.keys() - known:
+            hint = suggestion(name, known) or f" The options are {', '.join(known)}."
+            raise QbenchError(f"There is no option {name!r}.{hint}")
+        return function(*arguments, **keywords)
+
+    return checked
