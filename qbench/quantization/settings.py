@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 
-from qbench.support.errors import QbenchError, suggestion
+from qbench.support.errors import QbenchError, no_such_option, suggestion
 
 Precision = Literal["float", "fp16", "w8a8", "dynamic", "w8", "w4", "w8a16", "w4a8"]
 RangeMethod = Literal["minmax", "percentile", "mse", "entropy"]
@@ -68,9 +68,7 @@ def explain(error: ValidationError, known: Any) -> QbenchError:
     errors = error.errors()
     first = errors[0]
     if first["type"] == "extra_forbidden":
-        name = str(first["loc"][-1])
-        hint = suggestion(name, known) or f" The options are {', '.join(known)}."
-        return QbenchError(f"There is no option {name!r}.{hint}")
+        return no_such_option(str(first["loc"][-1]), known)
     if first["type"] == "json_invalid":
         return QbenchError(f"{first['msg']}.")
     if first["type"] == "value_error":

@@ -9,7 +9,7 @@ from qbench.quantization.planner import Planner
 from qbench.quantization.recipe import Recipe
 from qbench.quantization.selection import Nodes, rules_for
 from qbench.quantization.settings import Settings
-from qbench.support.errors import QbenchError, suggestion
+from qbench.support.errors import QbenchError, no_such_option, suggestion
 
 _INTERNAL = ("format_version", "defaults", "rules", "ranges", "metric", "made_on")
 _INTEGER_IO_DETAILS = ("input_type", "input_per_channel", "fold_preprocessing", "output_type")
@@ -52,8 +52,7 @@ def with_range(recipe: Recipe, planner: Planner, tensor: str, limits: tuple[floa
 def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
     for name in options:
         if name not in OPTIONS and name not in Settings.model_fields:  # for which Recipe has its own advice
-            hint = suggestion(name, OPTIONS) or f" The options are {', '.join(OPTIONS)}."
-            raise QbenchError(f"There is no option {name!r}.{hint}")
+            raise no_such_option(name, OPTIONS)
     changed = recipe.replace(**options)
     for name in _INTEGER_IO_DETAILS:
         if name in options and not changed.integer_io and getattr(changed, name) != getattr(Recipe(), name):

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -25,6 +25,11 @@ def suggestion(wanted: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
 
 
+def no_such_option(name: str, known: Collection[str]) -> QbenchError:
+    hint = suggestion(name, known) or f" The options are {', '.join(known)}."
+    return QbenchError(f"There is no option {name!r}.{hint}")
+
+
 def checks_keywords(function: Callable[P, R]) -> Callable[P, R]:
     """Answer a misspelt keyword with the nearest right one."""
     known = [name for name in inspect.signature(function).parameters if name != "self"]
@@ -32,8 +37,7 @@ def checks_keywords(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
         for name in keywords.keys() - known:
-            hint = suggestion(name, known) or f" The options are {', '.join(known)}."
-            raise QbenchError(f"There is no option {name!r}.{hint}")
+            raise no_such_option(name, known)
         return function(*arguments, **keywords)
 
     return checked
