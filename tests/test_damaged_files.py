@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import qbench
+from qbench.model.load import load
 from tests.awkward_models import CASES
 from tests.helpers import open_case, run, small_cnn
 from tests.other_guises import GUISES
@@ -43,6 +44,47 @@ def test_a_damaged_model(build, has_data, tmp_path, out):
         else:
             run(out, [])
     assert TRIALS // 10 <= refusals < TRIALS
+
+
+def as_saved(model):
+    return model.SerializeToString()
+
+
+def with_unknown_fields(model):
+    """A number, eight bytes, some text and four bytes, under field numbers that a later ONNX may use."""
+    unknown = bytes([0xC0, 6, 0x80, 1, 0xC1, 6, *[7] * 8, 0xC2, 6, 2, 58, 58, 0xC5, 6, *[7] * 4])
+    for message in (*model.graph.initializer, model.graph, model):
+        message.MergeFromString(unknown)
+    return model.SerializeToString()
+
+
+def with_the_graph_in_two_parts(model):
+    weights = onnx.ModelProto(graph=onnx.GraphProto(initializer=model.graph.initializer))
+    model.graph.ClearField("initializer")
+    return weights.SerializeToString() + model.SerializeToString()
+
+
+def with_lists_of_floats(model):
+    for tensor in (tensor for tensor in model.graph.initializer if tensor.data_type == tensor.FLOAT):
+        tensor.float_data.extend(onnx.numpy_helper.to_array(tensor).ravel())
+        tensor.ClearField("raw_data")
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize("encode", [as_saved, with_unknown_fields, with_the_graph_in_two_parts, with_lists_of_floats])
+def test_any_valid_encoding_reads_as_the_library_reads_it(encode, tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(encode(small_cnn().model))
+    assert load(path).graph.key == load(onnx.load(path)).graph.key == load(small_cnn().model).graph.key
+
+
+def test_weights_stay_as_they_were_when_the_file_is_overwritten(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(small_cnn().model, path)
+    graph = load(path).graph
+    with path.open("r+b") as file:
+        file.write(small_cnn(seed=1).model.SerializeToString())
+    assert graph.key == load(small_cnn().model).graph.key
 
 
 @pytest.mark.parametrize("suffix", [".json", ".onnx"])

@@ -5,10 +5,10 @@ import multiprocessing.util
 import os
 import shutil
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -21,7 +21,10 @@ from qbench.model.deserialize import read_graph, to_ir
 from qbench.model.graph import Graph
 from qbench.model.normalize import normalize
 from qbench.model.serialize import PROTOBUF_LIMIT
+from qbench.model.wire import read_apart
+from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
+from qbench.support.parallel import ordered_map
 
 HUB_PREFIX = "hf://"
 MAX_NODES = 500_000
@@ -112,25 +115,25 @@ def _download(address: str) -> Path:
         raise QbenchError(f"Cannot download {address}: {error}") from error
 
 
-def read_proto(path: Path) -> onnx.ModelProto:
-    """Parse a model file, leaving its external data on disk."""
+def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """Parse a model file as `read_apart` does, leaving its external data on disk."""
     if path.stat().st_size > PROTOBUF_LIMIT:
         raise QbenchError(f"{path.name} is past ONNX's limit of 2 GB a file. Save it with external data.")
-    proto = onnx.ModelProto()
     try:
-        if path.stat().st_size:
-            content: Any = np.memmap(path, mode="c").data  # which spares a copy of the whole file
-            proto.ParseFromString(content)
+        if path.stat().st_size and (found := read_apart(path))[0].graph.output:
+            return found
     except OSError as error:
         raise QbenchError(f"Cannot read {path}: {error.strerror}.") from error
     except DecodeError:
-        proto.Clear()
-    if not proto.graph.output:
-        raise QbenchError(
-            f"{path.name} is not an ONNX model, or is cut short. Give a whole .onnx file, such as "
-            "torch.onnx.export writes."
-        )
-    return proto
+        pass
+    raise QbenchError(
+        f"{path.name} is not an ONNX model, or is cut short. Give a whole .onnx file, such as torch.onnx.export writes."
+    )
+
+
+def read_metadata(model: Path | onnx.ModelProto) -> dict[str, str]:
+    proto = model if isinstance(model, onnx.ModelProto) else _read(model)[0]
+    return {entry.key: entry.value for entry in proto.metadata_props}
 
 
 def load(model: object) -> Source:
@@ -144,7 +147,11 @@ def load(model: object) -> Source:
             "onnx.ModelProto, hf://org/repo/file.onnx, or a torch.nn.Module with data."
         )
     path = locate(model)
-    return from_proto(read_proto(path), path.name, path)
+    proto, weights = _read(path)
+    if is_caffe2(proto):  # whose converter reads the weights
+        return from_proto(onnx.ModelProto.FromString(path.read_bytes()), path.name, path)
+    # They are copied, since people export to the same path again while the model is open.
+    return from_proto(proto, path.name, path, dict(zip(weights, ordered_map(np.copy, weights.values()), strict=True)))
 
 
 def from_copy(name: str, copy: bytes | dict[str, bytes], scratch: str | None) -> Source:
@@ -161,7 +168,10 @@ def from_copy(name: str, copy: bytes | dict[str, bytes], scratch: str | None) ->
     return source
 
 
-def from_proto(proto: onnx.ModelProto, name: str, path: Path | None = None) -> Source:
+def from_proto(
+    proto: onnx.ModelProto, name: str, path: Path | None = None, weights: Mapping[str, Array] | None = None
+) -> Source:
+    """`weights` are the data of the initializers that `proto` holds without any."""
     if len(proto.graph.node) > MAX_NODES:
         raise QbenchError(f"{name} has {len(proto.graph.node):,} nodes, past the limit of {MAX_NODES:,}.")
     if not proto.graph.output:
@@ -171,6 +181,8 @@ def from_proto(proto: onnx.ModelProto, name: str, path: Path | None = None) -> S
         proto = to_qdq(proto)
     try:
         model = to_ir(proto)
+        for key, array in (weights or {}).items():
+            model.graph.initializers[key].const_value = ir.Tensor(array, name=key)
         data_files = _external_files(model, path)
         passes.TopologicalSortPass()(model)
         passes.InlinePass()(model)

@@ -4,7 +4,7 @@ Protobuf fields can be concatenated, so a model is framed here from parts: cache
 and the weights' own arrays. The same parts give the exact file size, the file, and a session's input.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -14,37 +14,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from qbench.model import wire
 from qbench.model.graph import Body, Constant, Graph, Node, RawAttribute, TensorType
+from qbench.model.wire import Part
 from qbench.support.cache import Array
 from qbench.support.files import replacing
 
-Part = bytes | Array
-
-# Field numbers in onnx.proto.
-_GRAPH, _NODE, _INITIALIZER, _RAW_DATA = 7, 1, 5, 9
-_INPUT, _OUTPUT, _VALUE_INFO = 11, 12, 13
-
 _INT64 = np.dtype(np.int64)
 PROTOBUF_LIMIT = 2**31 - 1
-_LARGE_BYTES = 4096  # ONNX reads shapes and axes from smaller constants, so those always stay inline
-
-
-def _size(parts: Iterable[Part]) -> int:
-    return sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
-
-
-def _field(number: int, *parts: Part) -> list[Part]:
-    """Frame the parts as one length-delimited field."""
-    head, length = bytearray([number << 3 | 2]), _size(parts)
-    while length > 127:
-        head.append(length & 127 | 128)
-        length >>= 7
-    return [bytes([*head, length]), *parts]
-
-
-def _buffers(parts: Iterable[Part]) -> Iterator[bytes | memoryview]:
-    for part in parts:
-        yield part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
 
 
 def value_info(name: str, kind: TensorType | None) -> onnx.ValueInfoProto:
@@ -73,7 +50,7 @@ def _body_proto(body: Body, types: Mapping[str, TensorType]) -> onnx.GraphProto:
 
 
 def _nested_node_field(node: Node, types: Mapping[str, TensorType]) -> bytes:
-    return b"".join(_buffers(_field(_NODE, node_proto(node, types).SerializeToString())))
+    return wire.joined(wire.field(wire.NODE, node_proto(node, types).SerializeToString()))
 
 
 @lru_cache(maxsize=1 << 16)
@@ -83,11 +60,11 @@ def _node_field(node: Node) -> bytes:
 
 @lru_cache(maxsize=1 << 16)
 def _type_field(number: int, name: str, kind: TensorType | None) -> bytes:
-    return b"".join(_buffers(_field(number, value_info(name, kind).SerializeToString())))
+    return wire.joined(wire.field(number, value_info(name, kind).SerializeToString()))
 
 
 def is_large(array: Array) -> bool:
-    return array.nbytes >= _LARGE_BYTES and array.dtype.kind in "iuf"
+    return array.nbytes >= wire.LARGE_BYTES and array.dtype.kind in "iuf"
 
 
 def _tensor_head(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> onnx.TensorProto:
@@ -98,25 +75,27 @@ def _tensor_head(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> onn
 def _before_content(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     """All of a constant's field but its raw data, which comes last."""
     content = np.broadcast_to(np.zeros((), dtype), shape)
-    parts = _field(_INITIALIZER, _tensor_head(name, dtype, shape).SerializeToString(), *_field(_RAW_DATA, content))
-    return b"".join(_buffers(parts[:-1]))
+    parts = wire.field(
+        wire.INITIALIZER, _tensor_head(name, dtype, shape).SerializeToString(), *wire.field(wire.RAW_DATA, content)
+    )
+    return wire.joined(parts[:-1])
 
 
 def _tensor_field(name: str, array: Array, place: Mapping[str, object] | None) -> list[Part]:
     if array.dtype.kind not in "iufb":  # text and 4-bit types have encodings of their own
-        return _field(_INITIALIZER, numpy_helper.from_array(array, name).SerializeToString())
+        return wire.field(wire.INITIALIZER, numpy_helper.from_array(array, name).SerializeToString())
     if place is None:
         return [_before_content(name, array.dtype, array.shape), array]
     head = _tensor_head(name, array.dtype, array.shape)
     head.data_location = onnx.TensorProto.EXTERNAL
     for key, value in place.items():
         head.external_data.add(key=key, value=str(value))
-    return _field(_INITIALIZER, head.SerializeToString())
+    return wire.field(wire.INITIALIZER, head.SerializeToString())
 
 
 def _small_field(name: str, constant: Constant) -> bytes:
     if name not in constant.serialized:
-        constant.serialized[name] = b"".join(_buffers(_tensor_field(name, constant.array, None)))
+        constant.serialized[name] = wire.joined(_tensor_field(name, constant.array, None))
     return constant.serialized[name]
 
 
@@ -130,34 +109,34 @@ def _parts(graph: Graph, place_of: Callable[[str], Mapping[str, object] | None])
 
     fields = [model.graph.SerializeToString()]
     fields += [_nested_node_field(node, graph.types) if node.bodies else _node_field(node) for node in graph.nodes]
-    for number, names in ((_INPUT, graph.inputs), (_OUTPUT, graph.outputs)):
+    for number, names in ((wire.INPUT, graph.inputs), (wire.OUTPUT, graph.outputs)):
         fields += [_type_field(number, name, graph.type_of(name)) for name in names]
     # With the inner types listed, ONNX Runtime fuses a piece as it does the whole. Shape arithmetic needs none.
     types, results = graph.types, set(graph.outputs)
     inner = [name for node in graph.nodes for name in node.outputs if name in types and name not in results]
-    fields += [_type_field(_VALUE_INFO, name, types[name]) for name in inner if types[name].dtype != _INT64]
+    fields += [_type_field(wire.VALUE_INFO, name, types[name]) for name in inner if types[name].dtype != _INT64]
     large = {
-        name: constant.array for name, constant in graph.constants.items() if constant.array.nbytes >= _LARGE_BYTES
+        name: constant.array for name, constant in graph.constants.items() if constant.array.nbytes >= wire.LARGE_BYTES
     }
     fields += [_small_field(name, constant) for name, constant in graph.constants.items() if name not in large]
     parts: list[Part] = [b"".join(fields)]
     for name, array in large.items():
         parts += _tensor_field(name, array, place_of(name))
     model.ClearField("graph")
-    return [model.SerializeToString(), *_field(_GRAPH, *parts)]
+    return [model.SerializeToString(), *wire.field(wire.GRAPH, *parts)]
 
 
 def skeleton(graph: Graph) -> tuple[bytes, dict[str, Array]]:
     """Return the model without the content of its large constants, and those constants."""
     large = {name: value.array for name, value in graph.constants.items() if is_large(value.array)}
     parts = _parts(graph, lambda name: {"location": "memory"} if name in large else None)
-    return b"".join(_buffers(parts)), large
+    return wire.joined(parts), large
 
 
 def _files(graph: Graph, limit: int) -> tuple[list[Part], str, list[Part]]:
     """Return the model file's parts and, for a model past `limit`, its data file's name and parts."""
     parts = _parts(graph, lambda _: None)
-    if _size(parts) <= limit:
+    if wire.size(parts) <= limit:
         return parts, "", []
     # A name taken from the content never replaces the data of another model, the old export included.
     location, offset = f"weights-{graph.key[:16]}.data", 0
@@ -175,7 +154,7 @@ def _files(graph: Graph, limit: int) -> tuple[list[Part], str, list[Part]]:
 def file_size(graph: Graph, limit: int = PROTOBUF_LIMIT) -> int:
     """The bytes that `save` would write."""
     parts, _, data = _files(graph, limit)
-    return _size(parts) + _size(data)
+    return wire.size(parts) + wire.size(data)
 
 
 @contextmanager
@@ -202,7 +181,7 @@ def saving(graph: Graph, path: Path, limit: int = PROTOBUF_LIMIT) -> Iterator[Pa
 
 def _write(path: Path, parts: list[Part]) -> None:
     with path.open("wb") as file:
-        file.writelines(_buffers(parts))
+        file.writelines(wire.buffers(parts))
 
 
 def save(graph: Graph, path: Path, limit: int = PROTOBUF_LIMIT) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from qbench.model.load import locate, read_proto
+from qbench.model.load import locate, read_metadata
 from qbench.quantization.settings import Frozen
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
@@ -53,10 +53,10 @@ class IntegerIO(Frozen):
 
     @classmethod
     def load(cls, model: PathLike | onnx.ModelProto) -> "IntegerIO":
-        proto = model if isinstance(model, onnx.ModelProto) else read_proto(locate(model))
-        found = cls.from_metadata({entry.key: entry.value for entry in proto.metadata_props})
+        source = model if isinstance(model, onnx.ModelProto) else locate(model)
+        found = cls.from_metadata(read_metadata(source))
         if not found.inputs and not found.outputs:
-            name = "The model" if proto is model else Path(str(model)).name
+            name = source.name if isinstance(source, Path) else "The model"
             raise QbenchError(f"{name} has no integer inputs or outputs. Export it with integer_io=True.")
         return found
 

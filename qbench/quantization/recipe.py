@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NoReturn, Self, TypeVar
 from pydantic import AfterValidator, Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from qbench.data.preprocessing import Preprocessing
-from qbench.model.load import read_proto
+from qbench.model.load import read_metadata
 from qbench.quantization.settings import Frozen, Settings, explain
 from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike, as_path, replacing, writable
@@ -205,7 +205,7 @@ class Recipe(Frozen):
             raise QbenchError(f"The recipe {path} does not exist. Check the path.")
         try:
             if path.suffix.lower() == ".onnx":
-                metadata = {entry.key: entry.value for entry in read_proto(path).metadata_props}
+                metadata = read_metadata(path)
                 if METADATA_KEY not in metadata:
                     raise QbenchError("It holds no recipe; only models that qbench exported do.")
                 return cls.from_json(metadata[METADATA_KEY])

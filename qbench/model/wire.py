@@ -1,0 +1,96 @@
+"""Protobuf's framing of a model, through which weights are read and written in place.
+
+The library copies each weight twice on the way in and on the way out, which takes longer than all the rest.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from qbench.support.cache import Array
+
+Part = bytes | Array
+
+# Field numbers in onnx.proto.
+GRAPH, NODE, INITIALIZER, RAW_DATA = 7, 1, 5, 9
+INPUT, OUTPUT, VALUE_INFO = 11, 12, 13
+
+LARGE_BYTES = 4096  # ONNX reads shapes and axes from smaller constants, so those always stay inline
+
+_VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+
+
+def size(parts: Iterable[Part]) -> int:
+    return sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
+
+
+def field(number: int, *parts: Part) -> list[Part]:
+    """Frame the parts as one length-delimited field."""
+    head, length = bytearray([number << 3 | _DELIMITED]), size(parts)
+    while length > 127:
+        head.append(length & 127 | 128)
+        length >>= 7
+    return [bytes([*head, length]), *parts]
+
+
+def buffers(parts: Iterable[Part]) -> Iterator[bytes | memoryview]:
+    for part in parts:
+        yield part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+
+
+def joined(parts: Iterable[Part]) -> bytes:
+    return b"".join(buffers(parts))
+
+
+def _varint(message: memoryview, start: int) -> tuple[int, int]:
+    """Return the number at `start`, and where it ends."""
+    value = 0
+    for index, byte in enumerate(message[start : start + 10]):
+        value |= (byte & 127) << 7 * index
+        if byte < 128:
+            return value, start + index + 1
+    raise DecodeError
+
+
+def _take(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
+    """Return a message without its length-delimited fields of one number, and the contents of those."""
+    rest, taken, position, kept_from = [], [], 0, 0
+    while (start := position) < len(message):
+        tag, content = _varint(message, start)
+        if tag & 7 in _FIXED_BYTES:
+            position = content + _FIXED_BYTES[tag & 7]
+        elif tag & 7 == _VARINT:
+            position = _varint(message, content)[1]
+        else:
+            length, content = _varint(message, content)
+            position = content + length
+        if position > len(message) or not tag >> 3:
+            raise DecodeError
+        if tag == number << 3 | _DELIMITED:
+            rest.append(message[kept_from:start])
+            taken.append(message[content:position])
+            kept_from = position
+    return b"".join([*rest, message[kept_from:]]), taken
+
+
+def read_apart(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """Return a model without the data of its large float constants, and those constants, which map the file."""
+    rest, graphs = _take(np.memmap(path, mode="r").data, GRAPH)
+    proto, weights = onnx.ModelProto.FromString(rest), {}
+    for graph in graphs:  # the parts of a field that is repeated are merged
+        rest, tensors = _take(graph, INITIALIZER)
+        proto.graph.MergeFromString(rest)
+        for message in tensors:
+            rest, raw = _take(message, RAW_DATA)
+            tensor = proto.graph.initializer.add()
+            tensor.ParseFromString(rest)
+            is_float = tensor.data_type == tensor.FLOAT and tensor.data_location == tensor.DEFAULT
+            if raw and is_float and LARGE_BYTES <= len(raw[-1]) == 4 * math.prod(max(dim, 0) for dim in tensor.dims):
+                weights[tensor.name] = np.frombuffer(raw[-1], "<f4").reshape(tensor.dims)
+            elif raw:
+                tensor.raw_data = bytes(raw[-1])
+    return proto, weights
