@@ -19,10 +19,10 @@ def border_over_inside(bench: qbench.Workbench, case: suite.Case) -> float:
     view = candidate.tensors[tensor]
     floats, integers = (
         Taps(evaluator.graph, [tensor], suite.Runtime()),
-        Taps(candidate.graph, [view.name], suite.Runtime()),
+        Taps(candidate.graph, [view.name], suite.Runtime(), in_pieces=False),
     )
     errors = sum(
-        ((view.real(integers.run(candidate.io.quantize(feed))[view.name]) - floats.run(feed)[tensor]) ** 2).mean((0, 1))
+        ((view.real(next(integers.run(candidate.io.quantize(feed)))[1]) - next(floats.run(feed))[1]) ** 2).mean((0, 1))
         for feed, _ in case.validation[:64]
     )
     is_inside = np.zeros(errors.shape, bool)

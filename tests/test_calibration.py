@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from qbench.calibration.histogram import PatternCounts
 from qbench.calibration.moments import MomentTally, Patches
 from qbench.calibration.summary import Tally
 from qbench.model.load import load
@@ -56,6 +57,31 @@ def test_streaming_equals_all_at_once_in_any_order():
     np.testing.assert_array_equal(summary.histogram.counts, summarize(x).histogram.counts)
     np.testing.assert_array_equal(summary.channels.maximum, x.max((0, 2, 3)))
     np.testing.assert_allclose(summary.channels.mean, x.mean((0, 2, 3)), atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (3, 5), (2, 2, 9), (5, 33), (6, 1), (2, 7, 3, 11)])
+@pytest.mark.parametrize("axis", [1, -1])
+def test_every_value_counts_once_whatever_the_shape(shape, axis):
+    x = RNG.normal(size=shape).astype(np.float32)
+    summary, others = summarize(x, axis=axis), tuple(np.delete(np.arange(x.ndim), axis))
+    patterns, counts = np.unique(x.view(np.uint32) >> 16, return_counts=True)
+    order = np.argsort((patterns << 16).view(np.float32))
+    np.testing.assert_array_equal(summary.histogram.counts, counts[order])
+    np.testing.assert_array_equal(summary.channels.minimum, x.min(others))
+    np.testing.assert_array_equal(summary.channels.maximum, x.max(others))
+    np.testing.assert_allclose(summary.channels.mean, x.mean(others), atol=1e-6)
+
+
+def test_an_attention_mask_has_a_finite_mean():
+    lowest = np.finfo(np.float32).min
+    np.testing.assert_array_equal(summarize(np.full((9, 3), lowest), axis=-1).channels.mean, [lowest] * 3)
+
+
+def test_counts_go_past_32_bits():
+    counts = PatternCounts()
+    for _ in range(5):
+        counts.table_for(2**31)[7, 0] += 2**31
+    np.testing.assert_array_equal(counts.result(), [[7], [5 * 2**31]])
 
 
 def test_nan_and_infinity_are_counted_apart():

@@ -271,6 +271,20 @@ def test_results_are_bit_for_bit_under_any_memory_budget(out):
         assert sqnr_db(run(out, case.feeds[12:18])["y"], live) == np.inf
 
 
+@pytest.mark.parametrize("precision", ["w8a8", "w8"])
+def test_an_output_may_be_declared_with_the_size_of_one_sample(precision, out):
+    net = Net(0)
+    features = net.relu(net.conv(net.input("x", ["batch", 3, 8, 8]), 3, WIDTH))
+    x = net.conv(net.relu(net.conv(features, WIDTH, WIDTH)), WIDTH, WIDTH)
+    net.output(net.conv(net.relu(x), WIDTH, WIDTH), "y", ["batch", WIDTH, 8, 8])
+    net.output(features, "features", [1, WIDTH, 8, 8])
+    session = open_in_pieces(net.case(batch=[3]))
+    session.set("*", None, {"precision": precision})
+    live = session.compare(session.recipe, Job())
+    assert session.evaluator.chain(Job()).pieces_run > 2 * live.samples / 3
+    assert live.sqnr_db == pytest.approx(session.export(session.recipe, out, Job()).comparison.sqnr_db, abs=0.01)
+
+
 def test_a_cancelled_comparison_shows_partial_results_and_resumes():
     session, job, partials = open_in_pieces(long_chain()), Job(), []
     evaluator = session.evaluator

@@ -3,6 +3,7 @@ import warnings
 from functools import partial
 
 import harness
+import numba  # noqa: F401 (calibration imports it, and no tool's imports are timed)
 from harness import FOLDER, MODEL, feeds, figures, seconds, timed
 
 import qbench

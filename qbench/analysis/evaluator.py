@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -30,8 +31,8 @@ from qbench.rewrite.build import Built, build
 from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import MIN_PIECE_COST, Cutter, Cutting
 from qbench.runtime.kernels import Kernel, read_kernels
-from qbench.runtime.runner import Model, Runtime, versions
-from qbench.runtime.taps import complete_types
+from qbench.runtime.runner import Allocator, Model, Runtime, versions
+from qbench.runtime.types import complete_types
 from qbench.support.cache import Cache
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
@@ -41,6 +42,19 @@ DEFAULT_MEMORY_MB = 2048
 _LARGE_MODEL_BYTES = 2**30
 _PARTIAL_SECONDS = 0.1
 _CHECKED_FEEDS = 2
+
+
+@contextmanager
+def _first_run(source: Source, reference: Reference | None, splits: Splits | None) -> Iterator[None]:
+    """Meanwhile, hash the file and run it on one sample. Both spend their time outside Python."""
+    with ThreadPoolExecutor(2) as pool:
+        run = pool.submit(reference.of, splits.live, 0) if reference and splits else None
+        pool.submit(lambda: source.sha256)
+        try:
+            yield
+        finally:
+            if run:  # ONNX Runtime is best at naming what is wrong with a broken file
+                run.result()
 
 
 class Evaluator:
@@ -63,16 +77,12 @@ class Evaluator:
         self.workers = Workers() if channel is None else Cluster(channel, source, versions)
         self._lane_runtime = runtime.with_threads(self.workers.threads(len(splits.live)) if splits else 0)
         reference = self._reference = Reference(source, self._lane_runtime) if splits else None
-        with ThreadPoolExecutor(2) as pool:  # these spend their time outside Python
-            first_run = pool.submit(reference.of, splits.live, 0) if reference and splits else None
-            pool.submit(lambda: source.sha256)
-            try:
-                self.graph = complete_types(source.normalized, runtime)
-            finally:
-                if first_run:  # ONNX Runtime is best at naming what is wrong with a broken file
-                    first_run.result()
+        with _first_run(source, reference, splits):
+            self.graph = complete_types(source.normalized, runtime)
+            statistics = Statistics(self.graph, splits.calibration, runtime, self.workers) if splits else None
+            if statistics and channel is None:
+                statistics.warm_up()
         self._scorer = Scorer.fitted(reference, splits.live, metric) if reference and splits else None
-        statistics = Statistics(self.graph, splits.calibration, runtime, self.workers) if splits else None
         self.planner = Planner(self.graph, statistics)
         self.cutting = Cutting.BETWEEN_FUSIONS
         self._chain: Chain | None = None
@@ -227,7 +237,7 @@ class Evaluator:
         """The outputs that `check` holds the pieces to."""
 
         def run() -> list[Outputs]:
-            whole = runs.Whole(candidate.graph, candidate.io, self._lane_runtime, keeps_results=True)
+            whole = runs.Whole(candidate.graph, candidate.io, self._lane_runtime, Allocator.HEAP)
             whole.runner()
             job.check()
             return list(whole.run(self.splits.live[:_CHECKED_FEEDS], lambda _, outputs: outputs))

@@ -15,7 +15,7 @@ from qbench.model.load import Source
 from qbench.quantization.interface import IntegerIO
 from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import Cutting
-from qbench.runtime.runner import Model, Runner, Runtime
+from qbench.runtime.runner import Allocator, Model, Runner, Runtime
 from qbench.support.cache import Once
 from qbench.support.parallel import ordered_map
 from qbench.support.progress import Job
@@ -52,16 +52,18 @@ class InPieces:
         )
 
 
-def _start(model: Model | Source, runtime: Runtime, keeps_results: bool) -> Runner:
+def _start(model: Model | Source, runtime: Runtime, allocator: Allocator) -> Runner:
     content = model.unchanged_content() if isinstance(model, Source) else model
-    return Runner(content, runtime, keeps_results=keeps_results)
+    return Runner(content, runtime, allocator=allocator)
 
 
 class Whole:
     """A file, or a graph in one piece."""
 
-    def __init__(self, model: Model | Source, io: IntegerIO, runtime: Runtime, keeps_results: bool = False) -> None:
-        self.runner, self._io = Once(partial(_start, model, runtime, keeps_results)), io
+    def __init__(
+        self, model: Model | Source, io: IntegerIO, runtime: Runtime, allocator: Allocator = Allocator.OWN_ARENA
+    ) -> None:
+        self.runner, self._io = Once(partial(_start, model, runtime, allocator)), io
 
     def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
         runner, io = self.runner(), self._io

@@ -77,19 +77,16 @@ class TensorErrors:
         graph = self._statistics.graph
         float_taps = self._float_taps = self._float_taps or Taps(graph, graph.activations, self._runtime)
         job.check()
-        taps = Taps(candidate.graph, [view.name for view in candidate.tensors.values()], self._runtime)
+        taps = Taps(candidate.graph, [view.name for view in candidate.tensors.values()], self._runtime, in_pieces=False)
 
         def one_feed(index: int) -> dict[str, TensorError]:
             feed = self.samples[index].feed
-            references = float_taps.run(feed)
-            job.check()
-            values = taps.run(candidate.io.quantize(feed))
-            errors = {}
-            for name, view in candidate.tensors.items():
+            values, errors = dict(taps.run(candidate.io.quantize(feed))), {}
+            for name, reference in float_taps.run(feed):
                 job.check()
-                if name in references and view.name in values:
+                if (view := candidate.tensors.get(name)) and view.name in values:
                     axis = self._statistics.channel_axis(name)
-                    if error := _measure(references.pop(name), values[view.name], view, axis, feed):
+                    if error := _measure(reference, values[view.name], view, axis, feed):
                         errors[name] = error
             return errors
 

@@ -11,8 +11,8 @@ import numpy as np
 from qbench.support.cache import Array
 
 BINS = 1 << 16
-SPARE_BINS = 16  # at the end of a table that is being counted into
 INFINITY, SIGN = 0x7F80, 0x8000
+MAX_COUNT = 2**32 - 1
 
 
 class Histogram(NamedTuple):
@@ -74,7 +74,35 @@ def is_finite_pattern(bins: Array) -> Array:
     return np.asarray(bins & INFINITY != INFINITY)
 
 
-def used_bins(table: Array) -> tuple[Array, Array]:
-    """The patterns that a table has counts for, and those counts."""
-    bins = np.flatnonzero(table > 0)
-    return bins.astype(np.uint16), table[bins]
+def added(*parts: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Add up pairs of patterns and their counts."""
+    bins, places = np.unique(np.concatenate([bins for bins, _ in parts]), return_inverse=True)
+    counts = np.zeros(len(bins), np.int64)
+    np.add.at(counts, places, np.concatenate([counts for _, counts in parts]))
+    return bins, counts
+
+
+class PatternCounts:
+    """Each pattern has two counters that take turns, since adding to one again and again stalls the CPU.
+
+    They are narrow, to stay in its cache, and are emptied before they can overflow.
+    """
+
+    def __init__(self) -> None:
+        self._table = np.zeros((BINS, 2), np.uint32)  # only the pages that are touched take memory
+        self._counted = 0
+        self._earlier: tuple[Array, Array] | None = None
+
+    def table_for(self, count: int) -> Array:
+        """The counters, with room for this many more values."""
+        if self._counted + count > MAX_COUNT:
+            self._earlier, self._counted = self.result(), 0
+            self._table[:] = 0
+        self._counted += count
+        return self._table
+
+    def result(self) -> tuple[Array, Array]:
+        """The patterns that were seen, and their counts."""
+        bins = np.flatnonzero(self._table.view(np.uint64) > 0).astype(np.uint16)
+        recent = bins, self._table[bins, 0].astype(np.int64) + self._table[bins, 1]
+        return added(self._earlier, recent) if self._earlier else recent

@@ -3,42 +3,30 @@
 import numba
 import numpy as np
 
-from qbench.calibration.histogram import BINS, INFINITY, SIGN, SPARE_BINS
+from qbench.calibration.histogram import INFINITY, SIGN
 from qbench.support.cache import Array
 
-_BLOCK, _GLANCE = 256, 16  # the first few values of a block say whether it is rich in zeros
+_U = np.uint64  # an index of this type needs no check for being negative
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def _non_finite(table: Array) -> int:
-    return int(table[INFINITY:SIGN].sum() + table[SIGN + INFINITY : BINS].sum())
+    return int(table[INFINITY:SIGN].sum() + table[SIGN + INFINITY :].sum())
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def count_patterns(words: Array, table: Array) -> bool:
-    """Count float32 values, given as uint32, by their upper half. Return whether all are finite.
-
-    Adding to one bin again and again stalls the CPU, and after a Relu most values are zero. So zeros take
-    turns among the table's spare bins.
-    """
-    bins, halves, before = np.empty(_BLOCK, np.uint32), words.view(np.uint16), _non_finite(table)
-    for start in range(0, words.size, _BLOCK):
-        block, zeros = words[start : start + _BLOCK], 0
-        for index in range(min(block.size, _GLANCE)):
-            zeros += block[index] == 0
-        if not zeros:
-            upper = halves[2 * start : 2 * (start + _BLOCK)]
-            for index in range(block.size):
-                table[upper[2 * index + 1]] += 1
-            continue
-        for index in range(block.size):
-            pattern = np.uint32(block[index] >> 16)
-            bins[index] = pattern if pattern else np.uint32(BINS + (index & (SPARE_BINS - 1)))
-        for index in range(block.size):
-            table[bins[index]] += 1
-    for spare in range(BINS, BINS + SPARE_BINS):
-        table[0] += table[spare]
-        table[spare] = 0
+def _count_patterns(values: Array, table: Array) -> bool:
+    """Count float32 values by their upper half, in a `PatternCounts` table. Return whether all are finite."""
+    halves, counters, before = values.view(np.uint16), table.reshape(-1), _non_finite(table)
+    for group in range(values.size // 4):
+        at = _U(8 * group)
+        a, b, c, d = halves[at + _U(1)], halves[at + _U(3)], halves[at + _U(5)], halves[at + _U(7)]
+        counters[2 * a] += 1
+        counters[2 * b + 1] += 1
+        counters[2 * c] += 1
+        counters[2 * d + 1] += 1
+    for index in range(values.size // 4 * 4, values.size):
+        table[halves[2 * index + 1], 0] += 1
     return bool(_non_finite(table) == before)
 
 
@@ -49,32 +37,55 @@ def _ordered(bits: np.int32) -> np.int32:
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)  # type: ignore[untyped-decorator]
+def _scan_columns(values: Array, least: Array, most: Array, sums: Array) -> None:
+    """Four rows at a time. Past the end, the last row stands in, with no share in the sums."""
+    bits, last = values.view(np.int32), len(values) - 1
+    for row in range(0, last + 1, 4):
+        second, third, fourth = min(row + 1, last), min(row + 2, last), min(row + 3, last)
+        for column in range(values.shape[1]):
+            a, b = _ordered(bits[row, column]), _ordered(bits[second, column])
+            c, d = _ordered(bits[third, column]), _ordered(bits[fourth, column])
+            least[column], most[column] = min(least[column], a, b, c, d), max(most[column], a, b, c, d)
+        # Quarters, since the sum of four values of an attention mask would overflow.
+        p, q = np.float32(0.25), np.float32(0.25 * (second - row))
+        r, s = np.float32(0.25 * (third - second)), np.float32(0.25 * (fourth - third))
+        for column in range(values.shape[1]):
+            sums[column] += 4.0 * (
+                p * values[row, column]
+                + q * values[second, column]
+                + r * values[third, column]
+                + s * values[fourth, column]
+            )
+
+
+@numba.njit(nogil=True, cache=True, fastmath=True)  # type: ignore[untyped-decorator]
+def _scan_lines(values: Array, least: Array, most: Array, sums: Array) -> None:
+    bits = values.view(np.int32)
+    for row in range(values.shape[0]):
+        for channel in range(values.shape[1]):
+            low, high, total = least[channel], most[channel], np.float32(0)
+            for position in range(values.shape[2]):
+                key = _ordered(bits[row, channel, position])
+                low, high = min(low, key), max(high, key)
+                total += values[row, channel, position]
+            least[channel], most[channel] = low, high
+            sums[channel] += total
+
+
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def scan_channels(values: Array, lows: Array, highs: Array, sums: Array) -> None:
     """Update each channel's minimum, maximum and sum from finite values shaped (outer, channels, inner).
 
     They are compared as integers, since the compiler does not vectorize the minimum of floats.
     """
     outer, channels, inner = values.shape
-    bits, least, most = values.view(np.int32), lows.view(np.int32), highs.view(np.int32)
+    least, most = lows.view(np.int32), highs.view(np.int32)
     for channel in range(channels):
         least[channel], most[channel] = _ordered(least[channel]), _ordered(most[channel])
-    for row in range(outer):
-        if inner == 1:
-            line, keys = values[row].reshape(channels), bits[row].reshape(channels)
-            for channel in range(channels):
-                key = _ordered(keys[channel])
-                least[channel], most[channel] = min(least[channel], key), max(most[channel], key)
-                sums[channel] += line[channel]
-            continue
-        for channel in range(channels):
-            line, keys = values[row, channel], bits[row, channel]
-            low, high, total = least[channel], most[channel], np.float32(0)
-            for position in range(inner):
-                key = _ordered(keys[position])
-                low, high = min(low, key), max(high, key)
-                total += line[position]
-            least[channel], most[channel] = low, high
-            sums[channel] += total
+    if inner == 1:
+        _scan_columns(values.reshape(outer, channels), least, most, sums)
+    else:
+        _scan_lines(values, least, most, sums)
     for channel in range(channels):
         least[channel], most[channel] = _ordered(least[channel]), _ordered(most[channel])
 
@@ -97,7 +108,7 @@ def tally(values: Array, table: Array, lows: Array, highs: Array, sums: Array) -
 
     It is one call, since each one waits to get the GIL back.
     """
-    is_finite: bool = count_patterns(values.reshape(-1).view(np.uint32), table)
+    is_finite: bool = _count_patterns(values.reshape(-1), table)
     if is_finite:
         scan_channels(values, lows, highs, sums)
     return is_finite

@@ -1,14 +1,10 @@
 """Passes of the float model over the calibration samples. Each may run on any worker, on any part of them."""
 
-import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Protocol, Self, TypeVar
 
-import numpy as np
-
 from qbench.calibration.moments import Moments, MomentTally, Patches
-from qbench.calibration.summary import Tally
 from qbench.cluster.workers import Workers
 from qbench.data.store import SampleStore
 from qbench.model.graph import Graph
@@ -32,12 +28,6 @@ class Sink(Protocol[M_co]):
     def result(self) -> M_co: ...
 
 
-def _load(graph: Graph, tensors: Collection[str], runtime: Runtime) -> Taps:
-    # The compiled loops take about as long to load as a session and its first run.
-    threading.Thread(target=Tally(1).add, args=[np.ones(1, np.float32)], name="qbench-loading").start()
-    return Taps(graph, tensors, runtime)
-
-
 def _fill(
     taps: Once[Taps], makers: Mapping[str, Callable[[], Sink[M]]], samples: SampleStore, _: int
 ) -> Iterator[list[M] | None]:
@@ -45,8 +35,7 @@ def _fill(
     sinks, run = {name: make() for name, make in makers.items()}, taps().run
 
     def add(index: int) -> None:
-        # Neighbouring samples go in opposite directions, so that their lanes do not queue for each sink in turn.
-        for name, array in list(run(samples[index].feed).items())[:: (-1) ** index]:
+        for name, array in run(samples[index].feed):
             sinks[name].add(array)
 
     yield from ordered_map(add, range(len(samples)))
@@ -57,8 +46,13 @@ def _sample_patches(
     taps: Once[Taps], batch: Sequence[Patches], feeds: int, samples: SampleStore, start: int
 ) -> Iterator[list[Array]]:
     def sample(index: int) -> list[Array]:
-        values = taps().run(samples[index].feed)
-        return [patches.sample(values[patches.tensor], feeds, start + index) for patches in batch]
+        found = {
+            patches: patches.sample(array, feeds, start + index)
+            for name, array in taps().run(samples[index].feed)
+            for patches in batch
+            if patches.tensor == name
+        }
+        return [found[patches] for patches in batch]
 
     return ordered_map(sample, range(len(samples)))
 
@@ -70,7 +64,7 @@ class Passes:
 
     def gather(self, stage: str, makers: Mapping[str, Callable[[], Sink[M]]], job: Job) -> list[M]:
         """Feed each tensor to the sink that its maker gives, and return their results."""
-        taps, count = Once(partial(_load, self._graph, list(makers), self._runtime)), len(self._samples)
+        taps, count = Once(partial(Taps, self._graph, list(makers), self._runtime)), len(self._samples)
         done, totals = 0, list[M]()
         job.report(stage, done, count)
         for results in self._workers.over(partial(_fill, taps, makers), self._samples, job):

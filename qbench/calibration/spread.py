@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qbench.calibration.affine import Affine
-from qbench.calibration.histogram import BINS, Histogram, used_bins
+from qbench.calibration.histogram import BINS, Histogram
 from qbench.calibration.summary import Channels, in_channels
 from qbench.support.cache import Array
 
@@ -104,4 +104,5 @@ class Spread:
         offsets = 0 if affine.offsets is None else affine.offsets[:, None]
         values = ((values.clip(low, high) - offsets) / affine.factors[:, None]).astype(np.float32)
         table = np.bincount(values.reshape(-1).view(np.uint32) >> 16, counts.reshape(-1), BINS)
-        return Histogram.from_bins(*used_bins(table), float(values.min()), float(values.max()))
+        bins = np.flatnonzero(table > 0)
+        return Histogram.from_bins(bins, table[bins], float(values.min()), float(values.max()))

@@ -4,8 +4,11 @@ They are kept on disk too, so that the same model and samples are never calibrat
 """
 
 import math
+import threading
 from collections.abc import Callable
 from functools import cached_property, partial
+
+import numpy as np
 
 from qbench.calibration.affine import Affine
 from qbench.calibration.gains import channel_gains
@@ -56,6 +59,11 @@ class Statistics:
             if reader and reader.op in ("Relu", "Clip") and graph.producers[name].op in ("Conv", "Add")
         )
 
+    def warm_up(self) -> None:
+        """Start loading the compiled loops, if calibration will need them. That takes as long as a session does."""
+        if not self._disk.has(self._totals_key("")):
+            threading.Thread(target=Tally(1).add, args=[np.ones(1, np.float32)], name="qbench-loading").start()
+
     def channel_axis(self, tensor: str) -> int:
         return 1 if tensor in self._first_axis else -1
 
@@ -73,11 +81,14 @@ class Statistics:
     def _companions(self, tensor: str) -> list[str]:
         return [name for name in self.graph.activations if (name in self.deferred) == (tensor in self.deferred)]
 
+    def _totals_key(self, tensor: str) -> tuple[str, dict[str, int]]:
+        return "totals", {name: self.channel_axis(name) for name in self._companions(tensor)}
+
     def summary(self, tensor: str, job: Job) -> Summary:
         if tensor not in self._summaries:
-            axes = {name: self.channel_axis(name) for name in self._companions(tensor)}
+            _, axes = key = self._totals_key(tensor)
             makers = {name: partial(Tally, axis) for name, axis in axes.items()}
-            rows = self._kept(("totals", axes), partial(self._passes.gather, "Calibrating", makers, job))
+            rows = self._kept(key, partial(self._passes.gather, "Calibrating", makers, job))
             self._summaries |= {name: Totals(*row).summary(axes[name]) for name, row in zip(axes, rows, strict=True)}
         return self._summaries[tensor]
 

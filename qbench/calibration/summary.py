@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbench.calibration.histogram import BINS, SPARE_BINS, Histogram, is_finite_pattern, used_bins
+from qbench.calibration.histogram import Histogram, PatternCounts, added, is_finite_pattern
 from qbench.support.cache import Array
 
 
@@ -58,9 +58,7 @@ class Totals(NamedTuple):
     def merged(self, other: "Totals") -> "Totals":
         if not self.bins.size or not other.bins.size:
             return self if self.bins.size else other
-        bins, places = np.unique(np.concatenate([self.bins, other.bins]), return_inverse=True)
-        counts = np.zeros(len(bins), np.int64)
-        np.add.at(counts, places, np.concatenate([self.counts, other.counts]))
+        bins, counts = added((self.bins, self.counts), (other.bins, other.counts))
         extremes = np.array([min(self.extremes[0], other.extremes[0]), max(self.extremes[1], other.extremes[1])])
         shape = np.array(_larger(tuple(self.shape), tuple(other.shape)), np.int64)
         channels = _NO_CHANNELS
@@ -91,7 +89,7 @@ class Tally:
 
     def __init__(self, channel_axis: int) -> None:
         self._axis = channel_axis
-        self._table = np.zeros(BINS + SPARE_BINS, np.int64)  # only the pages that are touched take memory
+        self._counts = PatternCounts()
         self._lock = threading.Lock()
         self._shape: tuple[int, ...] = (0,)
         self._rows = 0
@@ -110,7 +108,7 @@ class Tally:
             return
         shape, values = array.shape, in_channels(array, self._axis)
         with self._lock:
-            if not loops.tally(values, self._table, *self._channels(values.shape[1])):
+            if not loops.tally(values, self._counts.table_for(values.size), *self._channels(values.shape[1])):
                 values = in_channels(values[np.isfinite(values)], self._axis)
                 loops.scan_channels(values, *self._channels(0))  # kept apart, since the channels are lost
             self._rows += values.shape[0] * values.shape[2]
@@ -123,4 +121,4 @@ class Tally:
         high = max((float(highs.max()) for _, highs, _ in parts), default=-math.inf)
         channels = parts[0] if len(parts) == 1 and 0 not in self._by_count else _NO_CHANNELS
         shape, rows = np.array(self._shape, np.int64), np.array(self._rows)
-        return Totals(*used_bins(self._table), np.array([low, high]), shape, rows, *channels)
+        return Totals(*self._counts.result(), np.array([low, high]), shape, rows, *channels)

@@ -19,9 +19,17 @@ _MAX_GROWTH_BYTES = 4096  # Expand, Tile and the like stay as nodes, to keep the
 _MAX_ROUNDS = 4
 
 
+def distrusting(graph: Graph, tensors: Sequence[str]) -> Graph:
+    """Without these tensors' sizes. Those declared for an output are often just the exported sample's."""
+    kinds = {name: kind for name in tensors if (kind := graph.type_of(name)).shape}
+    free = {name: kind._replace(shape=(None,) * len(kind.shape or ())) for name, kind in kinds.items()}
+    return replace(graph, types={**graph.types, **free}) if free else graph
+
+
 def infer_types(graph: Graph) -> Graph:
     """Return the graph with all the types that ONNX can infer. The declared interface is kept as it is."""
-    inferred = onnx.shape_inference.infer_shapes(skeleton(graph)[0], data_prop=True)
+    read_outputs = [name for name in graph.outputs if name in graph.producers and graph.readers(name)]
+    inferred = onnx.shape_inference.infer_shapes(skeleton(distrusting(graph, read_outputs))[0], data_prop=True)
     infos = (info for g in walk_protos(inferred.graph) for info in (*g.input, *g.value_info, *g.output))
     types = {info.name: tensor_type(info.type) for info in infos}
     for name in (*graph.inputs, *graph.outputs):

@@ -10,7 +10,7 @@ from qbench.data.store import Feed, SampleStore
 from qbench.model.graph import Graph
 from qbench.runtime.cuts import Cutter, Cutting
 from qbench.runtime.handoff import with_channels_last
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.runner import Allocator, Runner, Runtime
 from qbench.support.cache import Cache, digest
 from qbench.support.parallel import lanes_for, ordered_map
 from qbench.support.progress import Job
@@ -91,7 +91,9 @@ class Chain(Resident):
 
     def _runner(self, piece: Graph) -> Runner:
         weight = piece.weight_bytes + _SESSION_OVERHEAD_BYTES
-        return self._sessions.fetch(piece.key, lambda: (Runner(piece, self._runtime, keeps_results=True), weight))[0]
+        return self._sessions.fetch(
+            piece.key, lambda: (Runner(piece, self._runtime, allocator=Allocator.HEAP), weight)
+        )[0]
 
     def run(
         self,

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from qbench.model.graph import Graph, Node
+from qbench.model.shapes import distrusting
 
 MAX_PIECES = 64
 MIN_PIECE_COST = 2e7  # multiply-adds; below this, calling a piece costs more than skipping it saves
@@ -22,6 +23,7 @@ _BLOCKED_LAYOUT = frozenset({"Conv", "MaxPool", "AveragePool", "GlobalAveragePoo
 # No fusion reaches back through one of these to a tensor that has other readers too.
 _FUSION_STARTS = _QUANTIZERS | {"MatMul", "Gemm", "Conv", "LayerNormalization"}
 _INT8, _HALF = np.dtype(np.int8), np.dtype(np.float16)
+_NOT_NUMPY_S_OWN = 2  # as bfloat16 and the 4-bit types are
 
 Placed = tuple[int, Node]
 
@@ -61,6 +63,7 @@ class Cutter:
     ) -> None:
         """`costs` (by node), `tensor_bytes` and `budget_bytes` (for all cuts together) are for one sample."""
         self._positions = {node.name: position for position, node in enumerate(graph.nodes)}
+        self._declared = {graph.type_of(name).shape for name in graph.outputs if graph.readers(name)} - {None}
         self._live = np.zeros(len(graph.nodes) + 1)
         for name, ((start, _), readers) in _spans(self._placed(graph)).items():
             self._live[start + 1] += tensor_bytes.get(name, 0)
@@ -94,7 +97,9 @@ class Cutter:
         for name, ((start, writer), readers) in _spans(placed).items():
             dtype = graph.type_of(name).dtype
             unsafe_until = readers[-1][0]
-            if dtype is None or dtype in (_INT8, _HALF):
+            if dtype is None or dtype.isbuiltin == _NOT_NUMPY_S_OWN:
+                pass  # such values cannot leave a session as arrays
+            elif dtype in (_INT8, _HALF):
                 pass  # ONNX Runtime turns int8 into uint8, and float16 into float32, only within a graph
             elif dtype.kind != "f" or cutting == Cutting.ANYWHERE:
                 continue
@@ -123,6 +128,8 @@ class Cutter:
         if len(groups) < 2:
             return [graph]
 
+        if self._declared:  # a piece would refuse an input of another size
+            graph = distrusting(graph, [name for name, kind in graph.types.items() if kind.shape in self._declared])
         pieces = []
         needed = set(graph.outputs)
         for nodes in reversed(groups):

@@ -23,7 +23,7 @@ def with_channels_last(pieces: list[Graph], whole: Graph) -> list[Graph]:
     }
     if not images:
         return pieces
-    types = dict(whole.types)
+    types = dict(pieces[0].types)
     for name, alias in images.items():
         dtype, shape, _ = types[name]
         types[alias] = TensorType(dtype, shape and tuple(shape[axis] for axis in _TO_LAST))

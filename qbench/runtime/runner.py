@@ -1,9 +1,12 @@
 """ONNX Runtime sessions, with their errors turned into ours."""
 
+import enum
 import functools
 import importlib.metadata
 import platform
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,8 @@ from qbench.support.errors import QbenchError, suggestion
 CPU = "CPUExecutionProvider"
 Provider = str | tuple[str, dict[str, Any]]
 Model = Graph | Path | bytes
+
+_ARENA_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,30 @@ class Runtime:
         return replace(self, threads=threads)
 
 
+class Allocator(enum.Enum):
+    """Where a session puts its tensors. An arena spares each run its page faults, but never shrinks."""
+
+    OWN_ARENA = enum.auto()
+    SHARED_ARENA = enum.auto()  # with the other sessions that are made within `one_arena`
+    HEAP = enum.auto()  # for results that are kept, each of which would pin a whole arena
+
+
+def _renew_arena() -> None:
+    place = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(place, None)
+
+
+@contextmanager
+def one_arena() -> Iterator[None]:
+    """An arena that is freed along with the sessions that share it. ONNX Runtime offers one at a time."""
+    with _ARENA_LOCK:
+        _renew_arena()
+        try:
+            yield
+        finally:
+            _renew_arena()
+
+
 class Runner:
     """One session. `run` may be called from several threads at once."""
 
@@ -59,18 +88,18 @@ class Runner:
         runtime: Runtime,
         optimized_path: Path | None = None,
         profile_prefix: Path | None = None,
-        keeps_results: bool = False,
-        is_tapped: bool = False,
+        allocator: Allocator = Allocator.OWN_ARENA,
     ) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4  # failures arrive as exceptions
         options.intra_op_num_threads = runtime.threads
         # An idle session would spin, and starve the next one in a chain or a timing.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # An arena spares each run its page faults, but a result that is kept pins the whole of it.
-        options.enable_cpu_mem_arena = not keeps_results
-        # It would be planned and faulted in anew on the second run, for nothing where most tensors are outputs.
-        options.enable_mem_pattern = not is_tapped
+        options.enable_cpu_mem_arena = allocator != Allocator.HEAP
+        if allocator == Allocator.SHARED_ARENA:
+            options.add_session_config_entry("session.use_env_allocators", "1")
+            options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+            options.enable_mem_pattern = False  # which would be faulted in anew on the second run
         if optimized_path:
             options.optimized_model_filepath = str(optimized_path)
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "data")

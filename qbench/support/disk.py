@@ -18,7 +18,7 @@ from qbench.support.files import replacing
 Rows = Sequence[Sequence[Array]]
 
 DEFAULT_LIMIT_MB = 2048
-_FORMAT = 1  # raise it whenever the same key would stand for other content
+_FORMAT = 2  # raise it whenever the same key would stand for other content
 _OWN_FILE = re.compile(r"[0-9a-f]{32}\.arrays|\.qbench-[0-9a-f]+\.part")
 _BLOCK_BYTES = 4096
 
@@ -47,6 +47,9 @@ class DiskCache:
 
     def _path(self, key: object) -> Path:
         return self._folder / f"{digest(self._scope, key)}.arrays"
+
+    def has(self, key: object) -> bool:
+        return bool(self._limit) and os.access(self._path(key), os.R_OK)
 
     def get(self, key: object) -> Rows | None:
         if not self._limit:

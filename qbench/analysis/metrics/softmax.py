@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbench.analysis.metrics.loops import compare_rows, total_rows
 from qbench.support.cache import Array
 
 _MIN_COMPILED_SIZE = 100_000  # below this, numpy is done before a compiled loop has loaded
@@ -32,6 +31,8 @@ def _rows(logits: Array) -> Array | None:
 def log_totals(logits: Array) -> Array:
     """The log of the softmax's denominator."""
     if (rows := _rows(logits)) is not None:
+        from qbench.analysis.metrics.loops import total_rows  # numba is slow to import
+
         total_rows(rows, results := np.empty((len(rows), 2)))
         if np.isfinite(results).all():
             return results[:, 0].reshape(logits.shape[:-1])
@@ -43,6 +44,8 @@ def log_totals(logits: Array) -> Array:
 def diverge(before: Array, after: Array) -> Divergence:
     """KL(before ‖ after) in nats, for float32 logits of one shape."""
     if (rows := _rows(before)) is not None:
+        from qbench.analysis.metrics.loops import compare_rows
+
         compare_rows(rows, _rows(after), results := np.empty((len(rows), 5)))
         if np.isfinite(results).all():
             results = results.reshape(*before.shape[:-1], 5)

@@ -1,0 +1,79 @@
+"""Reading inner tensors, a piece of the graph at a time."""
+
+import gc
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from qbench.model.load import load
+from qbench.runtime import taps
+from qbench.runtime.runner import Runtime
+from qbench.runtime.taps import Taps
+from qbench.runtime.types import complete_types
+from tests.awkward_models import CASES, Net
+from tests.other_guises import GUISES
+
+MODELS = CASES | GUISES
+
+
+@pytest.fixture(autouse=True)
+def cut_everywhere(monkeypatch):
+    monkeypatch.setattr(taps, "TAPS_PER_PIECE", 1)
+
+
+def assert_pieces_agree(case, step=1):
+    graph = complete_types(load(case.model).normalized, Runtime())
+    wanted = graph.activations[::step]
+    pieces, whole = (Taps(graph, wanted, Runtime(), in_pieces) for in_pieces in (True, False))
+    for feed in case.feeds[:3]:
+        found, expected = list(pieces.run(feed)), dict(whole.run(feed))
+        assert sorted(name for name, _ in found) == sorted(expected)
+        for name, array in found:
+            peak = np.abs(array).max(initial=0, where=np.isfinite(array))
+            np.testing.assert_allclose(array, expected[name], rtol=0, atol=1e-4 * peak, strict=True)
+    return len(pieces._stages)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("name", MODELS)
+def test_pieces_give_each_tensor_once_as_the_whole_does(name, step):
+    assert_pieces_agree(MODELS[name](), step)
+
+
+def test_no_cut_is_made_at_a_type_that_numpy_lacks():
+    net = Net(0)
+    x = net.matmul(net.input("x", [2, 8]), 8, 8)
+    narrow = net.op("Cast", x, to=onnx.TensorProto.BFLOAT16)
+    y = net.matmul(net.relu(net.matmul(x, 8, 8)), 8, 8)
+    net.output(net.matmul(net.op("Add", y, net.op("Cast", narrow, to=onnx.TensorProto.FLOAT)), 8, 8), "y", [2, 8])
+    assert assert_pieces_agree(net.case()) > 1
+
+
+def test_an_output_whose_declared_shape_is_stale_can_be_read_by_a_later_piece():
+    net = Net(0)
+    hidden = net.matmul(net.input("x", ["batch", 8]), 8, 8)
+    net.output(net.matmul(net.relu(net.matmul(hidden, 8, 8)), 8, 8), "y", ["batch", 8])
+    net.output(hidden, "hidden", [1, 8])
+    assert assert_pieces_agree(net.case(batch=[3])) > 1
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads Linux's figure of memory")
+def test_memory_is_that_of_a_few_tensors_and_is_given_back():
+    def megabytes():
+        gc.collect()
+        return int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+    net = Net(0)
+    x = net.input("x", ["size"])
+    for _ in range(20):
+        x = net.op("Neg", x)
+    net.output(x, "y", ["size"])
+    graph, feed = load(net.case(size=[1]).model).normalized, {"x": np.ones(10 * 2**20, np.float32)}
+    start, tapped = megabytes(), Taps(graph, graph.activations, Runtime())
+    assert sum(1 for _ in tapped.run(feed)) == 21
+    assert 40 < megabytes() - start < 6 * 40
+    del tapped
+    assert megabytes() - start < 40
