@@ -37,8 +37,13 @@ def read_array_file(path: Path, inputs: Inputs, files: ExitStack) -> Stream:
         stream = cut_arrays(values, labels, inputs, str(path))
         stream.notes += notes
     if len(keys) < len(archive.keys):
-        stream.class_names = tuple(map(str, np.ravel(np.asarray(archive.open("class_names")))))
+        stream.class_names = _class_names(archive)
     return stream
+
+
+def _class_names(archive: Archive) -> list[str]:
+    names = np.ravel(np.asarray(archive.open("class_names"))).tolist()
+    return [name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in names]
 
 
 def _feed_and_label(arrays: Mapping[str, Any], inputs: Inputs, notes: list[str]) -> tuple[Mapping[str, Any], Any]:
@@ -64,8 +69,9 @@ def _numbered_feeds(archive: Archive, keys: list[str], inputs: Inputs) -> Stream
 
 
 def read_array_folder(paths: list[Path], inputs: Inputs) -> Stream:
-    """Read files that each hold one example, or many."""
+    """Read files that each hold one example, or many. Any of them may name the classes."""
     notes: list[str] = []
+    class_names: list[str] = []
 
     def samples() -> Iterator[RawSample]:
         for path in paths:
@@ -73,8 +79,15 @@ def read_array_folder(paths: list[Path], inputs: Inputs) -> Stream:
                 stream = read_array_file(path, inputs, files)
                 yield from stream.samples
             notes.extend(note for note in stream.notes if note not in notes)
+            if stream.class_names:
+                if class_names and class_names != list(stream.class_names):
+                    raise QbenchError(
+                        f"{path} has other class_names than the files before it. "
+                        "Give each file all the names in the order of the model's outputs, or none."
+                    )
+                class_names[:] = stream.class_names
 
-    return Stream(samples(), notes=notes)
+    return Stream(samples(), notes=notes, class_names=class_names)
 
 
 def onnx_test_folders(folder: Path) -> list[Path]:

@@ -41,7 +41,8 @@ class SampleStore(Sequence[Sample]):
     """An immutable, hashed sequence of samples, whose memory does not grow with their number.
 
     The arrays are copied on the way in and are read-only on the way out. Any thread may read.
-    `origins` (a tuple per sample) and `notes` are read after `samples`, so a reader may fill them as it goes.
+    `class_names`, `origins` (a tuple per sample) and `notes` are read after `samples`, so a reader may fill them
+    as it goes.
     """
 
     def __init__(
@@ -60,7 +61,7 @@ class SampleStore(Sequence[Sample]):
             entries = [entry._replace(origins=own) for entry, own in zip(entries, origins, strict=True)]
         self._hold(entries)
         self.preprocessing = preprocessing
-        self.class_names = None if class_names is None else tuple(class_names)
+        self.class_names = tuple(class_names or ()) or None
         self.notes = tuple(notes)
 
     def _keep(self, feed: Feed, label: Array | None) -> _Entry:

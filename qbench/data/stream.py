@@ -28,7 +28,7 @@ class Stream:
     total: int = 0  # 0 when it is not known
     notes: list[str] = field(default_factory=list)  # may grow while the samples are read
     preprocessing: Preprocessing | None = None
-    class_names: tuple[str, ...] | None = None
+    class_names: Sequence[str] | None = None  # may be filled while the samples are read
 
 
 def counted(count: int, noun: str) -> str:

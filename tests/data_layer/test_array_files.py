@@ -31,6 +31,22 @@ def test_npz_with_labels_and_class_names(tmp_path, save, key):
     assert (labels_of(store), store.class_names) == ([0, 1] * 3, ("cat", "dog"))
 
 
+def test_class_names_saved_as_bytes(tmp_path):
+    np.savez(tmp_path / "d.npz", x=ROWS, class_names=[b"cat", "café".encode()])
+    assert read_samples(tmp_path / "d.npz", VECTORS).class_names == ("cat", "café")
+
+
+def test_a_folder_takes_class_names_from_any_file_and_refuses_two_lists(tmp_path):
+    np.savez(tmp_path / "1.npz", x=ROWS[:2])
+    np.savez(tmp_path / "2.npz", x=ROWS[2:4], class_names=["cat", "dog"])
+    np.savez(tmp_path / "3.npz", x=ROWS[4:], class_names=["cat", "dog"])
+    assert read_samples(tmp_path, VECTORS).class_names == ("cat", "dog")
+
+    np.savez(tmp_path / "3.npz", x=ROWS[4:], class_names=["dog", "cat"])
+    with pytest.raises(QbenchError, match=r"3\.npz has other class_names"):
+        read_samples(tmp_path, VECTORS)
+
+
 def test_npz_of_numbered_feeds(tmp_path):
     np.savez(tmp_path / "d.npz", **{f"{n}/in/put": np.full((1, n + 1), n, np.float32) for n in (10, 2, 0)})
     store = read_samples(tmp_path / "d.npz", {"in/put": tensor(1, "length")})
