@@ -98,7 +98,9 @@ def _open(source: Any, inputs: Inputs, preprocessing: Preprocessing | None, file
     if _is_whole(source):
         return cut_arrays(*take_label(name_values(source, inputs, "The data"), inputs), inputs, "The data")
     if _is_whole_with_labels(source):
-        values, labels = (open_npy(existing(Path(part)), files) if _is_npy(part) else part for part in source)
+        values, labels = (
+            open_npy(existing(Path(part).expanduser()), files) if _is_npy(part) else part for part in source
+        )
         return cut_arrays(name_values(values, inputs, "The data"), labels, inputs, "The data")
     if has_items(source):
         return read_iterable(source, inputs)

@@ -22,6 +22,13 @@ def test_labels_in_a_second_npy(tmp_path):
     assert labels_of(read_samples((tmp_path / "x.npy", str(tmp_path / "y.npy")), VECTORS)) == list(range(6))
 
 
+def test_a_pair_of_files_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    np.save(tmp_path / "x.npy", ROWS)
+    np.save(tmp_path / "y.npy", np.arange(6))
+    assert labels_of(read_samples(("~/x.npy", "~/y.npy"), VECTORS)) == list(range(6))
+
+
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("key", ["x", "images"])
 def test_npz_with_labels_and_class_names(tmp_path, save, key):
