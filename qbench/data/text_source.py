@@ -32,6 +32,15 @@ class TextSource:
     limit: int | None = None
     recipe: TextPreprocessing | None = None  # whose columns are tried before the usual names
 
+    def __post_init__(self) -> None:
+        # Checked here and not in `texts`, since a recipe may be what asks for windows.
+        has_labels = not (self.labels is None or self.labels is False) or self.classes is not None
+        if self.window and (self.max_tokens or has_labels):
+            raise QbenchError(
+                "Windows of running text, whether window= or the recipe asks for them, have one length and no labels. "
+                "Leave out max_tokens, labels and classes."
+            )
+
     def open(self, inputs: Inputs, recipe: Preprocessing | None) -> Stream:
         recipe = recipe if isinstance(recipe, TextPreprocessing) else None
         settled = self._completed_by(recipe) if recipe else self
@@ -83,7 +92,7 @@ class TextSource:
 
     def _windows(self, model: TokenInputs, tokenizer: LoadedTokenizer, length: int) -> Stream:
         columns: tuple[str, ...] = ()
-        if is_plain_file(self.source):
+        if is_plain_file(self.source) and not self.columns:
             text = read_text(existing(Path(self.source).expanduser()))
         else:
             rows = read_texts(self.source, self.columns, False, None, self.recipe, allow_blank=True)
@@ -171,6 +180,4 @@ def texts(
     for name, count in (("max_tokens", max_tokens), ("window", window)):
         if count is not None and not (isinstance(count, int) and count > 0):
             raise QbenchError(f"{name}={count!r} is not a number of tokens. Pass a whole number above 0.")
-    if window and (max_tokens or not (labels is None or labels is False)):
-        raise QbenchError("Windows of running text have one length and no labels. Leave out max_tokens and labels.")
     return TextSource(source, tokenizer, names, labels, classes, max_tokens, window, limit)

@@ -160,6 +160,16 @@ def test_running_text_in_windows_for_a_decoder(tmp_path, tokenizer):
     assert store.preprocessing.describe().endswith("running text in windows of 3 tokens")
 
 
+def test_windows_refuse_the_options_that_they_would_ignore(tmp_path, tokenizer, read_file):
+    recipe = read_file("d.txt", "very good film", window=2).preprocessing
+    with pytest.raises(QbenchError, match="no labels"):
+        read_file("d.txt", "very good film", window=2, classes=["bad", "good"])
+    with pytest.raises(QbenchError, match="it is not a table"):
+        read_file("d.txt", "very good film", window=2, columns="review")
+    with pytest.raises(QbenchError, match="no labels"):
+        read_samples(texts(["very good film"], labels=[1]), BERT, recipe)
+
+
 def test_a_recipe_replays_on_a_bare_path_and_notices_another_tokenizer(tmp_path, tokenizer, read_file):
     store = read_file("d.csv", "a,b,c\nbad,very good film,4\n", columns="b", labels="c", max_tokens=4)
     stored = TypeAdapter(Preprocessing).validate_json(store.preprocessing.model_dump_json())
