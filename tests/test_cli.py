@@ -11,6 +11,7 @@ from PIL import Image
 
 import qbench
 from qbench.cli import main
+from tests.example_files import write_sentiment_model, write_tokenizer
 from tests.helpers import ops
 
 
@@ -56,13 +57,24 @@ def test_without_data_it_claims_no_accuracy(command):
     assert "saves disk, not RAM" in text
 
 
-def test_a_folder_of_images(command):
+@pytest.mark.parametrize("folder", ["photos", "~/photos"])
+def test_a_folder_of_images(command, files, monkeypatch, folder):
+    monkeypatch.setenv("HOME", str(files))
     Path("photos").mkdir()
     for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (12, 10, 12, 3), np.uint8)):
         Image.fromarray(pixels).save(f"photos/{number}.png")
-    status, text, _ = command("quantize model.onnx --data photos --mean 0.5 --std 0.5,0.5,0.4 --precision w8a8")
+    status, text, _ = command(f"quantize model.onnx --data={folder} --mean 0.5 --std 0.5,0.5,0.4 --precision w8a8")
     assert status == 0
     assert "std 0.5 0.5 0.4" in text
+
+
+@pytest.mark.parametrize("name", ["reviews.jsonl", "reviews.ndjson"])
+def test_a_file_of_texts(command, name):
+    write_sentiment_model("sentiment.onnx")
+    write_tokenizer("tokenizer.json")
+    Path(name).write_text("\n".join(json.dumps({"text": f"a {'very ' * count}good film"}) for count in range(8)))
+    assert command(f"report sentiment.onnx --data {name} --tokenizer tokenizer.json")[0] == 0
+    assert "tokenized by tokenizer.json" in Path("report.html").read_text(encoding="utf-8")
 
 
 def test_compare_is_a_gate(command):
@@ -95,6 +107,8 @@ def test_sensitivity_report_and_convert(command):
         ("model.onnx --precision w8a8", "without data"),
         ("model.onnx --precision w9", "precision must be"),
         ("model.onnx --data samples.npy --mean 1", "--mean does not apply"),
+        ("model.onnx --data misnamed.npz --labels last.npy", "under the key 'labels'"),
+        ("model.onnx --data samples.npy --labels labels.csv", "second .npy file"),
         ("model.onnx --data samples.npy --max-kl -1", "max_kl"),
         ("model.onnx --data samples.npy --minimize speed", "minimize must be"),
         ("model.onnx --data samples.npy -o model.onnx", "never overwritten"),

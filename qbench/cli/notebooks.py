@@ -36,13 +36,8 @@ def write_for(model: str | None, sources: Mapping[str, Source], others: Mapping[
     if model is None and (sources or others):
         raise QbenchError("Give the model that the data is for.")
     stem = f"qbench-{locate(model).stem}" if model else "qbench"
-    for source in sources.values():
-        if not Path(source.path).expanduser().exists():
-            raise QbenchError(f"There is no file or folder {source.path}. Check the path.")
-    arguments = [
-        *filter(None, [model and repr(model)]),
-        *(f"{name}={source.code()}" for name, source in sources.items()),
-    ]
+    arguments = [repr(model)] if model else []
+    arguments += [f"{name}={source.code()}" for name, source in sources.items()]
     arguments += [f"{name}={value!r}" for name, value in others.items()]
     lines = "".join(f"\n    {argument}," for argument in arguments)
     code = f"import qbench\n\nbench = qbench.Workbench({lines and lines + chr(10)})\nbench"

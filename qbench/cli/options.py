@@ -11,8 +11,6 @@ from typer import Option
 
 from qbench.support.errors import QbenchError
 
-_TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl")
-
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show each dataclass parameter to Typer as its fields, and hand it to the command whole."""
@@ -58,6 +56,16 @@ def _shapes(items: list[str] | None, option: str) -> dict[str, Any] | None:
     return {name: _numbers(sizes, option, int) for name, _, sizes in pairs} or None
 
 
+def _has_suffix(path: str, *suffixes: str) -> bool:
+    return Path(path).suffix.lower() in suffixes
+
+
+def _is_text(path: str) -> bool:
+    from qbench.data.text_rows import TEXT_SUFFIXES
+
+    return _has_suffix(path, *TEXT_SUFFIXES)
+
+
 @dataclass(frozen=True)
 class Source:
     """Data as it is given on the command line, which can be read or written out as Python."""
@@ -99,6 +107,8 @@ class Data:
     def source(self, path: str | None, labels: str | None) -> Source | None:
         if path is None:
             return None
+        from qbench.data.folders import existing
+
         for_images = given(
             resize=_numbers(self.resize, "--resize", int),
             crop=_numbers(self.crop, "--crop", int),
@@ -107,20 +117,25 @@ class Data:
         )
         for_text = given(tokenizer=self.tokenizer, window=self.window)
         for_both = given(classes=self.classes, limit=self.limit)
-        is_text, is_folder = Path(path).suffix.lower() in _TEXT_SUFFIXES, Path(path).is_dir()
+        is_text, is_folder = _is_text(path), existing(Path(path).expanduser()).is_dir()
         stray = for_images if is_text else for_text if is_folder else for_images | for_text | for_both
-        if stray and Path(path).exists():
+        if stray:
             raise QbenchError(f"--{next(iter(stray))} does not apply to {path}. Leave it out.")
         options = tuple((for_images | for_text | for_both | given(labels=labels)).items())
         if options and (is_text or is_folder):
             return Source(path, "texts" if is_text else "images", options)
+        if labels and not (_has_suffix(path, ".npy") and _has_suffix(labels, ".npy")):
+            raise QbenchError(
+                f"Cannot label {path} with {labels}. An .npy file takes its labels from a second .npy file, "
+                "and an .npz file holds them under the key 'labels'."
+            )
         return Source(path, labels=labels)
 
     def sources(self, validation: str | None = None) -> dict[str, Source]:
-        """Labels go with the samples that are scored. A column or a table may serve both sets."""
+        """Labels go with the samples that are scored. A column's name serves both sets."""
         if self.data is None and (stray := given(**vars(self) | {"provider": None, "scheduler": None})):
             raise QbenchError(f"--{next(iter(stray))} describes samples, but none were given. Give --data.")
-        is_shared = validation is None or (self.data is not None and Path(self.data).suffix.lower() in _TEXT_SUFFIXES)
+        is_shared = validation is None or (self.data is not None and _is_text(self.data))
         return given(
             data=self.source(self.data, self.labels if is_shared else None),
             validation=self.source(validation, self.labels),
