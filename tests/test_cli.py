@@ -153,3 +153,18 @@ def test_lab_writes_a_notebook_that_runs(command, files):
     notebook.cells.append(nbformat.v4.new_code_cell("print(bench.compare().samples)"))
     nbclient.execute(notebook, cwd=files)
     assert "".join(output.text for output in notebook.cells[-1].outputs if output.get("name") == "stdout") == "16\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "notebook"),
+    [
+        ("--no-browser --port 9000", "qbench.ipynb"),
+        ("model.onnx --no-browser --port 9000", "qbench-model.ipynb"),
+        ("--no-browser --port 9000 model.onnx --data samples.npy", "qbench-model.ipynb"),
+    ],
+)
+def test_lab_tells_the_model_from_the_options_of_jupyter(command, monkeypatch, arguments, notebook):
+    launched = []
+    monkeypatch.setattr("qbench.cli.notebooks.launch", lambda path, options: launched.append((path.name, options)))
+    assert command(f"lab {arguments}")[0] == 0
+    assert launched == [(notebook, ["--no-browser", "--port", "9000"])]

@@ -52,6 +52,14 @@ def demo(context: typer.Context, launch: Launch = True) -> None:
         notebooks.launch(path, context.args)
 
 
+def _model_and_jupyter_options(first: str | None, others: list[str]) -> tuple[str | None, list[str]]:
+    """Typer takes the first word that it does not know for the model, even if that is an option for JupyterLab."""
+    if first is None or not first.startswith("-"):
+        return first, others
+    model = next((word for word in others if word.lower().endswith(".onnx")), None)
+    return model, [word for word in (first, *others) if word != model]
+
+
 @app.command(context_settings=_TO_JUPYTER)
 @grouped
 def lab(
@@ -63,10 +71,11 @@ def lab(
     launch: Launch = True,
 ) -> None:
     """Open a ready notebook on a model. Further options go to JupyterLab."""
+    model, jupyter_options = _model_and_jupyter_options(model, context.args)
     others = given(metric=samples.metric, recipe=recipe, providers=samples.provider, executor=samples.scheduler)
     path = notebooks.write_for(model, samples.sources(validation), others)
     if launch:
-        notebooks.launch(path, context.args)
+        notebooks.launch(path, jupyter_options)
 
 
 @app.command()
