@@ -45,6 +45,7 @@ class Desk(Panel):
         self.progress: Progress | None = None
         self.failure = ""  # of the current recipe, so it cannot be dismissed
         self._notice: tuple[str, str] | None = None
+        self._refusals = 0  # counted, since two in a row may have the same message
         self._tasks: dict[Job, str] = {}
         self._panels: dict[str, Panel] = {self.name: self}
         self._drawn: dict[str, object] = {}
@@ -104,14 +105,24 @@ class Desk(Panel):
 
     def draw(self) -> object:
         task = next(iter(self._tasks.values()), None)
-        return {"progress": self.progress, "task": task, "notice": self._notice, "failure": self.failure}
+        return {
+            "progress": self.progress,
+            "task": task,
+            "notice": self._notice,
+            "failure": self.failure,
+            "refusals": self._refusals,
+        }
 
     def _act(self, message: Mapping[str, Any], buffers: Sequence[memoryview]) -> None:
         panel, action = self._panels[message["panel"]], message["action"]
         if panel.name != "selection":  # looking around should not clear a message that is being read
             self._notice = None
         self._drawn.pop(panel.name, None)
-        getattr(panel, f"on_{action}")(*buffers, **message["arguments"])
+        try:
+            getattr(panel, f"on_{action}")(*buffers, **message["arguments"])
+        except Exception:
+            self._refusals += 1
+            raise
 
     def _redraw(self, panel: Panel) -> None:
         inputs = panel.inputs()

@@ -42,6 +42,8 @@ def test_refusals_show_and_leave_the_workbench_usable(lab, ui):
     ui.get_by_label("target").select_option("qnn")
     expect(ui.get_by_role("alert")).to_contain_text("needs fixed shapes")
     expect(ui.get_by_label("target")).to_have_value("cpu")
+    ui.get_by_label("target").select_option("qnn")  # a second refusal, with the same message
+    expect(ui.get_by_label("target")).to_have_value("cpu")
 
     type_into(ui, "model file", "missing/out.onnx")
     press(ui, "Export model")

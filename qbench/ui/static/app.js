@@ -33,11 +33,10 @@ function connect({ model, host, el }) {
     },
     /** A refused edit changes no panel, so controls that hold the refused value must put the old one back. */
     onRefusal(restore) {
-      let wasRefused = false;
+      let seen = 0;
       this.watch("status", (status) => {
-        const isRefused = status?.notice?.[0] === "failure";
-        if (isRefused && !wasRefused) restore();
-        wasRefused = isRefused;
+        if (status?.refusals > seen) restore();
+        seen = status?.refusals ?? 0;
       });
     },
     send(panel, action, values = {}, buffers = []) {
