@@ -9,6 +9,7 @@ from IPython.display import DisplayHandle
 
 from qbench.analysis.wording import figures
 from qbench.session.live import State
+from qbench.ui.wording import verdict_text
 
 _DEAD_WIDGET = ".jp-OutputArea-child:has(+ .jp-OutputArea-child .qb-summary):not(:has(.qb))"
 
@@ -48,8 +49,8 @@ class Summary:
             return
         latency = None if "latency" in state.stale else state.latency
         rows: list[tuple[str, ...]] = [figure[:3] for figure in figures(comparison, latency)]
-        title = f"{model}, quantized, against the float model on {comparison.samples:,} samples"
-        bundle = self._bundle_of(title, rows, f"Budget {comparison.verdict.text}")
+        scored = f", against the float model on {comparison.samples:,} samples" if comparison.samples else ""
+        bundle = self._bundle_of(f"{model}, quantized{scored}", rows, verdict_text(comparison))
         if bundle != self._bundle:
             self._bundle = bundle
             if self._is_shown:

@@ -1,4 +1,4 @@
-"""The generated code, autosave and uploads, which need no browser."""
+"""The generated code, autosave, summaries and uploads, which need no browser."""
 
 import numpy as np
 import pytest
@@ -6,9 +6,11 @@ import pytest
 import qbench
 from qbench.quantization.recipe import Rule
 from qbench.session.autosave import Autosave
+from qbench.session.live import State
 from qbench.session.script import opening_of, script
 from qbench.session.tried import differences
 from qbench.ui import files
+from qbench.ui.summary import Summary
 
 NODE, TENSOR = "/block1/depthwise/conv/Conv", "/block1/act_1/Relu_output_0"
 DATA = np.stack([sample.feed["image"][0] for sample in qbench.demo.samples()[:16]])
@@ -71,6 +73,26 @@ def test_autosave_says_when_it_cannot_write(bench, tmp_path):
     (tmp_path / "state").write_text("a file in the folder's place")
     with pytest.raises(qbench.QbenchError, match="cannot be saved automatically"):
         Autosave(bench.recipe).save(bench.recipe.replace(max_opset=21))
+
+
+def summary_of(bench, monkeypatch):
+    shown = []
+    monkeypatch.setattr("IPython.display.DisplayHandle.display", lambda _, bundle, raw: shown.append(bundle))
+    summary = Summary("id")
+    summary.follow("model.onnx", State(bench.recipe, comparison=bench.compare(), stale=frozenset()))
+    summary.display()
+    return shown[0]["text/plain"]
+
+
+def test_the_summary_says_whose_budget_it_is(bench, monkeypatch):
+    assert "\nDefault budget " in summary_of(bench, monkeypatch)
+    bench.configure(budget={"max_kl": 0.5})
+    assert "\nBudget " in summary_of(bench, monkeypatch)
+
+
+def test_without_data_the_summary_claims_no_samples_and_no_budget(monkeypatch):
+    lines = summary_of(qbench.Workbench(qbench.demo.MODEL), monkeypatch).splitlines()
+    assert (lines[0], lines[-1]) == ("model.onnx, quantized", "Accuracy is not measured without data")
 
 
 def test_an_upload_comes_in_pieces_and_replaces_nothing(tmp_path, monkeypatch):

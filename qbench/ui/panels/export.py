@@ -13,6 +13,7 @@ from qbench.session.script import Opening, script
 from qbench.support.errors import QbenchError
 from qbench.ui.forms import fields_of
 from qbench.ui.scene import Scene, ScenePanel
+from qbench.ui.wording import verdict_text
 
 _MAIN = {
     "format": "qdq: QuantizeLinear and DequantizeLinear around float operators, which most runtimes read. "
@@ -114,7 +115,7 @@ class Exporter(ScenePanel):
             "samples": comparison.samples,
             "figures": [figure._asdict() for figure in figures(comparison, None)],
             "status": comparison.verdict.status,
-            "verdict": comparison.verdict.text,
+            "verdict": verdict_text(comparison),
             "outdated": recipe != self.state.recipe,
         }
 

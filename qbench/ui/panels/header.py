@@ -7,6 +7,7 @@ from qbench.analysis.wording import figures, size_text
 from qbench.session.autosave import Autosave
 from qbench.session.tried import change_label
 from qbench.ui.scene import Scene, ScenePanel
+from qbench.ui.wording import verdict_text
 
 
 class Toolbar(ScenePanel):
@@ -65,18 +66,15 @@ class Strip(ScenePanel):
             return None
         is_stale = "comparison" in state.stale
         is_final = comparison.is_final and not is_stale
-        verdict, previous = comparison.verdict, state.previous
         return {
             "revision": state.revision,
             "phase": "stale" if is_stale else "partial" if not is_final else "final" if state.stale else "settled",
             "figures": [figure._asdict() for figure in figures(comparison, state.latency)],
             "latencyIsStale": "latency" in state.stale,
             "scored": (comparison.samples, comparison.total),
-            "status": verdict.status,
-            "verdict": f"{'Budget' if comparison.budget else 'Default budget'} {verdict.text}"
-            if verdict.status != "unmeasured"
-            else "Accuracy is not measured without data",
-            "effects": _effects(previous, comparison) if previous and is_final else None,
+            "status": comparison.verdict.status,
+            "verdict": verdict_text(comparison),
+            "effects": _effects(state.previous, comparison) if state.previous and is_final else None,
             "notes": comparison.notes,
         }
 

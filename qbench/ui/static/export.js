@@ -32,7 +32,7 @@ export function exportView(app) {
       ".figures",
       figures.map((figure) => figureCard(figure)),
     ),
-    verdictChip(status, status === "unmeasured" ? verdict : `Budget ${verdict}`),
+    verdictChip(status, verdict),
   ]);
   const code = h("pre.code");
   const copy = button("Copy", "Copy the code", () => {
