@@ -10,7 +10,7 @@ from qbench.analysis.tensor_errors import TensorError
 from qbench.calibration.summary import Summary
 from qbench.plots import overview, tensors
 from qbench.plots.drawing import figure
-from qbench.plots.tradeoff import Cost, tradeoff
+from qbench.plots.tradeoff import Cost, index_of, tradeoff
 from qbench.session.session import Session
 from qbench.support.errors import QbenchError, suggestion
 from qbench.support.progress import Job
@@ -89,5 +89,4 @@ class Plots:
     def tradeoff(self, cost: Cost = "size", accuracy: str | None = None) -> Figure:
         """The recipes scored so far. `accuracy` is "KL", "SQNR", "agreement" or the metric's name."""
         tried = self._session.live.state.tried
-        current = next((i for i, trial in enumerate(tried) if trial.recipe == self._session.recipe), None)
-        return figure(tradeoff(tried, cost, accuracy, current), height=4)
+        return figure(tradeoff(tried, cost, accuracy, index_of(self._session.recipe, tried)), height=4)

@@ -2,14 +2,16 @@
 
 import base64
 import io
+import math
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from qbench.analysis.wording import decibel_text
 from qbench.data.preprocessing import ImagePreprocessing
 from qbench.data.store import SampleStore
-from qbench.session.examples import label_text
+from qbench.session.examples import Example, label_text
 from qbench.support.cache import Array
 
 _SIDE = 128
@@ -52,3 +54,8 @@ def preview(samples: SampleStore, feed: int, row: int) -> dict[str, str]:
     if (pixels := _as_image(example)) is not None:
         return known | {"picture": _data_url(pixels, samples.preprocessing)}
     return known | {"text": np.array2string(example.reshape(-1), 200, 3, threshold=12, edgeitems=6)}
+
+
+def damage_text(example: Example) -> str:
+    """The caption under a preview: KL where the model predicts classes, and otherwise SQNR."""
+    return f"SQNR {decibel_text(example.sqnr_db)}" if math.isnan(example.kl) else f"KL {example.kl:.2g}"

@@ -8,6 +8,7 @@ import numpy as np
 
 from qbench.analysis.comparison import Comparison
 from qbench.plots.chart import Chart, Layer, Scale, Spots, axis
+from qbench.quantization.recipe import Recipe
 from qbench.session.tried import Tried
 from qbench.support.errors import QbenchError
 
@@ -33,6 +34,10 @@ def accuracies(comparison: Comparison) -> dict[str, Accuracy]:
         label, factor = (f"{metric.name} (%)", 100) if metric.is_share else (metric.name, 1)
         known[metric.name] = Accuracy(label, lambda c: c.metric, metric.higher_is_better, factor)
     return {name: accuracy for name, accuracy in known.items() if accuracy.read(comparison) is not None}
+
+
+def index_of(recipe: Recipe, tried: Sequence[Tried]) -> int | None:
+    return next((index for index, trial in enumerate(tried) if trial.recipe == recipe), None)
 
 
 def _cost(trial: Tried, cost: Cost) -> float:

@@ -11,7 +11,7 @@ from qbench.analysis.tables import NodeRow, integer_share
 from qbench.analysis.tensor_errors import FEEDS
 from qbench.analysis.wording import Figure, figures
 from qbench.plots import overview, tensors
-from qbench.plots.tradeoff import accuracies, tradeoff
+from qbench.plots.tradeoff import accuracies, index_of, tradeoff
 from qbench.quantization.recipe import Recipe
 from qbench.report.charts import Picture, draw, side_by_side
 from qbench.report.samples import Card, worst_cards
@@ -51,7 +51,7 @@ class Sections:
         self.error_feeds = 0 if samples is None else min(FEEDS, len(evaluator.splits.live))
         self.harms = [harm for harm in session.harms if harm.samples][:_WORST_NODES]
         self.tried = session.live.state.tried
-        self.current = next((i for i, trial in enumerate(self.tried) if trial.recipe == recipe), None)
+        self.current = index_of(recipe, self.tried)
 
     # The verdict
 

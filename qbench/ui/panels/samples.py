@@ -1,10 +1,8 @@
 """The examples that quantization hurt most, and the error of each output."""
 
-import math
 from typing import Any
 
-from qbench.analysis.wording import decibel_text
-from qbench.plots.pictures import preview
+from qbench.plots.pictures import damage_text, preview
 from qbench.session.examples import Example, class_name, worst_examples
 from qbench.support.cache import Cache
 from qbench.ui.scene import Scene, ScenePanel
@@ -33,9 +31,8 @@ class Samples(ScenePanel):
         samples = self.session.live_samples
         assert samples
         shown = self._previews.fetch(example[:2], lambda: preview(samples, example.feed, example.row))
-        has_kl = not math.isnan(example.kl)
         return shown | {
-            "figure": f"KL {example.kl:.2g}" if has_kl else f"SQNR {decibel_text(example.sqnr_db)}",
+            "figure": damage_text(example),
             "predicted": example.predicted and [class_name(samples, number) for number in example.predicted],
             "changed": example.changed,
         }
