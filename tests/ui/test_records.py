@@ -1,5 +1,8 @@
 """The generated code, autosave, summaries and uploads, which need no browser."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -8,8 +11,9 @@ from qbench.quantization.recipe import Rule
 from qbench.session.autosave import Autosave
 from qbench.session.live import State
 from qbench.session.script import opening_of, script
-from qbench.session.tried import differences
+from qbench.session.tried import Tried, differences
 from qbench.ui import files
+from qbench.ui.panels.tradeoff import Tradeoff
 from qbench.ui.summary import Summary
 
 NODE, TENSOR = "/block1/depthwise/conv/Conv", "/block1/act_1/Relu_output_0"
@@ -93,6 +97,13 @@ def test_the_summary_says_whose_budget_it_is(bench, monkeypatch):
 def test_without_data_the_summary_claims_no_samples_and_no_budget(monkeypatch):
     lines = summary_of(qbench.Workbench(qbench.demo.MODEL), monkeypatch).splitlines()
     assert (lines[0], lines[-1]) == ("model.onnx, quantized", "Accuracy is not measured without data")
+
+
+def test_recipes_of_a_model_with_no_float_output_are_listed_by_agreement(bench):
+    comparison = replace(bench.compare(), kl_interval=None, sqnr_interval=None)
+    state = State(bench.recipe, tried=[Tried(bench.recipe, "as opened", comparison)])
+    shown = Tradeoff(SimpleNamespace(desk=None, session=bench.session, state=state)).draw()
+    assert (shown["errorName"], shown["rows"][0][1]) == ("agreement", f"{comparison.agreement:.1%}")
 
 
 def test_an_upload_comes_in_pieces_and_replaces_nothing(tmp_path, monkeypatch):

@@ -3,8 +3,8 @@
 import functools
 from collections.abc import Sequence
 
-from qbench.analysis.wording import decibel_text, figures, size_text
-from qbench.plots.tradeoff import Cost, accuracies, tradeoff
+from qbench.analysis.wording import figures
+from qbench.plots.tradeoff import Cost, accuracies, index_of, tradeoff
 from qbench.session.tried import Tried, differences
 from qbench.support.progress import Job
 from qbench.ui.scene import ScenePanel
@@ -12,20 +12,16 @@ from qbench.ui.scene import ScenePanel
 _MAX_DIFFERENCES = 40
 
 
-def _speed(trial: Tried) -> str:
-    return f"{trial.latency.speedup:.2f}×" if trial.latency else ""
-
-
-def _cells(trial: Tried) -> tuple[str, ...]:
-    c = trial.comparison
-    error = f"{c.kl:.3g}" if c.kl is not None else "" if c.sqnr_db is None else decibel_text(c.sqnr_db)
-    return trial.label, error, size_text(c.size_bytes), _speed(trial)
-
-
 def _column(trial: Tried) -> dict[str, str]:
     """Two recipes share the float model, so only what follows an arrow differs."""
     column = {figure.label: figure.value.split("→ ")[-1] for figure in figures(trial.comparison, None)}
-    return column | {"speed": _speed(trial), "samples": f"{trial.comparison.samples:,}"}
+    speed = f"{trial.latency.speedup:.2f}×" if trial.latency else ""
+    return column | {"speed": speed, "samples": f"{trial.comparison.samples:,}"}
+
+
+def _cells(trial: Tried, figure: str) -> tuple[str, ...]:
+    column = _column(trial)
+    return trial.label, *(column.get(label, "") for label in (figure, "size", "speed"))
 
 
 class Tradeoff(ScenePanel):
@@ -72,14 +68,14 @@ class Tradeoff(ScenePanel):
         tried = self.state.tried
         if not tried or not (known := list(accuracies(tried[0].comparison))):
             return None
-        current = next((i for i, trial in enumerate(tried) if trial.recipe == self.state.recipe), None)
+        current = index_of(self.state.recipe, tried)
         return {
             "chart": tradeoff(tried, self._cost, self._figure, current),
             "cost": self._cost,
             "figure": self._figure or known[0],
             "figures": known,
             "errorName": known[0],
-            "rows": list(map(_cells, tried)),
+            "rows": [_cells(trial, known[0]) for trial in tried],
             "untimed": sum(not trial.latency for trial in tried),
             "current": current,
             "compared": self._compared,
