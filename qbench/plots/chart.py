@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from qbench.support.cache import Array
 
-Ink = Literal["blue", "orange", "red", "green", "grey"]
+Ink = Literal["blue", "orange", "red", "grey"]
 Scale = Literal["linear", "log", "asinh"]
 
 _TICKS = 5

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from qbench.plots.chart import Chart, Layer
 
 # From Okabe and Ito's palette, which people with colour blindness can tell apart.
-INKS = {"blue": "#0072b2", "orange": "#e69f00", "red": "#d55e00", "green": "#009e73", "grey": "#8c8c8c"}
+INKS = {"blue": "#0072b2", "orange": "#e69f00", "red": "#d55e00", "grey": "#8c8c8c"}
 
 
 class _CellFigure(Figure):

@@ -5,6 +5,7 @@ import { fill, h, mark, short, sizeText, tail } from "./dom.js";
 const CLEAN_DB = 50; // an error bar starts here, and is full at 0 dB
 
 // `first` is the direction of the first sort, which puts the worst on top. `bar` gives a share of the cell.
+// `stale` names the result that greys the column while it is an older recipe's.
 export const COLUMNS = [
   {
     key: "name",
@@ -20,12 +21,7 @@ export const COLUMNS = [
       "w8a8: 8-bit weights and activations. dynamic: activations are ranged on each call. w8, w4: weights only. " +
       "w8a16, w4a8: for NPUs. auto hands the node back to the plain recipe.",
   },
-  {
-    key: "kernel",
-    first: 1,
-    stale: "kernels",
-    meaning: "What ONNX Runtime really runs for it. (in X): it is fused into X.",
-  },
+  { key: "kernel", first: 1, meaning: "What ONNX Runtime really runs for it. (in X): it is fused into X." },
   {
     key: "sqnr",
     label: "SQNR",
@@ -46,7 +42,6 @@ export const COLUMNS = [
   },
   {
     key: "ms",
-    label: "ms",
     first: -1,
     stale: "times",
     meaning: "The time of its kernel in one run, in milliseconds, measured by ONNX Runtime's profiler.",

@@ -1,5 +1,7 @@
 // Which rows the node table shows: filtered, sorted, and grouped by name scope.
 
+import { count } from "./dom.js";
+
 export const KINDS = {
   "All nodes": () => true,
   Layers: (node) => node.isLayer,
@@ -45,7 +47,7 @@ function group(name, members) {
     name,
     members,
     op: "",
-    kernel: `${members.length} node${members.length > 1 ? "s" : ""}`,
+    kernel: count(members.length, "node"),
     reason: "",
     precision: precisions.size > 1 ? "mixed" : members[0].precision,
     menu: [...new Set(members.flatMap((node) => node.menu))],
