@@ -207,3 +207,16 @@ def test_qnn_takes_a_grouped_conv_transpose(per_channel, out):
     bench = open_case(CASES["grouped_conv_transpose"]())
     bench.set(op="ConvTranspose", per_channel=per_channel)
     assert bench.export(out, target="qnn").comparison.sqnr_db > 30
+
+
+def test_a_target_tried_earlier_leaves_no_trace_in_the_ranges(tmp_path):
+    net = Net(0)
+    x = net.op("Conv", net.input("x", [1, 3, 8, 8]), 8 * net.weight(16, 3, 3, 3, fan_in=27))
+    net.output(net.gemm(net.op("Flatten", net.op("HardSwish", x)), 36 * 16, 8), "y", [1, 8])
+    case = net.case()
+    bench = open_case(case)
+    bench.set("*", precision="w8a8")
+    bench.compare()
+    first = bench.export(tmp_path / "first.onnx", target="qnn").path
+    again = open_case(case, recipe=bench.recipe).export(tmp_path / "again.onnx").path
+    assert again.read_bytes() == first.read_bytes()

@@ -125,5 +125,6 @@ class GridChooser:
             )
             return low - step * below, high + step * above
 
-        limits = self._ranges.fetch((tensor, affine, settings.range_method, request), choose)
+        # The target decides which readers count as flat, and so the useful range.
+        limits = self._ranges.fetch((structure.target.name, tensor, affine, settings.range_method, request), choose)
         return Grid.covering(*limits, dtype, settings.symmetric)
