@@ -192,6 +192,23 @@ def test_tied_weights_are_stored_once(precision, copied, out):
     assert file_sqnr_db(case, out) > FLOOR_DB[precision] - 8
 
 
+@pytest.mark.parametrize("precision", ["float", "fp16", "w8a8", "dynamic", "w8", "w4"])
+def test_a_table_tied_to_two_heads_is_stored_once(precision, out):
+    net = Net(0)
+    table = net.const(net.uniform((512, 64)))
+    ids = net.input("ids", [2, 9], np.int64, lambda shape: net.rng.integers(0, 512, shape))
+    x = net.op("Gather", table, ids)
+    for op in ("Tanh", "Erf"):
+        net.output(net.op("MatMul", net.op(op, x), net.op("Transpose", table)), op.lower(), [2, 9, 512])
+    case = net.case()
+    bench = open_case(case)
+    bench.set("*", precision=precision)
+    bench.export(out)
+    onnx.checker.check_model(out, full_check=True)
+    assert sum(len(tensor.raw_data) >= 512 * 32 for tensor in onnx.load(out).graph.initializer) == 1
+    assert file_sqnr_db(case, out) > FLOOR_DB[precision] - 8
+
+
 def test_precisions_mix_in_one_model(cnn, bench, out):
     mix = {"conv1": "fp16", "conv2": "w8a16", "conv3": "w8a8", "fc": "dynamic"}
     for name, precision in mix.items():

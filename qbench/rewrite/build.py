@@ -17,6 +17,8 @@ from qbench.rewrite.static import write_static
 from qbench.rewrite.stored import FLOAT, write_lookup, write_weight_only
 from qbench.support.replay import Memory
 
+_MAX_COPY_BYTES = 4096  # a smaller constant may as well be stored twice
+
 
 @dataclass(frozen=True, eq=False)
 class Built:
@@ -47,7 +49,7 @@ def build(plan: Plan, memory: Memory) -> Built:
     if plan.recipe.format == "qoperator":
         floats = {name for name, step in plan.steps.items() if step.precision == "float"}
         graph = lower(graph, may_write_contrib(plan.recipe), spared=floats)
-    return Built(plan, _store_transposes_once(graph), {**context.forms.integers_of}, {**context.forms.renamed})
+    return Built(plan, _store_once(graph), {**context.forms.integers_of}, {**context.forms.renamed})
 
 
 def _write_node(context: Context, node: Node) -> tuple[Node, ...]:
@@ -120,11 +122,12 @@ def _write_half(context: Context, node: Node) -> None:
             editor.add("Cast", [half], context.output(name), to=FLOAT)  # pruned if nothing needs it
 
 
-def _store_transposes_once(graph: Graph) -> Graph:
-    """Compute a constant from its transpose, where the graph holds both."""
+def _store_once(graph: Graph) -> Graph:
+    """Compute a constant from its transpose, or from itself under another name, where the graph holds both."""
     names = {constant: name for name, constant in graph.constants.items()}
-    sources = {n: names[c.transpose_of] for n, c in graph.constants.items() if c.transpose_of in names}
-    sources |= {name: names[c] for name, c in graph.constants.items() if names[c] != name and c.array.nbytes > 4096}
+    sources = {n: names[c] for n, c in graph.constants.items() if names[c] != n and c.array.nbytes > _MAX_COPY_BYTES}
+    # These win, so that every source is itself stored.
+    sources |= {n: names[c.transpose_of] for n, c in graph.constants.items() if c.transpose_of in names}
     sources = {name: source for name, source in sources.items() if name not in graph.results}
     if not sources:
         return graph
