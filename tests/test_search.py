@@ -159,6 +159,16 @@ def test_it_respects_what_the_user_set_and_replaces_its_own_choices(int8_speedup
     assert bench.nodes().precision[["conv1", "conv2", "conv3"]].tolist() == ["float", "w8a8", "w8a8"]
 
 
+@pytest.mark.parametrize("held", ["conv2", "conv?", "*"])
+def test_a_node_set_back_to_auto_is_the_search_s_again(int8_speedup, bench, held):
+    int8_speedup(0.7)
+    bench.set(held, precision="float")
+    bench.set("conv2", precision="auto")
+    bench.tune()
+    assert bench.nodes().precision["conv2"] == "w8"
+    assert bench.nodes().precision["conv3"] == ("w8" if held == "conv2" else "float")
+
+
 def test_smallest_and_size_budgets(int8_speedup):
     int8_speedup(2)
     net = Net(0)
