@@ -220,3 +220,10 @@ def test_a_target_tried_earlier_leaves_no_trace_in_the_ranges(tmp_path):
     first = bench.export(tmp_path / "first.onnx", target="qnn").path
     again = open_case(case, recipe=bench.recipe).export(tmp_path / "again.onnx").path
     assert again.read_bytes() == first.read_bytes()
+
+
+def test_a_symmetric_target_has_symmetric_integer_ports_beside_float_nodes_too(bench, out):
+    bench.set(["conv1", "fc"], precision="float")
+    bench.export(out, target="tensorrt", integer_io=True, input_type="int8", output_type="int8")
+    io = qbench.IntegerIO.load(out)
+    assert io.inputs["image"].zero_point == io.outputs["logits"].zero_point == (0,)

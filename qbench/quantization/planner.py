@@ -121,11 +121,11 @@ class Planner:
                     found[tensor, "fp16"] = converted(tensor, "fp16")
         return found
 
-    def _own_grid(self, tensor: str, draft: _Draft, method: str, job: Job) -> Grid:
+    def _own_grid(self, tensor: str, draft: _Draft, job: Job) -> Grid:
         """The tensor's 8-bit grid, which is chosen here if no node needs one."""
         assert self._grids
-        settings = draft.recipe.defaults.model_copy(update={"range_method": method})
         structure, by_hand = draft.assignment.structure, draft.recipe.ranges.get(tensor)
+        settings = draft.recipe.defaults.model_copy(update={**structure.target.forced, "range_method": "minmax"})
         return draft.grids.get((tensor, 8)) or self._grids.grid(structure, tensor, 8, settings, by_hand, None, job)
 
     def _leadings(self, recipe: Recipe) -> dict[str, Leading]:
@@ -142,7 +142,7 @@ class Planner:
     def _entry(self, name: str, leading: Leading, draft: _Draft, job: Job) -> Entry:
         assert self.statistics
         recipe, assignment = draft.recipe, draft.assignment
-        entry = plan_entry(name, leading, recipe, self.statistics, self._own_grid(name, draft, "minmax", job))
+        entry = plan_entry(name, leading, recipe, self.statistics, self._own_grid(name, draft, job))
         tensor = entry.tensor
         for folded in entry.folded:
             assignment.steps[folded] = Step("w8a8", "folded into the input quantizer")
@@ -168,7 +168,7 @@ class Planner:
     def _exit(self, name: str, draft: _Draft, weights: dict[str, tuple[QuantizedWeight, ...]], job: Job) -> Port:
         dtype = draft.recipe.output_type
         if dtype != "int32":
-            grid = self._own_grid(name, draft, "minmax", job)
+            grid = self._own_grid(name, draft, job)
             zero_point = grid.zero_point - grid.limits[0] + np.iinfo(dtype).min
             return Port(dtype=dtype, scale=(grid.scale,), zero_point=(zero_point,))
         writer = self.graph.producers[name]
