@@ -227,3 +227,14 @@ def test_a_symmetric_target_has_symmetric_integer_ports_beside_float_nodes_too(b
     bench.export(out, target="tensorrt", integer_io=True, input_type="int8", output_type="int8")
     io = qbench.IntegerIO.load(out)
     assert io.inputs["image"].zero_point == io.outputs["logits"].zero_point == (0,)
+
+
+def test_a_conv_transpose_gives_no_int32(out):
+    net = Net(0)
+    x = net.op("ConvTranspose", net.input("x", [1, 4, 3, 3]), net.weight(4, 2, 2, 2, fan_in=4))
+    net.output(x, "y", [1, 2, 4, 4])
+    bench = open_case(net.case())
+    bench.configure(target="qnn")
+    bench.set("*", precision="w8a8")
+    with pytest.raises(QbenchError, match="'y' cannot be int32"):
+        bench.export(out, integer_io=True, output_type="int32")

@@ -175,10 +175,8 @@ class Planner:
         layer = self.graph.by_name[draft.assignment.steps[writer.name].host or writer.name]
         weight = weights.get(layer.name, (None,))[0]
         is_sum = draft.assignment.structure.product_of(layer) == name and not self.graph.readers(name)
-        if (
-            not (weight and weight.plan.integer_bias and is_sum)
-            or draft.assignment.steps[layer.name].precision != "w8a8"
-        ):
+        has_kernel = layer.op in ("Conv", "Gemm", "MatMul") and draft.assignment.steps[layer.name].precision == "w8a8"
+        if not (weight and weight.plan.integer_bias and is_sum and has_kernel):
             raise QbenchError(
                 f"Output {name!r} cannot be int32: node {writer.name!r} ({writer.op}) writes it, and not a w8a8 "
                 "Conv, Gemm or MatMul that nothing else reads. Use output_type='uint8'."
