@@ -236,3 +236,34 @@ def test_register_op(monkeypatch):
     assert bench.tensors().scale[[net.nodes[0].output[0], "shuffle_out"]].nunique() == 1
     with pytest.raises(qbench.QbenchError, match="Did you mean 'kind'"):
         qbench.register_op("Neg", knd="move")
+
+
+@pytest.mark.parametrize(
+    ("op", "row"),
+    [("Neg", {"kind": "half"}), ("Neg", {"spec": qbench.OpSpec("half")}), ("LeakyRelu", {"kind": "half"})],
+)
+def test_an_operator_registered_as_half_gets_no_integers(monkeypatch, op, row):
+    monkeypatch.setattr(operators, "OPS", dict(operators.OPS))
+    qbench.register_op(op, **row)
+    net = Net(0)
+    x = named(net, "it", net.op(op, net.conv(net.input("x", [1, 3, 4, 4]), 3, 16)))
+    net.output(net.gemm(net.op("Flatten", net.conv(x, 16, 2)), 32, 4), "y", [1, 4])
+    bench = open_case(net.case())
+    assert bench.nodes().precision["it"] == "float"
+    bench.set("it", precision="fp16")
+
+
+def test_an_operator_registered_as_stored_has_small_weights_and_computes_in_float(monkeypatch):
+    monkeypatch.setattr(operators, "OPS", dict(operators.OPS))
+    qbench.register_op("RNN", kind="stored", weights=lambda node, graph: (qbench.Weight(1, 1), qbench.Weight(2, 1)))
+    net, (shape, build) = Net(0), recurrent("RNN", 1)
+    net.output(named(net, "it", build(net, net.input("x", shape))), "y", [5, 2, 2, 8])
+    bench = open_case(net.case())
+    assert bench.nodes().precision["it"] == "w8"
+    assert bench.compare().sqnr_db > FLOOR_DB["w8"]
+
+
+def test_a_registered_precision_must_exist(monkeypatch):
+    monkeypatch.setattr(operators, "OPS", dict(operators.OPS))
+    with pytest.raises(qbench.QbenchError, match=r"no precision 'fp61'\. Did you mean 'fp16'"):
+        qbench.register_op("Neg", kind="half", precisions={"fp61"})

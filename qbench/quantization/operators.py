@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, NamedTuple, get_args
 
 from qbench.model.graph import MICROSOFT, Graph, Node
@@ -137,6 +137,7 @@ def _hard_sigmoid_range(node: Node, graph: Graph) -> Bounds:
 _ALL = frozenset(PRECISIONS) - {"float"}
 _STORED = frozenset({"w8", "w4", "fp16"})
 _HALF = frozenset({"fp16"})
+_WITHOUT_INTEGERS = {"stored": frozenset({"w8", "fp16"}), "half": _HALF}  # precisions, by kind
 _MOVE = OpSpec("move")
 _HALF_SAFE = OpSpec("half", inputs=None, precisions=_HALF)
 _POOL_ATTRIBUTES = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
@@ -234,5 +235,13 @@ def register_op(op_type: str, spec: OpSpec | None = None, *, domain: str = "", *
     merged = (vars(base) if base else {}) | changes
     if merged.get("kind") not in get_args(Kind):
         raise QbenchError(f"Give {op_type} a kind= from {get_args(Kind)}.")
-    OPS[key] = OpSpec(**merged)
+    for name in changes.get("precisions", spec.precisions if spec else ()):
+        if name not in PRECISIONS:
+            hint = suggestion(str(name), PRECISIONS)
+            raise QbenchError(f"There is no precision {name!r}.{hint} Give a set of {', '.join(PRECISIONS)}.")
+    row = OpSpec(**merged)
+    # The default precisions, and those of a row that had another kind, would put it on integers.
+    if row.kind in _WITHOUT_INTEGERS and "precisions" not in changes and not STATIC.isdisjoint(row.precisions):
+        row = replace(row, precisions=_WITHOUT_INTEGERS[row.kind])
+    OPS[key] = row
     return old
