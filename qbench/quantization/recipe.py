@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, Self, TypeVar
 
-from pydantic import AfterValidator, Field, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, Field, PositiveInt, ValidationError, field_validator, model_validator
 
-from qbench.data.preprocessing import Preprocessing
+from qbench.data.preprocessing import ImagePreprocessing, Preprocessing, TextPreprocessing
 from qbench.model.load import read_metadata
 from qbench.quantization.settings import Frozen, Settings, explain
 from qbench.support.errors import QbenchError
@@ -112,6 +112,18 @@ class Provenance(Frozen):
     versions: Table[str] = _ReadOnly()
 
 
+# The parts of a recipe, under the names that pydantic gives their places in an error.
+_PARTS: dict[int | str, type[BaseModel]] = {
+    "defaults": Settings,
+    "rules": Rule,
+    "timing": Timing,
+    "budget": Budget,
+    "image": ImagePreprocessing,
+    "text": TextPreprocessing,
+    "made_on": Provenance,
+}
+
+
 class Recipe(Frozen):
     format_version: int = FORMAT_VERSION
     defaults: Settings = Settings()
@@ -134,13 +146,10 @@ class Recipe(Frozen):
     made_on: Provenance | None = None
 
     def __init__(self, /, **fields: Any) -> None:
-        for name in fields.keys() & Settings.model_fields.keys():
-            raise QbenchError(f"{name} is a setting of nodes. Use set(), or Recipe(defaults={{{name!r}: ...}}).")
         try:
             super().__init__(**fields)
         except ValidationError as error:
-            known = [*Recipe.model_fields, *Settings.model_fields, *Timing.model_fields, *Budget.model_fields]
-            raise explain(error, known) from error
+            raise _refusal(error, fields) from error
 
     @model_validator(mode="before")
     @classmethod
@@ -214,6 +223,18 @@ class Recipe(Frozen):
             return cls.from_json(path.read_bytes())
         except (QbenchError, OSError) as error:
             raise QbenchError(f"Cannot read a recipe from {path}. {error}") from error
+
+
+def _refusal(error: ValidationError, fields: Mapping[str, Any]) -> QbenchError:
+    """Say where a misplaced option belongs, or compare an unknown one with those of the part that it is in."""
+    homes = {name: home for home in ("defaults", "timing", "budget") for name in _PARTS[home].model_fields}
+    for name in fields:
+        if name in Settings.model_fields:
+            return QbenchError(f"{name} is a setting of nodes. Use set(), or Recipe(defaults={{{name!r}: ...}}).")
+        if name in homes and name not in Recipe.model_fields:
+            return QbenchError(f"{name} belongs in {homes[name]}. Pass {homes[name]}={{{name!r}: ...}}.")
+    part = next((_PARTS[key] for key in error.errors()[0]["loc"][:-1] if key in _PARTS), None)
+    return explain(error, part.model_fields if part else {**Recipe.model_fields, **homes})
 
 
 def make_rule(**fields: Any) -> Rule:

@@ -1,6 +1,7 @@
 """What can be chosen for a node."""
 
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from collections.abc import Collection
+from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 
@@ -63,14 +64,12 @@ class Settings(Frozen):
 ACTIVATION_SETTINGS = ("symmetric", "signed", "range_method", "percentile")
 
 
-def explain(error: ValidationError, known: Any) -> QbenchError:
+def explain(error: ValidationError, known: Collection[str]) -> QbenchError:
     """Reword pydantic's first complaint. `known` lists the names that an unknown one is compared with."""
     errors = error.errors()
     first = errors[0]
     if first["type"] == "extra_forbidden":
         return no_such_option(str(first["loc"][-1]), known)
-    if first["type"] == "json_invalid":
-        return QbenchError(f"{first['msg']}.")
     if first["type"] == "value_error":
         return QbenchError(first["msg"].removeprefix("Value error, "))
     # A union fails once for each of its members, whose names pydantic appends to the place.
