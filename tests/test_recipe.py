@@ -107,3 +107,8 @@ def test_opens_as_windows_editors_save_it(bench, tmp_path, encoding):
     recipe = edited(bench)
     (tmp_path / "r.json").write_text(recipe.to_json(), encoding=encoding, newline="\r\n")
     assert Recipe.load(tmp_path / "r.json") == recipe
+
+
+def test_a_rule_without_settings_changes_nothing(cnn, bench):
+    recipe = Recipe(rules=[{"op": "Relu", "settings": {}}])
+    assert open_case(cnn, recipe=recipe).nodes().precision.equals(bench.nodes().precision)

@@ -27,7 +27,8 @@ def check_rules(rules: Iterable[Rule], structure: Structure, recipe: Recipe) -> 
                     f"Node {names[0]!r} cannot have {setting}={rule.settings[setting]!r}: "
                     f"the {target.name} target needs {value!r}."
                 )
-        if rule.settings.keys() <= _WEIGHT_SETTINGS and not any(structure.roles[name].weights for name in names):
+        is_about_weights = rule.settings and rule.settings.keys() <= _WEIGHT_SETTINGS
+        if is_about_weights and not any(structure.roles[name].weights for name in names):
             raise QbenchError(f"Node {names[0]!r} has no weights, so {next(iter(rule.settings))} would do nothing.")
         precision = rule.settings.get("precision", "auto")
         if precision == "auto":
