@@ -547,3 +547,14 @@ def test_a_diagnosis_of_a_model_with_only_decisions_gives_agreement():
     diagnosis = open_case(case).diagnose("conv2")
     assert diagnosis.after.agreement > diagnosis.before.agreement
     assert f"agreement {diagnosis.before.agreement:.1%} → " in str(diagnosis)
+
+
+@pytest.mark.parametrize(
+    ("misspelt", "nearest"),
+    [("cosin", "cosine"), ("clasification", "classification"), ("language-model", "language_model")],
+)
+def test_a_misspelt_metric_is_refused_even_where_it_would_not_be_used(cnn, misspelt, nearest):
+    recipe = qbench.Recipe(metric=misspelt)
+    for arguments in ({"metric": misspelt}, {"recipe": recipe}, {"recipe": recipe, "data": cnn.feeds}):
+        with pytest.raises(QbenchError, match=f"no metric .* Did you mean '{nearest}'"):
+            qbench.Workbench(cnn.model, **arguments)

@@ -11,6 +11,7 @@ import numpy as np
 from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.foreign import read_candidate
 from qbench.analysis.metrics import MetricChoice
+from qbench.analysis.metrics.options import as_scoring
 from qbench.cluster.executors import channel_to
 from qbench.data.iterables import has_items, items_of
 from qbench.data.read import read_samples
@@ -51,6 +52,7 @@ def open_session(
     job: Job,
 ) -> Session:
     """Everything that can be wrong with the arguments shows here. Calibration waits until it is needed."""
+    as_scoring(recipe.metric if metric is None and recipe else metric)  # refuses a misspelt one, used or not
     runtime = Runtime((providers,) if isinstance(providers, str) else tuple(providers)) if providers else Runtime()
     channel = None if executor is None else channel_to(executor)
     source, splits = _open_inputs(model, data, validation, recipe, quantized is not None, job)

@@ -60,7 +60,7 @@ class Scoring:
         _check_name("task", self.task, get_args(Kind))
         _check_name("box layout", self.box_layout, get_args(BoxLayout))
         if not callable(self.metric):
-            _check_name("metric", self.metric_name, [*TASK_OF_METRIC, "none"], ", a task's name, or a function")
+            self._check_metric_name()
             if self.whole_set or self.name or not self.higher_is_better:
                 raise QbenchError("whole_set, name and higher_is_better apply only to a function as metric.")
         if self.keep and not self.whole_set:
@@ -69,6 +69,14 @@ class Scoring:
             raise QbenchError("min_score and min_iou must be between 0 and 1.")
         if self.task and self.task != self.kind:
             raise QbenchError(f"The metric {self.metric!r} is for {self.kind}, not {self.task}. Give just one.")
+
+    def _check_metric_name(self) -> None:
+        known = [*TASK_OF_METRIC, "none"]
+        if self.metric_name not in (None, *known):
+            hint = suggestion(str(self.metric), [*known, *get_args(Kind)])
+            raise QbenchError(
+                f"There is no metric {self.metric!r}.{hint} Use {', '.join(known)}, a task's name, or a function."
+            )
 
     @property
     def metric_name(self) -> str | None:
@@ -90,6 +98,6 @@ def as_scoring(choice: MetricChoice) -> Scoring:
     return choice if isinstance(choice, Scoring) else Scoring(choice)
 
 
-def _check_name(what: str, name: str | None, known: Collection[str], others: str = "") -> None:
+def _check_name(what: str, name: str | None, known: Collection[str]) -> None:
     if name is not None and name not in known:
-        raise QbenchError(f"There is no {what} {name!r}.{suggestion(str(name), known)} Use {', '.join(known)}{others}.")
+        raise QbenchError(f"There is no {what} {name!r}.{suggestion(str(name), known)} Use {', '.join(known)}.")
