@@ -558,3 +558,8 @@ def test_a_misspelt_metric_is_refused_even_where_it_would_not_be_used(cnn, missp
     for arguments in ({"metric": misspelt}, {"recipe": recipe}, {"recipe": recipe, "data": cnn.feeds}):
         with pytest.raises(QbenchError, match=f"no metric .* Did you mean '{nearest}'"):
             qbench.Workbench(cnn.model, **arguments)
+
+
+def test_top5_of_too_few_classes_says_how_many_there_are():
+    with pytest.raises(QbenchError, match="more than 5 classes, and this model has 3"):
+        compared("logits", LOGITS[:, :3], LOGITS[:, :3], LABELS % 3, "top5")

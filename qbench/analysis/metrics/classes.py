@@ -59,7 +59,9 @@ def _is_among_best(scores: Array, labels: Array, k: int) -> Array:
 def top(k: int, task: Task, example: Outputs) -> Metric:
     name, classes, predictions = f"top-{k}", _class_count(task, example), task.predictions
     if k > 1 and (classes or 0) <= k:
-        raise QbenchError(f"{name} needs scores for more than {k} classes, and this model has none. Use top1.")
+        raise QbenchError(
+            f"{name} needs scores for more than {k} classes, and this model has {classes or 'none'}. Use top1."
+        )
 
     def measure(outputs: Outputs, sample: Sample, _: Outputs) -> Array:
         if not predictions:
