@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,13 +20,14 @@ from qbench.runtime.runner import Provider, Runner, Runtime
 from qbench.session.edits import OPTIONS, with_options
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe
-from qbench.support.errors import QbenchError, checks_keywords, suggestion
+from qbench.support.errors import QbenchError, checks_keywords, no_such_option
 from qbench.support.files import PathLike, writable
 from qbench.workbench import Workbench
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_OPENING_OPTIONS = ("validation", "metric", "providers", "executor")
 _SEARCH_OPTIONS = ("minimize", "time_limit_s")
 
 
@@ -65,15 +66,14 @@ def quantize_and_score(
     executor: object = None,
     **options: Any,
 ) -> Export:
-    known = [*Settings.model_fields, *Budget.model_fields, *OPTIONS, *_SEARCH_OPTIONS]
+    """Do as `quantize` does, and return the written file's comparison too, without warning of a miss."""
+    known = [*_OPENING_OPTIONS, *Budget.model_fields, *_SEARCH_OPTIONS, *OPTIONS, *Settings.model_fields]
     for name in options:
         if name not in known:
-            hint = suggestion(name, [*known, "validation", "metric", "providers", "executor"])
-            raise QbenchError(f"There is no option {name!r}.{hint}")
-    limits = make_budget(**{name: options.pop(name) for name in Budget.model_fields if name in options})
-    settings = {name: options.pop(name) for name in Settings.model_fields if name in options}
-    settings |= {"precision": precision} if precision else {}
-    search = {name: options.pop(name) for name in _SEARCH_OPTIONS if name in options}
+            raise no_such_option(name, known)
+    limits = _take_budget(options)
+    settings = _take(options, Settings.model_fields) | ({"precision": precision} if precision else {})
+    search = _take(options, _SEARCH_OPTIONS)
     if recipe is not None and (settings or search):
         raise QbenchError(f"A recipe is replayed as it is, so it cannot be given with {next(iter(settings | search))}.")
     if data is None and recipe is None and precision is None:
@@ -94,6 +94,18 @@ def quantize_and_score(
             raise KeyboardInterrupt
     refuses = is_tuned and not (start.budget or precision)
     return session.call(functools.partial(session.export, session.recipe, path, refuse_clear_miss=refuses))
+
+
+def _take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names if name in options}
+
+
+def _take_budget(options: dict[str, Any]) -> Budget | None:
+    """Its limits are given either one by one, or together as `budget`."""
+    single, together = make_budget(**_take(options, Budget.model_fields)), Recipe(budget=options.get("budget")).budget
+    if single and together:
+        raise QbenchError("Give the limits one by one or in budget, not both.")
+    return single or together
 
 
 def _default_output(model: object, path: Path | None) -> Path:
@@ -146,9 +158,10 @@ def compare(
     return FileComparison(**{f.name: getattr(comparison, f.name) for f in fields(comparison)}, workbench=bench)
 
 
+@checks_keywords
 def convert(model: object, output: PathLike, format: Format = "qdq") -> Path:
     """Rewrite a quantized file: a legacy Caffe2-style one as QDQ, or either as integer operators."""
-    Recipe(format=format)
+    Recipe(format=format)  # refuses an unknown format
     source, path = load(model), writable(output)
     source.protect(path)
     writable(path, ".onnx")

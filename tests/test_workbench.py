@@ -306,3 +306,22 @@ def test_a_misspelt_keyword_gets_the_nearest_right_one(cnn, bench):
         open_case(cnn, executer=None)
     with pytest.raises(qbench.QbenchError, match=r"no option 'max_k'\. Did you mean 'max_kl'"):
         bench.tune(max_k=0.1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (
+            lambda m, out: qbench.quantize(m, None, out, "w8", metirc="top1"),
+            "no option 'metirc'. Did you mean 'metric'",
+        ),
+        (lambda m, out: qbench.quantize(m, None, out, "w8", zzz=1), "no option 'zzz'. The options are .*max_kl"),
+        (lambda m, out: qbench.convert(m, out, fromat="qdq"), "no option 'fromat'. Did you mean 'format'"),
+        (lambda m, out: qbench.quantize(m, None, out, "w8", budget={"max_kl": 0.1}), "needs samples"),
+        (lambda m, out: qbench.quantize(m, None, out, "w8", budget={"max_size_mb": 1}, max_size_mb=2), "not both"),
+    ],
+)
+def test_one_call_jobs_ignore_no_option(cnn, out, call, message):
+    with pytest.raises(QbenchError, match=message):
+        call(cnn.model, out)
+    assert not out.exists()
