@@ -10,6 +10,7 @@ from qbench.model.editor import Editor
 from qbench.model.graph import Node
 from qbench.quantization.plan import Plan, may_write_contrib
 from qbench.quantization.qtensor import Grid
+from qbench.quantization.weights import QuantizedWeight
 from qbench.rewrite.forms import Forms
 from qbench.support.replay import Ledger, Memory
 
@@ -54,6 +55,12 @@ class Context:
             forms.integers(tensor, 8)
         if exit_grid:
             forms.quantize(tensor, forms.as_float(tensor), exit_grid, tensor)
+
+    def float_bias(self, node: Node, weight: QuantizedWeight) -> str:
+        """The name of a layer's bias, or "" if it has none, or if an Add with a precision of its own holds it."""
+        if weight.bias is None or not self.plan.assignment.owns_bias(node.name):
+            return ""
+        return self.editor.constant(f"{node.name}/bias", weight.bias)
 
     def add_bias(self, node: Node, product: str, bias: str, output: str) -> None:
         """Add a bias to a product, under the name of the model's own Add if it has one."""

@@ -24,12 +24,10 @@ def integer_product(
     editor.append(Node(node.name, "MatMulInteger", (integers, matrix, zero_point), (output,)))
 
 
-def _finish(context: Context, node: Node, weight: QuantizedWeight) -> tuple[str, str]:
+def _product_and_bias(context: Context, node: Node, weight: QuantizedWeight) -> tuple[str, str]:
     """Return the name for the product, and the bias to add to it, if there is one."""
-    output = context.output(context.plan.assignment.result_of(node))
-    if weight.bias is None or not context.plan.assignment.owns_bias(node.name):
-        return output, ""
-    return context.editor.fresh(f"{node.name}/p"), context.editor.constant(f"{node.name}/bias", weight.bias)
+    output, bias = context.output(context.plan.assignment.result_of(node)), context.float_bias(node, weight)
+    return context.editor.fresh(f"{node.name}/p") if bias else output, bias
 
 
 def write_dynamic(context: Context, node: Node) -> None:
@@ -40,7 +38,7 @@ def write_dynamic(context: Context, node: Node) -> None:
     integer_product(context, node, weight, integers, zero_point, sums)
     weight_scale = editor.constant(f"{name_of(weight)}_scale", weight.vector_scale)
     cast = editor.make("Cast", [sums], f"{node.name}/f", to=FLOAT)
-    product, bias = _finish(context, node, weight)
+    product, bias = _product_and_bias(context, node, weight)
     editor.add("Mul", [cast, editor.make("Mul", [input_scale, weight_scale], f"{node.name}/s")], product)
     if bias:
         context.add_bias(node, product, bias, context.output(context.plan.assignment.result_of(node)))
@@ -51,7 +49,7 @@ def write_four_bit(context: Context, node: Node) -> None:
     data = context.forms.as_float(node.inputs[0])
     if node.attribute("transA"):
         data = editor.make("Transpose", [data], f"{data}_transposed")
-    product, bias = _finish(context, node, weight)
+    product, bias = _product_and_bias(context, node, weight)
     replacement = Node(node.name, "MatMulNBits", (data, *packed_blocks(context, weight)), (product,), domain=MICROSOFT)
     columns, summed = weight.rows.shape
     # Level 4 multiplies in int8 blocks: the only one that is faster than float, for about 1% more error.

@@ -74,10 +74,8 @@ def _would_become_gemm(context: Context, node: Node) -> bool:
 
 def _bias(context: Context, node: Node, weight: QuantizedWeight) -> str:
     editor = context.editor
-    if weight.bias is None or not context.plan.assignment.owns_bias(node.name):
-        return ""
-    if not weight.plan.integer_bias:
-        return editor.constant(f"{node.name}/bias", weight.bias)
+    if weight.bias is None or not weight.plan.integer_bias:
+        return context.float_bias(node, weight)
     integers = editor.constant(f"{node.name}/bias_quantized", weight.integer_bias[0])
     scale = editor.constant(f"{node.name}/bias_scale", weight.integer_bias[1])
     axis = 0 if weight.plan.per_channel else None

@@ -106,9 +106,7 @@ def write_weight_only(context: Context, node: Node) -> None:
         inputs[weight.layer.weight.position] = (_folding_weight if is_folded else dequantized_weight)(context, weight)
 
     result, spec = plan.assignment.result_of(node), plan.assignment.structure.roles[node.name].spec
-    bias = ""
-    if weight.bias is not None and context.plan.assignment.owns_bias(node.name):
-        bias = editor.constant(f"{node.name}/bias", weight.bias)
+    bias = context.float_bias(node, plan.weights[node.name][0])
     if bias and spec and spec.bias is not None:
         inputs[spec.bias :], bias = [bias], ""
     product = editor.fresh(f"{result}_product") if bias else context.output(result)
