@@ -42,7 +42,7 @@ class Equalizer:
         if not any(choice.settings.equalize for choice in assignment.choices.values()):
             return {}
         affines: dict[str, Affine] = {}
-        problems = list(_Groups(assignment, layers, fixed, self._statistics, job).problems())
+        problems = _Groups(assignment, layers, fixed, self._statistics, job).problems()
         missing = [problem for problem in problems if self._solved.get(problem) is None]
         for problem in job.track("Equalizing", missing, len(missing)) if missing else ():
             self._solved.put(problem, solve(problem, self._statistics, job))
@@ -81,7 +81,7 @@ class _Groups:
         self._users: dict[str, list[str]] = defaultdict(list)
         self._readers: dict[str, list[Layer]] = defaultdict(list)
         self._writers: dict[str, Layer] = {}
-        self._capped: set[str] = set()  # written through a Clip with a finite top
+        self._capped: set[str] = set()  # written through a Clip that starts at zero
         self._pinned = {
             *fixed,
             *graph.results,
@@ -111,8 +111,7 @@ class _Groups:
         outputs = [tensor for tensor in (result, *node.outputs[1:]) if tensor in assignment.stored]
         last = self._graph.producers[result] if result else node
         if last.op == "Clip":
-            spec = assignment.structure.roles[last.name].spec
-            (self._capped if spec and spec.input_range(last, self._graph)[0] == 0 else self._pinned).add(result)
+            (self._capped if assignment.structure.input_range(last)[0] == 0 else self._pinned).add(result)
 
         if layer := self._layers.adaptable(node.name, assignment):
             self._users[node.inputs[0]].append(node.name)

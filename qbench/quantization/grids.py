@@ -58,9 +58,7 @@ def useful_range(structure: Structure, tensor: str) -> Bounds:
         product, gate = sorted(readers, key=lambda node: node.op)
         if gate.outputs[0] in product.inputs and graph.only_reader(gate.outputs[0]):
             return -8, math.inf  # SiLU, which is within 0.003 of zero from there down
-    bounds = [
-        spec.input_range(node, graph) if (spec := structure.roles[node.name].spec) else UNBOUNDED for node in readers
-    ]
+    bounds = [structure.input_range(node) for node in readers]
     return min(low for low, _ in bounds), max(high for _, high in bounds)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qbench.model.graph import Graph, Node
-from qbench.quantization.operators import LOOKUP, OpSpec, Weight, spec_of
+from qbench.quantization.operators import LOOKUP, UNBOUNDED, Bounds, OpSpec, Weight, spec_of
 from qbench.quantization.settings import BITS, STATIC, Precision
 from qbench.quantization.targets import Target
 
@@ -196,6 +196,11 @@ class Structure:
             return None
         role = self.roles[reader.name]
         return reader if role.spec and role.spec.clamps and not role.obstacle and node.name not in self.hosts else None
+
+    def input_range(self, node: Node) -> Bounds:
+        """The range beyond which a node's result no longer changes."""
+        spec = self.roles[node.name].spec
+        return spec.input_range(node, self.graph) if spec else UNBOUNDED
 
     def objection(self, name: str, precision: Precision, contrib_ops: bool) -> str | None:
         """Why a node cannot have a precision, if it cannot."""
