@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.operators import LOOKUP
-from qbench.quantization.plan import may_write_contrib
+from qbench.quantization.plan import has_four_bit_kernel, may_write_contrib
 from qbench.quantization.recipe import Recipe, Rule
 from qbench.quantization.selection import selected
 from qbench.quantization.settings import BITS
@@ -90,8 +90,7 @@ def needed_opset(assignment: Assignment, recipe: Recipe) -> int:
         if bits.activations == 16:
             needed = 21
         elif bits.weights == 4 and role.weights:
-            is_matrix = role.spec is LOOKUP or not structure.objection(name, "dynamic", True)
-            needed = 11 if is_matrix and not bits.activations and may_write_contrib(recipe) else 21
+            needed = 11 if not bits.activations and has_four_bit_kernel(name, structure, recipe) else 21
         else:
             is_plain_cast = structure.target.is_onnxruntime or role.spec is LOOKUP
             needed = 13 if bits.activations or not is_plain_cast else 11

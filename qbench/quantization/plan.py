@@ -10,6 +10,7 @@ from qbench.quantization.grids import Key
 from qbench.quantization.interface import Entry, IntegerIO, Port
 from qbench.quantization.qtensor import Grid
 from qbench.quantization.recipe import Recipe
+from qbench.quantization.structure import Structure
 from qbench.quantization.targets import TARGETS, Target
 from qbench.quantization.weights import QuantizedWeight
 
@@ -49,3 +50,8 @@ class Plan:
 
 def may_write_contrib(recipe: Recipe) -> bool:
     return recipe.contrib_ops and TARGETS[recipe.target].is_onnxruntime
+
+
+def has_four_bit_kernel(name: str, structure: Structure, recipe: Recipe) -> bool:
+    """Whether a w4 node becomes MatMulNBits or GatherBlockQuantized. They take the weights that `dynamic` takes."""
+    return may_write_contrib(recipe) and not structure.objection(name, "dynamic", contrib_ops=True)

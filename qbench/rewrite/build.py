@@ -8,7 +8,7 @@ from qbench.model.graph import Graph, Node
 from qbench.model.opset import raise_opset
 from qbench.quantization import interface, recipe
 from qbench.quantization.operators import LOOKUP
-from qbench.quantization.plan import Plan, may_write_contrib
+from qbench.quantization.plan import Plan, has_four_bit_kernel, may_write_contrib
 from qbench.rewrite.context import Context
 from qbench.rewrite.integer_io import write_accumulators, write_entry
 from qbench.rewrite.lowering import lower
@@ -83,10 +83,9 @@ def _writer(plan: Plan, node: Node) -> Callable[[Context, Node], None]:
         return write_lookup
     if step.precision == "dynamic":
         return write_dynamic_lstm if node.op == "LSTM" else write_dynamic
-    is_matrix = not structure.objection(node.name, "dynamic", True)
-    return (
-        write_four_bit if step.precision == "w4" and is_matrix and may_write_contrib(plan.recipe) else write_weight_only
-    )
+    if step.precision == "w4" and has_four_bit_kernel(node.name, structure, plan.recipe):
+        return write_four_bit
+    return write_weight_only
 
 
 def _write_float(context: Context, node: Node) -> None:
