@@ -36,10 +36,10 @@ def write_static(context: Context, node: Node) -> None:
     grid = plan.grids.get((result, step.bits))
     is_stored = result in plan.assignment.stored
     if clamp and grid and is_stored and plan.target.placement != "inputs":
-        bounds = plan.assignment.structure.input_range(clamp)
+        low, high = plan.assignment.structure.input_range(clamp)
         if result in plan.affines:  # whose factors keep the grid within the bounds; only zero stays in place
-            bounds = tuple(bound and np.copysign(np.inf, bound) for bound in bounds)
-        clamp = None if grid.implies(*bounds) else clamp
+            low, high = (bound and np.copysign(np.inf, bound) for bound in (low, high))
+        clamp = None if grid.implies(low, high) else clamp
     needs_barrier = not bias and not is_stored and _would_become_gemm(context, node)
 
     last = context.output(result)
