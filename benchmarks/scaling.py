@@ -1,18 +1,10 @@
 """How the work divides over the single-threaded workers of a local Dask cluster, against this machine's cores."""
 
-import time
-from collections.abc import Callable
-
 import suite
 from distributed import Client, LocalCluster
+from timing import seconds
 
 from qbench.support.parallel import CORES
-
-
-def seconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
 
 
 def measure(case: suite.Case, executor: Client | None) -> tuple[list[float], tuple]:

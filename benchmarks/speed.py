@@ -29,6 +29,7 @@ JOBS = (
     ("nncf", "quantize", ""),
     ("qbench", "work", "second"),
     ("qbench", "compare", "second"),
+    ("qbench", "exports", "second"),
     ("ort", "edit", ""),
     ("aimet", "everything", ""),
     ("qbench", "sensitivity", "third"),

@@ -54,6 +54,11 @@ def _memory(job: str, goal: float | None = None) -> Callable[[Get, str], str]:
     return cell
 
 
+def _export(name: str) -> Callable[[Get, str], str]:
+    job = "qbench exports"
+    return lambda get, _: f"{_seconds(get(job, name))}; {_ratio(get(job, name) / get(job, f'{name} floor'))}"
+
+
 def _best_peer_edit(get: Get, model: str) -> str:
     best = min(get("ort edit", "edit"), get("aimet everything", "edit"))
     return _ratio(best / get(*_EDIT), goal=20 if model in _EDIT_GOAL_MODELS else None)
@@ -118,11 +123,11 @@ ROWS: tuple[tuple[str, str, Callable[[Get, str], str]], ...] = (
     ("**`nodes()`**", "", _time(_WORK, "nodes")),
     ("**`tensors()`**", "", _time(_WORK, "tensors")),
     ("**`report()`**", "", _time(_WORK, "report")),
-    ("**`export()`**, with scoring", "", _time(_WORK, "export qdq")),
-    ("floor: 64 int8 runs", "", _floor((_WORK, "export qdq"), (_FIRST, "int8 floor"))),
-    ("as `qoperator`", "", _time(_WORK, "export qoperator")),
-    ("with `integer_io`", "", _time(_WORK, "export integer_io")),
-    ("for `openvino`", "", _time(_WORK, "export openvino")),
+    ("**`export()`**, with scoring; over the file's own 64 runs", "", _export("qdq")),
+    ("as `qoperator`", "", _export("qoperator")),
+    ("with `integer_io`", "", _export("integer_io")),
+    *((f"for `{target}`", "", _export(target)) for target in ("cpu-avx2", "openvino", "tensorrt", "qnn")),
+    *((f"in `{precision}`", "", _export(precision)) for precision in ("dynamic", "w8", "w4", "fp16")),
 )
 
 
@@ -136,6 +141,8 @@ def steps(models: Mapping[str, Figures]) -> str:
             found = models[model].get(job, "")
             if isinstance(found, str):
                 raise _Unmeasured(found)
+            if not found.keys() >= set(names):
+                raise _Unmeasured("does not apply")
             return sum(found[name] for name in names)
 
         try:

@@ -25,12 +25,6 @@ def feeds(part: str) -> list[dict]:
     return [dict(np.load(path)) for path in sorted((FOLDER / part).glob("*.npz"))]
 
 
-def seconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
-
-
 @contextmanager
 def timed(name: str) -> Iterator[None]:
     start = time.perf_counter()

@@ -5,7 +5,8 @@ import harness
 import onnx
 import onnxruntime
 from aimet_onnx.utils import make_psnr_eval_fn
-from harness import FOLDER, MODEL, feeds, figures, seconds, timed
+from harness import FOLDER, MODEL, feeds, figures, timed
+from timing import seconds
 
 EVALUATIONS = 3
 

@@ -4,7 +4,8 @@ from functools import partial
 import harness
 import onnx
 import ort_peer
-from harness import FOLDER, MODEL, feeds, figures, seconds, timed
+from harness import FOLDER, MODEL, feeds, figures, timed
+from timing import seconds
 
 OUTPUT = FOLDER / "ort.onnx"
 

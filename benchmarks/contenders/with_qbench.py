@@ -1,10 +1,12 @@
 import statistics
 import warnings
+from collections.abc import Callable
 from functools import partial
 
 import harness
 import numba  # noqa: F401 (calibration imports it, and no tool's imports are timed)
-from harness import FOLDER, MODEL, feeds, figures, seconds, timed
+from harness import FOLDER, MODEL, feeds, figures, timed
+from timing import seconds
 
 import qbench
 from qbench import Workbench
@@ -30,13 +32,14 @@ def opened(samples: list[dict] = validation) -> Workbench:
     return bench
 
 
-def own_times(model: Model) -> tuple[float, float]:
+def own_times(model: Model, prepare: Callable[[dict], dict] = dict) -> tuple[float, float]:
     """ONNX Runtime's time for the validation samples, in a loaded session: by default, and with one to each core."""
     shared, alone = Runner(model, Runtime()), Runner(model, Runtime(threads=1))
-    shared.run(validation[0]), list(ordered_map(alone.run, validation[:2]))
+    samples = list(map(prepare, validation))
+    shared.run(samples[0]), list(ordered_map(alone.run, samples[:2]))
     return (
-        seconds(lambda: [shared.run(feed) for feed in validation]),
-        seconds(lambda: list(ordered_map(alone.run, validation))),
+        seconds(lambda: [shared.run(feed) for feed in samples]),
+        seconds(lambda: list(ordered_map(alone.run, samples))),
     )
 
 
@@ -103,17 +106,25 @@ def work() -> None:
 
     with timed("report"):
         bench.report(FOLDER / "report.html")
+    bench.recipe.save(FOLDER / "recipe.json")
+
+
+def exports() -> None:
+    bench = compare()
+    plain, shapes = bench.recipe, {name: array.shape for name, array in validation[0].items()}
+    has_one_shape = all(feed[name].shape == shapes[name] for feed in validation + calibration for name in shapes)
     for name, options in {
         "qdq": {},
         "qoperator": {"format": "qoperator"},
         "integer_io": {"integer_io": True},
-        "openvino": {"target": "openvino"},
+        **{target: {"target": target} for target in ("cpu-avx2", "openvino", "tensorrt")},
+        **({"qnn": {"target": "qnn", "shapes": shapes}} if has_one_shape else {}),
+        **{precision: {"defaults": {"precision": precision}} for precision in ("dynamic", "w8", "w4", "fp16")},
     }.items():
-        with timed(f"export {name}"):
-            bench.export(FOLDER / "qbench.onnx", **options)
-        if options:
-            bench.undo()
-    bench.recipe.save(FOLDER / "recipe.json")
+        with timed(name):
+            bench.recipe = plain.replace(**options)
+            bench.export(FOLDER / "qbench.onnx")
+        figures[f"{name} floor"] = min(own_times(FOLDER / "qbench.onnx", candidate(bench).io.quantize))
 
 
 def sensitivity() -> None:
@@ -128,4 +139,4 @@ def tune() -> None:
         bench.tune()
 
 
-harness.run({job.__name__: job for job in (quantize, compare, work, sensitivity, tune)})
+harness.run({job.__name__: job for job in (quantize, compare, work, exports, sensitivity, tune)})

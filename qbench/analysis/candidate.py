@@ -42,7 +42,7 @@ class TensorView(NamedTuple):
     def rounded(self, values: Array) -> Array:
         """Float values after this quantizer alone."""
         assert self.grid
-        return self.real(self.grid.quantize(self.affine.apply(values) if self.affine else values))
+        return self.real(self.grid.rounded(self.affine.apply(values) if self.affine else values))
 
 
 @dataclass(frozen=True, eq=False)

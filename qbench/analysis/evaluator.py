@@ -187,8 +187,8 @@ class Evaluator:
         key = candidate.key, samples.key, self.cutting
         scores = self._scores.get(key) or {}
         missing = samples[len(scores) : feeds]
-        if not missing:  # the next edit starts from this recipe, so its values must count as in use
-            list(self._in_pieces(candidate, job).run(missing, lambda *_: None))
+        if not missing:
+            self._in_pieces(candidate, job).keep()
         shown = -math.inf
         try:
             for score in self._scored(self._in_pieces(candidate, job, bool(on_partial)), missing, "Comparing", job):

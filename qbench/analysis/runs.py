@@ -37,6 +37,9 @@ class InPieces:
     base: Graph | None = None
     first_alone: bool = False
 
+    def keep(self) -> None:
+        self.chain.keep(self.graph, self.cutting, repr(self.io.inputs))
+
     def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
         """Yield `finish(index, float outputs)` for each sample in order."""
         return self.chain.run(

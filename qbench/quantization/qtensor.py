@@ -163,12 +163,22 @@ class Grid(NamedTuple):
         low, high = self.limits
         return (low - self.zero_point) * self.scale, (high - self.zero_point) * self.scale
 
+    def _steps(self, values: ArrayLike) -> Array:
+        return to_integers(np.asarray(values, np.float32), self.scale, self.zero_point, *self.limits)
+
     def quantize(self, values: ArrayLike) -> Array:
-        integers = to_integers(np.asarray(values, np.float32), self.scale, self.zero_point, *self.limits)
-        return np.nan_to_num(integers, copy=False).astype(self.dtype)
+        steps = self._steps(values)
+        steps[np.isnan(steps)] = 0
+        return steps.astype(self.dtype)
 
     def dequantize(self, integers: Array) -> Array:
-        return np.asarray((integers.astype(np.float32) - self.zero_point) * np.float32(self.scale))
+        values = np.asarray(np.subtract(integers, self.zero_point, dtype=np.float32))
+        values *= np.float32(self.scale)
+        return values
+
+    def rounded(self, values: ArrayLike) -> Array:
+        """Quantized and dequantized."""
+        return self.dequantize(self._steps(values))
 
     def implies(self, minimum: float, maximum: float) -> bool:
         """Whether quantizing clamps to these bounds by itself, so that a Relu or Clip before it can go."""

@@ -89,6 +89,11 @@ class Chain(Resident):
         versions = self._versions[place] = [*(key for key in self._versions[place] if key != link.key), link.key]
         return versions.pop(0) if len(versions) > _VERSIONS else ""
 
+    def keep(self, graph: Graph, cutting: Cutting, prepare_key: str) -> None:
+        """Count a graph's values as in use without running it, since the next edit starts from them."""
+        for link in self._links_of(graph, cutting, prepare_key)[:-1]:
+            self._supersede(link)
+
     def _runner(self, piece: Graph) -> Runner:
         weight = piece.weight_bytes + _SESSION_OVERHEAD_BYTES
         return self._sessions.fetch(
@@ -113,6 +118,8 @@ class Chain(Resident):
         A trial that nothing will build on names its `base`, and only the values that it shares with that are kept.
         `first_alone` gives the first result sooner, and the last a little later.
         """
+        if not samples:
+            return
         links = self._links_of(graph, cutting, prepare_key)
         kept = {link.key for link in links[:-1]}  # final outputs can be huge, and nothing builds on them
         if base:
@@ -144,13 +151,12 @@ class Chain(Resident):
                         results.append(finish(index, {name: known[name] for name in graph.outputs}))
             return results
 
-        if len(samples):
-            needed = self._recall(links, samples.sample_keys[0], {})
-            for _ in ordered_map(self._runner, [links[position].piece for position in sorted(needed)]):
-                job.check()
+        needed = self._recall(links, samples.sample_keys[0], {})
+        for _ in ordered_map(self._runner, [links[position].piece for position in sorted(needed)]):
+            job.check()
         chunks = _chunks(len(samples))
         if first_alone:
-            yield from run_chunk(next(chunks, range(0)))
+            yield from run_chunk(next(chunks))
         for results in ordered_map(run_chunk, chunks):
             yield from results
 
