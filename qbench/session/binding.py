@@ -5,6 +5,8 @@ from pathlib import PurePath
 
 from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.feasibility import check_recipe
+from qbench.analysis.metrics.choice import choose_metric
+from qbench.analysis.metrics.options import as_scoring
 from qbench.data.preprocessing import TextPreprocessing
 from qbench.model.graph import Graph
 from qbench.model.load import HUB_PREFIX
@@ -55,6 +57,16 @@ def bind(recipe: Recipe, evaluator: Evaluator) -> Recipe:
         check_rules(recipe.rules, evaluator.planner.structure(recipe), recipe)
     check_recipe(recipe, evaluator)
     return recipe
+
+
+def is_scored_by(metric: str, evaluator: Evaluator) -> bool:
+    """Whether a name comes to the metric that is in use, however that was spelt or inferred."""
+    scoring = as_scoring(metric)
+    if not evaluator.has_data or scoring.kind not in (None, evaluator.scorer.task.kind):
+        return False
+    scorer, samples = evaluator.scorer, evaluator.splits.live
+    named = choose_metric(scoring, scorer.task, samples[0], scorer.reference(samples, 0))
+    return (named and named.traits) == (scorer.metric and scorer.metric.traits)
 
 
 def _matching_part(recipe: Recipe, graph: Graph) -> Recipe:

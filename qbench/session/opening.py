@@ -28,8 +28,6 @@ from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike
 from qbench.support.progress import Job
 
-_WITHOUT_LABELS = ("none", "cosine", "perplexity", "boxes")
-
 
 def as_recipe(recipe: Recipe | PathLike | None) -> Recipe | None:
     if recipe is None or isinstance(recipe, Recipe):
@@ -52,11 +50,11 @@ def open_session(
     job: Job,
 ) -> Session:
     """Everything that can be wrong with the arguments shows here. Calibration waits until it is needed."""
-    as_scoring(recipe.metric if metric is None and recipe else metric)  # refuses a misspelt one, used or not
+    scoring = as_scoring(recipe.metric if metric is None and recipe else metric)  # refuses a misspelt one, used or not
     runtime = Runtime((providers,) if isinstance(providers, str) else tuple(providers)) if providers else Runtime()
     channel = None if executor is None else channel_to(executor)
     source, splits = _open_inputs(model, data, validation, recipe, quantized is not None, job)
-    if metric is None and recipe and splits and (splits.live.labelled or recipe.metric in _WITHOUT_LABELS):
+    if metric is None and recipe and splits and (splits.live.labelled or not scoring.needs_labels):
         metric = recipe.metric
     if quantized is not None:
         if splits is None:
@@ -67,7 +65,7 @@ def open_session(
     if recipe is None:
         recipe = Recipe() if splits else Recipe(defaults={"precision": "dynamic"})
     if metric is not None:
-        recipe = recipe.replace(metric=metric if isinstance(metric, str) else None)
+        recipe = recipe.replace(metric=scoring.metric if isinstance(scoring.metric, str) else None)
     return Session(Evaluator(source, splits, runtime, metric, memory_mb, channel=channel), recipe)
 
 

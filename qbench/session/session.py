@@ -20,7 +20,7 @@ from qbench.data.store import SampleStore
 from qbench.quantization.recipe import Budget, Recipe
 from qbench.quantization.selection import Nodes
 from qbench.session import edits
-from qbench.session.binding import bind
+from qbench.session.binding import bind, is_scored_by
 from qbench.session.export import Export, write
 from qbench.session.history import History
 from qbench.session.live import Live
@@ -98,11 +98,11 @@ class Session:
         self.edit(lambda recipe: edits.with_options(recipe, options))
 
     def restore(self, recipe: Recipe) -> None:
-        if recipe.metric not in (None, self.recipe.metric):
+        if recipe.metric and recipe.metric != self.recipe.metric and not is_scored_by(recipe.metric, self.evaluator):
             raise QbenchError(
                 f"The recipe is scored by {recipe.metric}, and this workbench is not. Open one with recipe= instead."
             )
-        self.edit(lambda current: bind(recipe.replace(metric=current.metric), self.evaluator))
+        self.edit(lambda current: bind(recipe.replace(metric=recipe.metric or current.metric), self.evaluator))
 
     def move(self, steps: int) -> bool:
         """Undo (-1) or redo (+1)."""

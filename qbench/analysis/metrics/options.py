@@ -86,6 +86,11 @@ class Scoring:
         return str(self.metric).lower().replace("-", "").replace("_", "")
 
     @property
+    def needs_labels(self) -> bool:
+        """Without labels, any other metric is measured against the float model or the input."""
+        return TASK_OF_METRIC.get(self.metric_name or "") == "classification"
+
+    @property
     def kind(self) -> Kind | None:
         named: Kind | None = next((kind for kind in get_args(Kind) if kind == self.metric), None)
         return named or TASK_OF_METRIC.get(self.metric_name or "", "detection" if self.box_layout else self.task)
