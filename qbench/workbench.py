@@ -73,13 +73,13 @@ class Workbench:
     ) -> None:
         self._opened: tuple[Session, Opening] | None = None
         self._app: App | None = None
+        first = self._first_recipe = as_recipe(recipe)
 
         def open_inputs(
             read: Sequence[Any], given: Sequence[Any], job: Job, metric: MetricChoice = metric
         ) -> tuple[Session, Opening]:
             """Both hold a model, data, validation data and a quantized file. The loader reads them ahead."""
             model, data, validation, quantized = read
-            first = as_recipe(recipe)
             session = open_session(
                 model, data, validation, metric, first, quantized, providers, memory_mb, executor, job
             )
@@ -255,7 +255,7 @@ class Workbench:
             if self._opened:
                 self._app.open(*self._opened)
             elif self._opener:
-                self._app.ask_for_model(self._opener)
+                self._app.ask_for_model(self._opener, self._first_recipe)
         return self._app
 
     def _ipython_display_(self) -> None:

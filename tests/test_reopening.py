@@ -1,9 +1,15 @@
 """What a recipe brings with it when a model is opened on it."""
 
+import time
+from pathlib import Path
+
+import numpy as np
 import pytest
+from PIL import Image
 
 import qbench
 from qbench import QbenchError, Recipe
+from qbench.ui.sources import data_source
 from tests.helpers import open_case
 
 pytestmark = pytest.mark.filterwarnings("error::qbench.QbenchWarning")
@@ -28,3 +34,73 @@ def test_a_recipe_is_assigned_whatever_the_same_metric_is_called(ours):
     for other in ("top5", "none", "rmse"):
         with pytest.raises(QbenchError, match=f"scored by {other}"):
             bench.recipe = Recipe(metric=other)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (8, 8, 8, 3), np.uint8)):
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    return folder
+
+
+HALVES = Recipe(preprocessing={"kind": "image", "mean": [0.5], "std": [0.5]})
+
+
+def test_validation_images_take_the_recipes_preprocessing_beside_arrays(cnn, photos):
+    bench = qbench.Workbench(cnn.model, cnn.feeds, photos, recipe=HALVES)
+    assert bench.session.live_samples.preprocessing == HALVES.preprocessing
+
+
+def test_preprocessing_that_the_samples_did_not_have_is_refused(cnn, bench, photos):
+    with pytest.raises(QbenchError, match="already read"):
+        qbench.Workbench(cnn.model, photos).configure(preprocessing=HALVES.preprocessing)
+    bench.configure(preprocessing=HALVES.preprocessing)  # of arrays, it tells how they were made
+    assert bench.recipe.preprocessing == HALVES.preprocessing
+
+
+def through_the_loader(bench, model, data):
+    """Choose, wait and open, as the browser would."""
+    desk, deadline = bench._interface()._desk, time.monotonic() + 30
+
+    def wait_until(condition):
+        while not condition():
+            assert not desk._notice
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    wait_until(lambda: "loader" in desk._panels)
+    loader = desk._panels["loader"]
+    desk.post(lambda: (loader.on_choose("model", model), loader.on_choose("data", data)))
+    wait_until(loader._is_ready)
+    desk.post(loader.on_open)
+    wait_until(lambda: "selection" in desk._panels)
+    samples = bench.session.live_samples
+    bench.close()
+    return samples
+
+
+def test_the_loader_reads_samples_as_the_recipe_says(files, photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    samples = through_the_loader(qbench.Workbench(recipe=HALVES), "model.onnx", str(photos))
+    assert samples.preprocessing == HALVES.preprocessing
+
+
+def test_the_loader_takes_the_recipes_tokenizer_if_it_can_be_found(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model").mkdir()
+    for name in ("model/tokenizer.json", "mine.json"):
+        (tmp_path / name).touch()
+
+    def given(recorded):
+        steps = Recipe(preprocessing={"kind": "text", "tokenizer": recorded}).preprocessing
+        return data_source("lines.txt", {"texts": {}}, "model/model.onnx", steps).tokenizer
+
+    assert [given("hf://org/repo"), given("mine.json")] == ["hf://org/repo", "mine.json"]
+    assert Path(given("gone.json")) == Path("model/tokenizer.json")
+
+
+def test_images_for_a_torch_module_are_read_as_the_recipe_says(cnn, photos, monkeypatch):
+    monkeypatch.setattr("qbench.session.opening.is_torch_module", lambda _: True)
+    monkeypatch.setattr("qbench.session.opening.export_torch", lambda *_: cnn.model)
+    assert qbench.Workbench(object(), photos, recipe=HALVES).recipe.preprocessing == HALVES.preprocessing

@@ -14,8 +14,10 @@ from qbench.analysis.metrics import MetricChoice
 from qbench.analysis.metrics.options import as_scoring
 from qbench.cluster.executors import channel_to
 from qbench.data.iterables import has_items, items_of
+from qbench.data.preprocessing import Preprocessing
 from qbench.data.read import read_samples
 from qbench.data.splits import MAX_CALIBRATION_EXAMPLES, Splits, split
+from qbench.data.store import SampleStore
 from qbench.data.tensors import to_array
 from qbench.model.graph import TensorType
 from qbench.model.load import Source, load
@@ -75,23 +77,30 @@ def _open_inputs(
     if data is None and validation is not None:
         raise QbenchError("validation was given without data. Pass samples to calibrate on as data.")
     if is_torch_module(model):
-        names, arrays, data = _first_sample(data)
+        names, arrays, data = _first_sample(data, recipe.preprocessing if recipe else None)
         model = export_torch(model, names, arrays)
     source = load(model)
     if data is None:
         return source, None
-    # With shapes fixed, arrays are cut to that batch and text is padded to that length.
-    graph = fix_shapes(source.graph, recipe.shapes) if recipe else source.graph
-    inputs = {name: graph.type_of(name) for name in graph.inputs}
-    samples = read_samples(data, inputs, recipe.preprocessing if recipe else None, job)
+    samples = read_data(data, source, recipe, job)
     if only_scores and validation is None:  # nothing is calibrated, so nothing needs holding out
         return source, Splits(samples[:MAX_CALIBRATION_EXAMPLES], samples, samples, samples, True, ())
-    return source, split(
-        samples, None if validation is None else read_samples(validation, inputs, samples.preprocessing, job)
-    )
+    scored = None if validation is None else read_data(validation, source, recipe, job, samples.preprocessing)
+    return source, split(samples, scored)
 
 
-def _first_sample(data: Any) -> tuple[list[str] | None, list[Any], Any]:
+def read_data(
+    data: Any, source: Source, recipe: Recipe | None, job: Job, preprocessing: Preprocessing | None = None
+) -> SampleStore:
+    """Read samples for a model, with the recipe's shapes and, unless another is given, its preprocessing."""
+    recipe = recipe or Recipe()
+    # With shapes fixed, arrays are cut to that batch and text is padded to that length.
+    graph = fix_shapes(source.graph, recipe.shapes) if recipe.shapes else source.graph
+    inputs = {name: graph.type_of(name) for name in graph.inputs}
+    return read_samples(data, inputs, preprocessing or recipe.preprocessing, job)
+
+
+def _first_sample(data: Any, preprocessing: Preprocessing | None) -> tuple[list[str] | None, list[Any], Any]:
     """Return one sample's input names, if it has any, its arrays, and the data with nothing used up."""
     if data is None:
         raise QbenchError("A torch.nn.Module is exported by running it on a sample. Give data too.")
@@ -107,7 +116,7 @@ def _first_sample(data: Any) -> tuple[list[str] | None, list[Any], Any]:
     elif isinstance(whole, Mapping) and (whole is data or not isinstance(data[1], Mapping)):
         first = {name: values[:1] for name, values in whole.items()}
     elif isinstance(data, str | os.PathLike) or not has_items(data):
-        data = read_samples(data, {"input": TensorType(np.dtype(np.float32))})
+        data = read_samples(data, {"input": TensorType(np.dtype(np.float32))}, preprocessing)
         first = data[0].feed
     else:
         rest = iter(items_of(data))

@@ -95,7 +95,17 @@ class Session:
         self.edit(lambda recipe: edits.with_range(recipe, self.evaluator.planner, tensor, limits))
 
     def configure(self, options: Mapping[str, Any]) -> None:
-        self.edit(lambda recipe: edits.with_options(recipe, options))
+        self.edit(lambda recipe: self._with_options(recipe, options))
+
+    def _with_options(self, recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
+        changed, evaluator = edits.with_options(recipe, options), self.evaluator
+        was_applied = evaluator.has_data and evaluator.splits.calibration.preprocessing
+        if was_applied and changed.preprocessing != recipe.preprocessing:
+            raise QbenchError(
+                "The samples were already read, with other preprocessing. "
+                "Open the model again, and give it to qbench.images or qbench.texts."
+            )
+        return changed
 
     def restore(self, recipe: Recipe) -> None:
         if recipe.metric and recipe.metric != self.recipe.metric and not is_scored_by(recipe.metric, self.evaluator):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from IPython.display import display
 
+from qbench.quantization.recipe import Recipe
 from qbench.session.live import State
 from qbench.session.script import Opening
 from qbench.session.session import Session
@@ -31,8 +32,8 @@ class App:
         self._scene: Scene | None = None
         self._unsubscribe: Callable[[], None] = lambda: None
 
-    def ask_for_model(self, opener: Opener) -> None:
-        self._desk.post(lambda: self._desk.add(Loader(self._desk, opener, self.open)))
+    def ask_for_model(self, opener: Opener, recipe: Recipe | None) -> None:
+        self._desk.post(lambda: self._desk.add(Loader(self._desk, opener, recipe, self.open)))
 
     def open(self, session: Session, opening: Opening) -> None:
         desk = self._desk

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from qbench import demo
 from qbench.analysis.wording import size_text
 from qbench.data.image_source import images
-from qbench.data.preprocessing import Channels, ImagePreprocessing, Interpolation
+from qbench.data.preprocessing import Channels, ImagePreprocessing, Interpolation, Preprocessing, TextPreprocessing
 from qbench.data.read import is_image_folder
 from qbench.data.store import SampleStore
 from qbench.data.tensors import show_shape
@@ -61,14 +61,17 @@ def data_kind(name: str) -> DataKind:
     return "texts" if path.suffix.lower() in TEXT_SUFFIXES else "arrays"
 
 
-def data_source(name: str, options: Mapping[DataKind, Mapping[str, Any]], model: str) -> Any:
+def data_source(
+    name: str, options: Mapping[DataKind, Mapping[str, Any]], model: str, steps: Preprocessing | None
+) -> Any:
+    """`steps` are a recipe's."""
     if _is_demo(name):
         return demo.samples()
     if (kind := data_kind(name)) == "arrays":
         return name
     given = {option: value for option, value in options[kind].items() if value is not None}
     if kind == "texts" and "tokenizer" not in given:
-        given["tokenizer"] = _tokenizer_of(str(model_source(model)))
+        given["tokenizer"] = _recorded_tokenizer(steps) or _tokenizer_of(str(model_source(model)))
     return images(name, **given) if kind == "images" else texts(name, **given)
 
 
@@ -78,6 +81,13 @@ def model_source(name: str) -> Path | str:
         return demo.MODEL
     is_local = Path(name).expanduser().is_absolute() or Path(name.split("/")[0]).exists()
     return name if is_local or name.count("/") < 2 or "://" in name else HUB_PREFIX + name
+
+
+def _recorded_tokenizer(steps: Preprocessing | None) -> str | None:
+    """A recipe keeps a file's name without its folder, so it may not be found."""
+    if not isinstance(steps, TextPreprocessing):
+        return None
+    return steps.tokenizer if steps.tokenizer.startswith(HUB_PREFIX) or Path(steps.tokenizer).exists() else None
 
 
 def _tokenizer_of(model: str) -> str:

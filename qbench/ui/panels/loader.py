@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
 
 from qbench.analysis.metrics.options import TASK_OF_METRIC
 from qbench.data.array_files import ARRAY_SUFFIXES
-from qbench.data.read import read_samples
 from qbench.data.text_rows import TEXT_SUFFIXES
 from qbench.model.load import load
+from qbench.quantization.recipe import Recipe
+from qbench.session.opening import read_data
 from qbench.session.script import Opening
 from qbench.session.session import Session
 from qbench.session.worker import Worker
@@ -57,8 +58,11 @@ _METRICS = [
 class Loader(Panel):
     name = "loader"
 
-    def __init__(self, desk: Desk, opener: Opener, show: Callable[[Session, Opening], None]) -> None:
+    def __init__(
+        self, desk: Desk, opener: Opener, recipe: Recipe | None, show: Callable[[Session, Opening], None]
+    ) -> None:
         self._desk, self._opener, self._show, self._worker = desk, opener, show, Worker()
+        self._recipe = recipe  # that the workbench will open on
         self._paths: dict[Slot, str] = dict.fromkeys(get_args(Slot), "")
         self._chosen: dict[Slot, Chosen] = {}
         self._described: dict[Slot, object] = {}
@@ -95,8 +99,7 @@ class Loader(Panel):
             source = given()
             if slot in ("model", "quantized") or not model:
                 return Chosen(source, read := load(source)), describe_model(read)
-            graph = model.read.graph
-            samples = read_samples(source, {name: graph.type_of(name) for name in graph.inputs}, None, job)
+            samples = read_data(source, model.read, self._recipe, job)
             return Chosen(source, samples), describe_samples(samples)
 
         def keep(result: tuple[Chosen, object]) -> None:
@@ -114,9 +117,10 @@ class Loader(Panel):
 
     def _read_samples(self, *slots: Slot) -> None:
         self._forget(*slots)
+        model, steps = self._paths["model"], self._recipe.preprocessing if self._recipe else None
         for slot in slots:
             if self._paths[slot] and "model" in self._chosen:
-                self._read(slot, functools.partial(data_source, self._paths[slot], self._options, self._paths["model"]))
+                self._read(slot, functools.partial(data_source, self._paths[slot], self._options, model, steps))
 
     def on_choose(self, slot: Slot, path: str) -> None:
         self._paths[slot], self._browser = path.strip(), None
