@@ -24,7 +24,7 @@ _LINE = 72
 class Opening(NamedTuple):
     arguments: tuple[str, ...]  # of `Workbench`, as source code
     unknown: tuple[str, ...]  # the names in them that the reader has to supply
-    needs_recipe: bool  # whether one gave the preprocessing or the metric
+    needs_recipe: bool  # whether one gave the metric, or the preprocessing or shapes that the samples were read with
 
 
 class _NotLiteral(Exception):
@@ -70,7 +70,9 @@ def opening_of(model: object, data: Any, recipe: Recipe | None, **options: Any) 
             except _NotLiteral:
                 unknown.append(text := name)
         arguments.append(f"{name}={text}" if name in options else text)
-    return Opening(tuple(arguments), tuple(unknown), bool(recipe and (recipe.preprocessing or recipe.metric)))
+    return Opening(
+        tuple(arguments), tuple(unknown), bool(recipe and (recipe.metric or recipe.preprocessing or recipe.shapes))
+    )
 
 
 def _call(function: str, *arguments: str, **keywords: Any) -> str:

@@ -27,8 +27,8 @@ def bench(tmp_path, monkeypatch):
     return qbench.Workbench(qbench.demo.MODEL, DATA)
 
 
-def replay(bench, plain):
-    opening = opening_of(qbench.demo.MODEL, DATA, None)
+def replay(bench, plain, first=None):
+    opening = opening_of(qbench.demo.MODEL, DATA, first)
     code = script(opening, bench.recipe, plain, bench.session.evaluator.planner, "out.onnx")
     names = {"data": DATA}
     exec(code.removesuffix("bench.export('out.onnx')"), names)
@@ -113,3 +113,8 @@ def test_an_upload_comes_in_pieces_and_replaces_nothing(tmp_path, monkeypatch):
     second = files.receive("m.onnx", 0, memoryview(b"z"), 1)
     assert {path.name: path.read_bytes() for path in (first, second)} == {"m.onnx": b"abc", "m-2.onnx": b"z"}
     assert first.parent == files.UPLOADS
+
+
+def test_the_code_opens_on_the_recipe_whose_shapes_cut_the_samples(bench):
+    first = qbench.Recipe(shapes={"image": (2, *DATA.shape[1:])})
+    replay(qbench.Workbench(qbench.demo.MODEL, DATA, recipe=first), bench.recipe, first)
