@@ -112,3 +112,19 @@ def test_opens_as_windows_editors_save_it(bench, tmp_path, encoding):
 def test_a_rule_without_settings_changes_nothing(cnn, bench):
     recipe = Recipe(rules=[{"op": "Relu", "settings": {}}])
     assert open_case(cnn, recipe=recipe).nodes().precision.equals(bench.nodes().precision)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"defaults": {"percentile": 90}}, {"rules": [{"op": "Conv", "settings": {"percentile": 90}}]}]
+)
+def test_a_percentile_selects_its_method_wherever_it_is_given(cnn, fields):
+    bench = open_case(cnn, recipe=Recipe(**fields))
+    assert bench.tensors().clipped["relu1_out"] == pytest.approx(0.1, abs=0.01)
+    bench.set("*", range_method="minmax")
+    assert bench.tensors().clipped["relu1_out"] == 0
+    assert Recipe.from_json(bench.recipe.to_json()) == bench.recipe
+
+
+def test_a_method_given_beside_a_percentile_stands(bench):
+    bench.set("*", percentile=99.99, range_method="mse")
+    assert (bench.recipe.defaults.range_method, bench.recipe.rules) == ("mse", ())

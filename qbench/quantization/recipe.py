@@ -5,7 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, Field, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from qbench.data.preprocessing import ImagePreprocessing, Preprocessing, TextPreprocessing
 from qbench.model.load import read_metadata
@@ -41,6 +50,12 @@ class _ReadOnly(dict[K, V]):
 Table = Annotated[Mapping[str, V], AfterValidator(lambda table: _ReadOnly(sorted(table.items())))]
 
 
+def _with_implied_method(settings: Any) -> Any:
+    """A percentile would do nothing under another method, so it selects its own unless one is given."""
+    is_implied = isinstance(settings, Mapping) and "percentile" in settings
+    return {"range_method": "percentile", **settings} if is_implied else settings
+
+
 class Rule(Frozen):
     """Settings for the nodes that match all of the selectors given. For each setting, the last rule wins."""
 
@@ -53,11 +68,12 @@ class Rule(Frozen):
     @field_validator("settings")
     @classmethod
     def _known_settings(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        settings = _with_implied_method(settings)
         try:
             checked = Settings.model_validate(dict(settings))
         except ValidationError as error:
             raise ValueError(str(explain(error, Settings.model_fields))) from error
-        return _ReadOnly((name, getattr(checked, name)) for name in settings)
+        return _ReadOnly((name, getattr(checked, name)) for name in sorted(settings))
 
     @property
     def insists(self) -> bool:
@@ -69,6 +85,8 @@ class Rule(Frozen):
         kept = {name: value for name, value in self.settings.items() if name not in later.settings}
         if len(kept) == len(self.settings):
             return [self]
+        if later.settings.get("range_method", "percentile") != "percentile":
+            kept.pop("percentile", None)  # or it would select its method again
         if later.nodes is not None and self.nodes is not None and later.op in (None, self.op):
             replaced = set(later.nodes)
             parts = [
@@ -126,7 +144,7 @@ _PARTS: dict[int | str, type[BaseModel]] = {
 
 class Recipe(Frozen):
     format_version: int = FORMAT_VERSION
-    defaults: Settings = Settings()
+    defaults: Annotated[Settings, BeforeValidator(_with_implied_method)] = Settings()
     rules: tuple[Rule, ...] = ()
     ranges: Table[tuple[float, float]] = _ReadOnly()  # set by hand, by tensor
     format: Format = "qdq"
@@ -176,13 +194,11 @@ class Recipe(Frozen):
 
     def with_rule(self, rule: Rule) -> "Recipe":
         """Return a copy in which `rule` has the last word, without the rules that it makes pointless."""
-        if "percentile" in rule.settings:  # which would do nothing under another method
-            rule = make_rule(**dict(rule) | {"settings": {"range_method": "percentile", **rule.settings}})
         rules = [left for earlier in self.rules for left in earlier.after(rule)]
         if rule.pattern in (None, "*") and not rule.insists:
             # A method that is chosen although it is the plain one stays a rule, so that a search knows to keep it.
             plain = {name: value for name, value in rule.settings.items() if value == getattr(Settings(), name)}
-            plain.pop("precision", None)
+            plain = {name: value for name, value in plain.items() if name not in ("precision", "percentile")}
             kept = [Rule(pattern="*", settings=plain)] if plain else []
             return self.replace(defaults=dict(self.defaults) | dict(rule.settings), rules=[*rules, *kept])
         return self.replace(rules=[*rules, rule])

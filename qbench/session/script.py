@@ -119,6 +119,8 @@ def script(opening: Opening, recipe: Recipe, plain: Recipe, planner: Planner, ou
     after, arguments = [line for line, _ in steps], opening.arguments
     if opening.needs_recipe or (steps[-1][1] if steps else plain) != recipe:
         fields = recipe.model_dump(exclude_defaults=True) | _changed(recipe, Recipe(), ["preprocessing"])
+        if "percentile" in fields.get("defaults", ()):  # alone, it would select its own method
+            fields["defaults"]["range_method"] = recipe.defaults.range_method
         before.append(_call("recipe = qbench.Recipe", **fields))
         after, arguments = [], (*arguments, "recipe=recipe")
     opened = _call("bench = qbench.Workbench", *arguments)

@@ -118,3 +118,9 @@ def test_an_upload_comes_in_pieces_and_replaces_nothing(tmp_path, monkeypatch):
 def test_the_code_opens_on_the_recipe_whose_shapes_cut_the_samples(bench):
     first = qbench.Recipe(shapes={"image": (2, *DATA.shape[1:])})
     replay(qbench.Workbench(qbench.demo.MODEL, DATA, recipe=first), bench.recipe, first)
+
+
+def test_the_code_keeps_a_percentile_apart_from_its_method(bench):
+    plain = bench.recipe
+    bench.recipe = qbench.Recipe(defaults={"percentile": 99, "range_method": "minmax"})
+    replay(bench, plain)
