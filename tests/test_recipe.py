@@ -5,7 +5,8 @@ import pytest
 
 import qbench
 from qbench import QbenchError, QbenchWarning, Recipe
-from tests.helpers import open_case, small_cnn
+from tests.awkward_models import Net
+from tests.helpers import named, open_case, small_cnn
 
 
 def edited(bench):
@@ -128,3 +129,22 @@ def test_a_percentile_selects_its_method_wherever_it_is_given(cnn, fields):
 def test_a_method_given_beside_a_percentile_stands(bench):
     bench.set("*", percentile=99.99, range_method="mse")
     assert (bench.recipe.defaults.range_method, bench.recipe.rules) == ("mse", ())
+
+
+@pytest.mark.parametrize(
+    ("selector", "clips"),
+    [
+        ({}, False),
+        ({"pattern": "*"}, False),
+        ({"pattern": "f*"}, True),
+        ({"op": "Gemm"}, True),
+        ({"nodes": ["fc"]}, True),
+    ],
+)
+def test_only_a_rule_that_singles_out_nodes_clips_the_last_results(selector, clips):
+    net = Net(0)
+    x = net.input("x", [2048, 32], draw=lambda shape: net.rng.standard_t(5, shape))
+    net.output(named(net, "fc", net.gemm(x, 32, 8)), "logits", [2048, 8])
+    rules = [{**selector, "settings": {"range_method": "mse"}}]
+    tensors = open_case(net.case(), recipe=Recipe(rules=rules, integer_io=True)).tensors()
+    assert (tensors.clipped["logits"] > 0) == clips

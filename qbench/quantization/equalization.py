@@ -152,7 +152,7 @@ class _Groups:
     def _problem(self, tensors: list[str]) -> Problem | None:
         assignment = self._assignment
         users = [name for tensor in tensors for name in self._users[tensor]]
-        settings = settings_of(users, assignment, ("equalize", "symmetric"))[0]
+        settings = settings_of(users, assignment, ("equalize", "symmetric"))
         is_capped = not self._capped.isdisjoint(tensors)
         if not settings.equalize or (is_capped and settings.symmetric) or not all(map(self._fits, tensors)):
             return None

@@ -11,6 +11,7 @@ from qbench.quantization.assignment import Assignment
 from qbench.quantization.operators import GELU_RANGE, UNBOUNDED, Bounds
 from qbench.quantization.qtensor import Grid
 from qbench.quantization.ranges import Request, choose_range
+from qbench.quantization.selection import Choice
 from qbench.quantization.settings import ACTIVATION_SETTINGS, Settings
 from qbench.quantization.structure import Structure
 from qbench.support.cache import Cache
@@ -33,17 +34,21 @@ def shared_grids(assignment: Assignment) -> list[list[Key]]:
     return list(groups.values())
 
 
-def settings_of(nodes: Iterable[str], assignment: Assignment, names: Iterable[str]) -> tuple[Settings, set[str]]:
-    """The settings of something that several nodes share, and which of them a rule gave."""
+def _latest(choices: Iterable[Choice], setting: str) -> Choice:
+    return max(choices, key=lambda choice: choice.given_by.get(setting, -1))
+
+
+def settings_of(nodes: Iterable[str], assignment: Assignment, names: Iterable[str]) -> Settings:
+    """The settings of something that several nodes share. For each, the latest rule on any of them decides."""
     choices = [assignment.choices[name] for name in nodes]
     changes: dict[str, Any] = {}
     if any(choice.given_by for choice in choices):
         for name in names:
-            latest = max(choices, key=lambda choice: choice.given_by.get(name, -1))
+            latest = _latest(choices, name)
             if name in latest.given_by:
                 changes[name] = getattr(latest.settings, name)
     settings = choices[0].settings
-    return settings.model_copy(update=changes) if changes else settings, set(changes)
+    return settings.model_copy(update=changes) if changes else settings
 
 
 def useful_range(structure: Structure, tensor: str) -> Bounds:
@@ -73,9 +78,10 @@ class GridChooser:
         grids: dict[Key, Grid] = {}
         for group in shared_grids(assignment):
             users = [name for key in group for name in assignment.users[key]]
-            settings, given = settings_of(users, assignment, ACTIVATION_SETTINGS)
+            settings = settings_of(users, assignment, ACTIVATION_SETTINGS)
             tensor, bits = group[0]
-            if tensor in assignment.structure.last and "range_method" not in given and settings.range_method == "mse":
+            clips_results = tensor in assignment.structure.last and settings.range_method == "mse"
+            if clips_results and not _latest((assignment.choices[name] for name in users), "range_method").singled_out:
                 # The largest scores are the ones that decide, however rare they are.
                 settings = settings.model_copy(update={"range_method": "minmax"})
             wanted = next((by_hand[name] for name, _ in group if name in by_hand), None)

@@ -155,7 +155,7 @@ class Planner:
             draft.layers.adaptable(reader, assignment) for reader in readers if assignment.steps[reader].bits == 8
         ]
         adaptable = list(filter(None, layers)) if all(layers) and len(layers) == len(readers) else None
-        symmetric = settings_of(assignment.users[tensor, 8], assignment, ACTIVATION_SETTINGS)[0].symmetric
+        symmetric = settings_of(assignment.users[tensor, 8], assignment, ACTIVATION_SETTINGS).symmetric
         joined = join_directly(entry, draft.grids[tensor, 8], symmetric, adaptable)
         # Nodes that move values share the tensor's grid, which therefore has to stay as it is for them.
         if joined is None or (adaptable is None and joined[0] != draft.grids[tensor, 8]):

@@ -80,6 +80,11 @@ class Rule(Frozen):
         """Naming nodes or an operator overrides the plain recipe's judgement; a pattern leaves it in force."""
         return self.nodes is not None or self.op is not None
 
+    @property
+    def singles_out(self) -> bool:
+        """False for a rule that is for every node."""
+        return self.insists or self.pattern not in (None, "*")
+
     def after(self, later: "Rule") -> list["Rule"]:
         """What is left of this rule once a later one has replaced some of its settings."""
         kept = {name: value for name, value in self.settings.items() if name not in later.settings}
@@ -195,7 +200,7 @@ class Recipe(Frozen):
     def with_rule(self, rule: Rule) -> "Recipe":
         """Return a copy in which `rule` has the last word, without the rules that it makes pointless."""
         rules = [left for earlier in self.rules for left in earlier.after(rule)]
-        if rule.pattern in (None, "*") and not rule.insists:
+        if not rule.singles_out:
             # A method that is chosen although it is the plain one stays a rule, so that a search knows to keep it.
             plain = {name: value for name, value in rule.settings.items() if value == getattr(Settings(), name)}
             plain = {name: value for name, value in plain.items() if name not in ("precision", "percentile")}

@@ -81,6 +81,7 @@ class Choice(NamedTuple):
     settings: Settings
     given_by: Mapping[str, int]
     insisted: bool  # on the precision
+    singled_out: bool  # by the rule that gave the range method
 
 
 @lru_cache(maxsize=4096)
@@ -91,17 +92,19 @@ def _updated(settings: Settings, changes: tuple[tuple[str, Any], ...]) -> Settin
 def resolve(recipe: Recipe, graph: Graph, forced: Mapping[str, Any]) -> dict[str, Choice]:
     """Apply the rules in order. `forced` holds the settings that the target leaves no choice about."""
     last_word = tuple(forced.items())
-    choices = dict.fromkeys(graph.by_name, Choice(_updated(recipe.defaults, last_word), {}, False))
+    choices = dict.fromkeys(graph.by_name, Choice(_updated(recipe.defaults, last_word), {}, False, False))
     for number, rule in enumerate(recipe.rules):
         changes = (*rule.settings.items(), *last_word)
         names = selected(rule, graph)
         # Most nodes share one choice, which is changed once for them all.
         before = {id(choices[name]): choices[name] for name in names}
         after = {}
-        for key, (settings, given_by, insisted) in before.items():
+        for key, (settings, given_by, insisted, singled_out) in before.items():
             if "precision" in rule.settings:
                 insisted = rule.insists and rule.settings["precision"] != "auto"
+            if "range_method" in rule.settings:
+                singled_out = rule.singles_out
             given_by = {**given_by, **dict.fromkeys(rule.settings, number)}
-            after[key] = Choice(_updated(settings, changes), given_by, insisted)
+            after[key] = Choice(_updated(settings, changes), given_by, insisted, singled_out)
         choices |= {name: after[id(choices[name])] for name in names}
     return choices
