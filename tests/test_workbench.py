@@ -325,3 +325,12 @@ def test_one_call_jobs_ignore_no_option(cnn, out, call, message):
     with pytest.raises(QbenchError, match=message):
         call(cnn.model, out)
     assert not out.exists()
+
+
+def test_tensors_in_half_precision_say_so(cnn, bench, out):
+    bench.set("*", precision="fp16")
+    bench.set("conv3", precision="float")
+    names = ["image", "relu1_out", "conv3_out", "pool_out", "logits"]
+    expected = ["float32", "float16", "float32", "float16", "float32"]
+    assert bench.tensors().dtype[names].tolist() == expected
+    assert qbench.compare(cnn.model, bench.export(out), cnn.feeds).tensors().dtype[names].tolist() == expected

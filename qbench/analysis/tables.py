@@ -54,6 +54,14 @@ def shown_output(graph: Graph, candidate: Candidate, node: Node) -> str:
     return tensor
 
 
+def stored_type(graph: Graph, candidate: Candidate, tensor: str) -> str:
+    """The type of a float tensor in the quantized model. Only integer I/O changes that of an input or output."""
+    if (view := candidate.tensors.get(tensor)) and view.grid:
+        return view.grid.dtype
+    writer = None if tensor in graph.results else graph.producers.get(tensor)
+    return "float16" if writer and candidate.nodes[writer.name].precision == "fp16" else "float32"
+
+
 def kernel_of(view: NodeView, kernels: Mapping[str, Kernel]) -> Kernel:
     kernel = kernels.get(view.runs_as, Kernel(""))
     return kernel._replace(fused=True) if view.is_part else kernel
@@ -130,7 +138,7 @@ def tensor_rows(
             TensorRow(
                 name=name,
                 node=graph.producers[name].name if name in graph.producers else "",
-                dtype=grid.dtype if grid else "float32",
+                dtype=stored_type(graph, candidate, name),
                 min=minimum,
                 max=maximum,
                 range_min=range_min,

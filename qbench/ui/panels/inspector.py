@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from qbench.analysis.scoring import decibels, power
+from qbench.analysis.tables import stored_type
 from qbench.analysis.wording import decibel_text
 from qbench.calibration.summary import Summary
 from qbench.plots import tensors as charts
@@ -81,7 +82,7 @@ class Inspector(ScenePanel):
             why = "Calibrating…" if graph.is_float(tensor) else "This tensor is not float, so it is never quantized."
             return shown | {"empty": why if self.session.evaluator.has_data else "Activations need data."}
 
-        facts = {"type": view.grid.dtype if view and view.grid else "float32"}
+        facts = {"type": stored_type(graph, state.candidate, tensor)}
         facts["shape"] = "×".join(map(str, summary.shape)) or "scalar"
         ends = charts.grid_ends(view)
         if view and view.grid and ends is not None:
