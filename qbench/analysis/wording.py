@@ -68,6 +68,12 @@ def figures(comparison: Comparison, latency: Latency | None) -> list[Figure]:
     return result
 
 
+def verdict_text(comparison: Comparison) -> str:
+    if comparison.verdict.status == "unmeasured":
+        return "Accuracy is not measured" + " without data" * (not comparison.samples)
+    return f"{'Budget' if comparison.budget else 'Default budget'} {comparison.verdict.text}"
+
+
 def describe(comparison: Comparison) -> str:
     rows = figures(comparison, comparison.latency)
     labels, values = (max(len(row[column]) for row in rows) for column in (0, 1))
@@ -77,7 +83,7 @@ def describe(comparison: Comparison) -> str:
     ]
     lines += [f"  {row.label:{labels}}  {row.value:{values}}  {row.detail}".rstrip() for row in rows]
     if comparison.verdict.status != "unmeasured":
-        lines.append(f"{'Budget' if comparison.budget else 'Default budget'} {comparison.verdict.text}")
+        lines.append(verdict_text(comparison))
     if comparison.contrib_ops:
         lines.append(f"Uses com.microsoft operators: {', '.join(comparison.contrib_ops)}")
     return "\n".join([*lines, *comparison.notes])

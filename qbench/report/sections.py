@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from qbench.analysis.tables import NodeRow, integer_share
 from qbench.analysis.tensor_errors import FEEDS
-from qbench.analysis.wording import Figure, figures
+from qbench.analysis.wording import Figure, figures, verdict_text
 from qbench.plots import overview, tensors
 from qbench.plots.tradeoff import accuracies, index_of, tradeoff
 from qbench.quantization.recipe import Recipe
@@ -54,6 +54,9 @@ class Sections:
         self.current = index_of(recipe, self.tried)
 
     # The verdict
+
+    def verdict_text(self) -> str:
+        return verdict_text(self.comparison)
 
     def figures(self) -> list[Figure]:
         return figures(self.comparison, self._latency)

@@ -7,9 +7,8 @@ from html import escape
 
 from IPython.display import DisplayHandle
 
-from qbench.analysis.wording import figures
+from qbench.analysis.wording import figures, verdict_text
 from qbench.session.live import State
-from qbench.ui.wording import verdict_text
 
 _DEAD_WIDGET = ".jp-OutputArea-child:has(+ .jp-OutputArea-child .qb-summary):not(:has(.qb))"
 

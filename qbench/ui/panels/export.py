@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from qbench.analysis.wording import figures
+from qbench.analysis.wording import figures, verdict_text
 from qbench.quantization.recipe import Recipe
 from qbench.report import write_report, write_table
 from qbench.session.binding import bind
@@ -13,7 +13,6 @@ from qbench.session.script import Opening, script
 from qbench.support.errors import QbenchError
 from qbench.ui.forms import fields_of
 from qbench.ui.scene import Scene, ScenePanel
-from qbench.ui.wording import verdict_text
 
 _MAIN = {
     "format": "qdq: QuantizeLinear and DequantizeLinear around float operators, which most runtimes read. "

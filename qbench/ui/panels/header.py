@@ -3,11 +3,10 @@
 import time
 
 from qbench.analysis.comparison import Comparison
-from qbench.analysis.wording import figures, size_text
+from qbench.analysis.wording import figures, size_text, verdict_text
 from qbench.session.autosave import Autosave
 from qbench.session.tried import change_label
 from qbench.ui.scene import Scene, ScenePanel
-from qbench.ui.wording import verdict_text
 
 
 class Toolbar(ScenePanel):
