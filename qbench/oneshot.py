@@ -14,7 +14,7 @@ from qbench.model.load import HUB_PREFIX, load
 from qbench.model.serialize import saving
 from qbench.model.shapes import infer_types
 from qbench.quantization.recipe import METADATA_KEY, Budget, Format, Recipe, make_budget, make_rule
-from qbench.quantization.settings import Precision, Settings
+from qbench.quantization.settings import BITS, Precision, Settings
 from qbench.rewrite.lowering import lower
 from qbench.runtime.runner import Provider, Runner, Runtime
 from qbench.session.edits import OPTIONS, with_options
@@ -40,6 +40,8 @@ def quantize(
     **options: Any,
 ) -> Path:
     """Write a quantized model, and return its path: by default `<stem>-int8.onnx` beside the model.
+
+    A `precision` without 8-bit weights takes the place of "int8" in that name, as in `<stem>-fp16.onnx`.
 
     It tunes to the default budget, so it never writes a collapsed or a slower model. Given `precision`, it
     holds that, and tunes only ranges, rounding and equalization. Given `recipe`, it replays that. Without
@@ -86,7 +88,7 @@ def quantize_and_score(
     start = as_recipe(recipe) or Recipe().with_rule(make_rule(settings=settings))
     start = with_options(start, options | ({"budget": limits} if limits else {}))
     session = Workbench(model, data, validation, metric, start, providers=providers, executor=executor).session
-    path = session.check_output(output or _default_output(model, session.evaluator.source.path), ".onnx")
+    path = session.check_output(output or _default_output(model, session.evaluator.source.path, precision), ".onnx")
     is_tuned = recipe is None and data is not None
     if is_tuned:
         tuning = session.call(functools.partial(session.tune, budget=start.budget, confirm=False, **search))
@@ -108,11 +110,12 @@ def _take_budget(options: dict[str, Any]) -> Budget | None:
     return single or together
 
 
-def _default_output(model: object, path: Path | None) -> Path:
+def _default_output(model: object, path: Path | None, precision: Precision | None) -> Path:
     if path is None:
         raise QbenchError("The model has no file for the result to go beside. Give an output path.")
     is_cached = isinstance(model, str) and model.startswith(HUB_PREFIX)
-    return (Path.cwd() if is_cached else path.parent) / f"{path.stem}-int8.onnx"
+    ending = precision if precision in BITS and BITS[precision].weights != 8 else "int8"
+    return (Path.cwd() if is_cached else path.parent) / f"{path.stem}-{ending}.onnx"
 
 
 @dataclass(frozen=True, repr=False)

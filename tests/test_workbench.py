@@ -334,3 +334,10 @@ def test_tensors_in_half_precision_say_so(cnn, bench, out):
     expected = ["float32", "float16", "float32", "float16", "float32"]
     assert bench.tensors().dtype[names].tolist() == expected
     assert qbench.compare(cnn.model, bench.export(out), cnn.feeds).tensors().dtype[names].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("precision", "name"), [("dynamic", "int8"), ("w8", "int8"), ("w4", "w4"), ("fp16", "fp16"), ("float", "float")]
+)
+def test_the_default_output_is_named_int8_only_with_8_bit_weights(files, precision, name):
+    assert qbench.quantize("model.onnx", precision=precision) == files / f"model-{name}.onnx"

@@ -83,7 +83,10 @@ def lab(
 def quantize(
     model: Model,
     *,
-    output: Annotated[str | None, Option("--output", "-o", help="By default, MODEL-int8.onnx.")] = None,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", help="By default, MODEL-int8.onnx, or MODEL-PRECISION.onnx without 8-bit weights."),
+    ] = None,
     samples: Data,
     validation: Validation = None,
     precision: Annotated[str | None, Option(help="Hold w8a8, dynamic, w8, w4, fp16, w8a16 or w4a8.")] = None,
