@@ -224,18 +224,11 @@ class Workbench:
     def export(self, path: PathLike, **options: Any) -> Export:
         """Write the model, score the written file, and warn if it misses the budget.
 
-        `options` are those of `configure`. They change the recipe, so that what is shown is what was written.
+        `options` are those of `configure`. Once the file is written they change the recipe, so that it is what is shown.
         """
         self.session.check_output(path, ".onnx")
-        before = self.recipe
-        if options:
-            self.configure(**options)
-        try:
-            export = self.session.call(functools.partial(self.session.export, self.recipe, path))
-        except QbenchError:
-            if self.recipe != before:
-                self.undo()
-            raise
+        export = self.session.call(functools.partial(self.session.export, self.session.configured(options), path))
+        self.configure(**options)
         warn_if_missed(export)
         return export
 

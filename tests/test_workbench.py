@@ -341,3 +341,22 @@ def test_tensors_in_half_precision_say_so(cnn, bench, out):
 )
 def test_the_default_output_is_named_int8_only_with_8_bit_weights(files, precision, name):
     assert qbench.quantize("model.onnx", precision=precision) == files / f"model-{name}.onnx"
+
+
+def test_a_failed_export_leaves_the_history_as_it_was(out):
+    bench = open_case(CASES["boxes_and_scores"]())
+    bench.configure(format="qoperator")
+    edited = bench.recipe
+    bench.undo()
+    with pytest.raises(QbenchError, match="cannot be int32"):
+        bench.export(out, integer_io=True, output_type="int32")
+    assert bench.redo()
+    assert bench.recipe == edited
+
+
+def test_the_options_of_an_export_are_one_step_and_no_edit_that_samples_guided(bench, out):
+    export = bench.export(out, format="qoperator")
+    assert not any("each edit's effect" in note for note in export.comparison.notes)
+    assert bench.recipe == qbench.Recipe.load(out)
+    assert bench.undo()
+    assert bench.recipe.format == "qdq"

@@ -97,6 +97,12 @@ class Session:
     def configure(self, options: Mapping[str, Any]) -> None:
         self.edit(lambda recipe: self._with_options(recipe, options))
 
+    def configured(self, options: Mapping[str, Any]) -> Recipe:
+        """The recipe that `configure` would make, or its refusal."""
+        self._check_editable()
+        check_recipe(recipe := self._with_options(self.recipe, options), self.evaluator)
+        return recipe
+
     def _with_options(self, recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
         changed, evaluator = edits.with_options(recipe, options), self.evaluator
         was_applied = evaluator.has_data and evaluator.splits.calibration.preprocessing
