@@ -360,3 +360,10 @@ def test_the_options_of_an_export_are_one_step_and_no_edit_that_samples_guided(b
     assert bench.recipe == qbench.Recipe.load(out)
     assert bench.undo()
     assert bench.recipe.format == "qdq"
+
+
+def test_a_limit_given_as_an_option_is_pointed_to_the_budget(bench, out):
+    with pytest.raises(QbenchError, match="max_drop belongs in budget"):
+        bench.export(out, max_drop=0.01)
+    with pytest.raises(QbenchError, match="threads belongs in timing"):
+        bench.configure(threads=1)

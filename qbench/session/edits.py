@@ -6,13 +6,14 @@ from typing import Any
 from qbench.quantization.checks import check_rules
 from qbench.quantization.grids import shared_grids
 from qbench.quantization.planner import Planner
-from qbench.quantization.recipe import Recipe
+from qbench.quantization.recipe import Budget, Recipe, Timing
 from qbench.quantization.selection import Nodes, rules_for
 from qbench.quantization.settings import Settings
 from qbench.support.errors import QbenchError, no_such_option, suggestion
 
 _INTERNAL = ("format_version", "defaults", "rules", "ranges", "metric", "made_on")
 _INTEGER_IO_DETAILS = ("input_type", "input_per_channel", "fold_preprocessing", "output_type")
+_MISPLACED = (*Settings.model_fields, *Budget.model_fields, *Timing.model_fields)  # Recipe says where these belong
 OPTIONS = tuple(name for name in Recipe.model_fields if name not in _INTERNAL)
 
 
@@ -51,7 +52,7 @@ def with_range(recipe: Recipe, planner: Planner, tensor: str, limits: tuple[floa
 
 def with_options(recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
     for name in options:
-        if name not in OPTIONS and name not in Settings.model_fields:  # for which Recipe has its own advice
+        if name not in (*OPTIONS, *_MISPLACED):
             raise no_such_option(name, OPTIONS)
     changed = recipe.replace(**options)
     for name in _INTEGER_IO_DETAILS:
