@@ -367,3 +367,14 @@ def test_a_limit_given_as_an_option_is_pointed_to_the_budget(bench, out):
         bench.export(out, max_drop=0.01)
     with pytest.raises(QbenchError, match="threads belongs in timing"):
         bench.configure(threads=1)
+
+
+def test_a_limit_on_accuracy_is_not_met_without_data(cnn):
+    bench = qbench.Workbench(cnn.model)
+    for budget, status in [
+        ({"max_size_mb": 1}, "met"),
+        ({"max_size_mb": 1, "max_kl": 1e-9}, "unmeasured"),
+        ({"max_size_mb": 1e-6, "max_kl": 1e-9}, "missed"),
+    ]:
+        bench.configure(budget=budget)
+        assert bench.compare().verdict.status == status

@@ -11,7 +11,7 @@ from qbench.analysis.intervals import Interval, jackknife, paired_shares, share,
 from qbench.analysis.metrics import MetricTraits, mean
 from qbench.analysis.scoring import Score, Scorer, decibels
 from qbench.analysis.task import Kind
-from qbench.analysis.verdict import Verdict, judge, limits_of
+from qbench.analysis.verdict import UNMEASURED, Verdict, judge, limits_of
 from qbench.analysis.wording import describe
 from qbench.quantization.recipe import Budget
 from qbench.runtime.latency import Latency
@@ -85,7 +85,9 @@ class Comparison:
     @cached_property
     def verdict(self) -> Verdict:
         """Against the recipe's budget or, without one, the default budget."""
-        return judge(limits_of(self, self.budget), self.samples, self.held_out)
+        verdict = judge(limits_of(self, self.budget), self.samples, self.held_out)
+        is_unproven = not self.samples and self.budget and self.budget.limits_accuracy
+        return UNMEASURED if is_unproven and not verdict.missed else verdict
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as strict JSON, in which a number that is not finite is null."""

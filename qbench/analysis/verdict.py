@@ -58,6 +58,9 @@ class Verdict(NamedTuple):
         return self.status == "missed"
 
 
+UNMEASURED = Verdict("unmeasured", "accuracy not measured", 0)
+
+
 def _sqnr_limits(comparison: Comparison, bound: float, skipped: tuple[str, ...] = ()) -> list[Limit]:
     outputs = {name: figure for name, figure in comparison.outputs.items() if name not in skipped}
     if not outputs:
@@ -107,7 +110,7 @@ def limits_of(comparison: Comparison, budget: Budget | None) -> list[Limit]:
 
 def judge(limits: list[Limit], examples: int, held_out: bool = True) -> Verdict:
     if not limits:
-        return Verdict("unmeasured", "accuracy not measured", 0)
+        return UNMEASURED
     load = max(math.inf if math.isnan(limit.load.value) else limit.load.value for limit in limits)
     if missed := [limit for limit in limits if not limit.load.value <= 1]:
         is_close = load < _BEYOND_DOUBT and all(limit.load.low <= 1 for limit in missed)
