@@ -91,9 +91,7 @@ def quantize_and_score(
     path = session.check_output(output or _default_output(model, session.evaluator.source.path, precision), ".onnx")
     is_tuned = recipe is None and data is not None
     if is_tuned:
-        tuning = session.call(functools.partial(session.tune, budget=start.budget, confirm=False, **search))
-        if tuning.was_interrupted:
-            raise KeyboardInterrupt
+        session.call(functools.partial(session.tune, budget=start.budget, confirm=False, **search))
     refuses = is_tuned and not (start.budget or precision)
     return session.call(functools.partial(session.export, session.recipe, path, refuse_clear_miss=refuses))
 

@@ -197,7 +197,8 @@ class Workbench:
         """
         budget = make_budget(max_drop=max_drop, max_kl=max_kl, min_sqnr_db=min_sqnr_db, max_size_mb=max_size_mb)
         tuning = self.session.call(
-            lambda job: self.session.tune(job, budget or self.recipe.budget, minimize, time_limit_s)
+            lambda job: self.session.tune(job, budget or self.recipe.budget, minimize, time_limit_s),
+            survives_interrupt=True,
         )
         if not tuning.met:
             warnings.warn(f"The nearest recipe found {tuning.comparison.verdict.text}.", QbenchWarning, stacklevel=3)

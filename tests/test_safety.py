@@ -1,6 +1,7 @@
 """Nothing of the user's is lost: not to an export, a full disk, an interrupt or a kill."""
 
 import _thread
+import contextlib
 import errno
 import mmap
 import os
@@ -20,6 +21,7 @@ from qbench import QbenchError
 from qbench.analysis import evaluator
 from qbench.model import serialize
 from qbench.model.load import load
+from qbench.support.progress import Cancelled
 from tests.awkward_models import CASES
 from tests.helpers import flat, open_case, run, small_transformer
 
@@ -160,3 +162,16 @@ def test_input_past_a_limit_is_refused(cnn, tmp_path, monkeypatch):
     monkeypatch.setattr("qbench.model.load.MAX_NODES", 9)
     with pytest.raises(QbenchError, match="10 nodes, past the limit"):
         qbench.Workbench(cnn.model)
+
+
+def test_an_interrupt_is_not_lost_when_the_work_ends_anyway(bench):
+    def nearly_done(job):
+        job.check(0.3)  # until the caller is waiting
+        _thread.interrupt_main()
+        with contextlib.suppress(Cancelled):
+            job.check(60)
+        return "the best so far"
+
+    with pytest.raises(KeyboardInterrupt):
+        bench.session.call(nearly_done)
+    assert bench.session.call(nearly_done, survives_interrupt=True) == "the best so far"

@@ -141,10 +141,10 @@ class Session:
         self.live.resume()
         return pending
 
-    def call(self, work: Callable[[Job], T]) -> T:
+    def call(self, work: Callable[[Job], T], survives_interrupt: bool = False) -> T:
         if self._worker.is_current:
             return work(Job())
-        return wait_for(functools.partial(self.submit, work))
+        return wait_for(functools.partial(self.submit, work), survives_interrupt)
 
     # Work
 

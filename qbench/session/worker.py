@@ -52,10 +52,10 @@ class Worker:
         return Pending(self._pool.submit(run), job)
 
 
-def wait_for(submit: Callable[[Callable[[Progress], None]], Pending[T]]) -> T:
+def wait_for(submit: Callable[[Callable[[Progress], None]], Pending[T]], survives_interrupt: bool) -> T:
     """Start work and wait for it, with a progress bar. It is drawn from here, where Jupyter knows the cell.
 
-    An interrupt cancels the job. If the job then still returns, as a search does, that is the result.
+    An interrupt cancels the job. With `survives_interrupt`, what the job then still returns is the result.
     """
     latest: deque[Progress] = deque(maxlen=1)
     pending = submit(latest.append)
@@ -66,6 +66,6 @@ def wait_for(submit: Callable[[Callable[[Progress], None]], Pending[T]]) -> T:
                     bar.show(latest[0])
         except KeyboardInterrupt:
             pending.job.cancel()
-            if pending.future.exception():
+            if pending.future.exception() or not survives_interrupt:
                 raise
     return pending.future.result()
