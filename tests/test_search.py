@@ -259,3 +259,28 @@ def test_quantize_writes_nothing_rather_than_a_collapsed_model(out):
 def test_sensitivity_needs_an_output_that_can_be_scored():
     with pytest.raises(qbench.QbenchError, match="no output that can be scored"):
         open_case(sequence_output()).sensitivity()
+
+
+def test_diagnosis_frees_a_range_that_was_set_on_a_tensor_of_the_same_grid(bench):
+    bench.set_range("relu3_out", 0, 0.2)
+    diagnosis = bench.diagnose("fc")
+    assert (diagnosis.fix, diagnosis.recipe.ranges) == ("use the full range", {})
+
+
+def test_diagnosis_frees_the_worse_of_two_clipped_tensors(bench):
+    bench.set_range("relu1_out", 0, 0.2)
+    bench.set_range("relu2_out", 0, bench.tensors()["max"]["relu2_out"] / 3)
+    diagnosis = bench.diagnose("conv2")
+    assert "its input's values are clipped" in diagnosis.text
+    assert (diagnosis.fix, list(diagnosis.recipe.ranges)) == ("use the full range", ["relu2_out"])
+
+
+def test_diagnosis_passes_over_fixes_that_the_options_rule_out(bench):
+    bench.configure(integer_io=True, output_type="int32")
+    diagnosis = bench.diagnose("fc")
+    assert diagnosis.fix not in ("keep its activations in float", "set it to float")
+
+
+def test_diagnosis_is_of_one_node(bench):
+    with pytest.raises(QbenchError, match="one node"):
+        bench.diagnose(["fc"])

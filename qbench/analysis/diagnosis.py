@@ -13,6 +13,9 @@ from qbench.analysis.tables import shown_output, weight_sqnr_db
 from qbench.analysis.verdict import default_limits, judge
 from qbench.calibration.summary import Summary
 from qbench.model.graph import Node
+from qbench.quantization.checks import check_rules
+from qbench.quantization.grids import tensors_on_grid
+from qbench.quantization.plan import Plan
 from qbench.quantization.recipe import Recipe, Rule
 from qbench.quantization.selection import no_such_node
 from qbench.quantization.structure import MASK_MAGNITUDE
@@ -30,7 +33,7 @@ _CLOSE_ENOUGH = 0.6  # of what float would gain; a fix that keeps integers is th
 class Fix(NamedTuple):
     label: str
     settings: dict[str, Any]
-    frees_range: str = ""  # a tensor whose range was set by hand
+    frees_range: str = ""  # a tensor whose grid may have a range that was set by hand
 
 
 class Cause(NamedTuple):
@@ -129,14 +132,24 @@ def _causes(node: Node, evaluator: Evaluator, candidate: Candidate, job: Job) ->
         yield kept, Cause("weights", f"its weights keep only {kept:.0f} dB", fixes)
 
 
+def _with_fix(plan: Plan, node: str, fix: Fix) -> Recipe:
+    recipe, rule = plan.recipe, Rule(nodes=(node,), settings=fix.settings)
+    check_rules([rule], plan.assignment.structure, recipe)
+    freed = tensors_on_grid(plan.assignment, fix.frees_range)
+    ranges = {tensor: limits for tensor, limits in recipe.ranges.items() if tensor not in freed}
+    return recipe.replace(ranges=ranges).with_rule(rule)
+
+
 def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagnosis:
     graph = evaluator.graph
+    if not isinstance(name, str):
+        raise QbenchError(f"A diagnosis is of one node, by its name, not of {name!r:.60}.")
     if name not in graph.by_name:
         raise QbenchError(no_such_node(name, graph))
     candidate = evaluator.candidate(recipe, job)
     assert candidate.plan
     node = graph.by_name[candidate.plan.steps[name].host or name]
-    step, structure = candidate.plan.steps[node.name], candidate.plan.assignment.structure
+    step = candidate.plan.steps[node.name]
     if step.precision == "float":
         return Diagnosis(name, "none", f"it is in float ({step.reason}), so it adds no error")
 
@@ -151,13 +164,13 @@ def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagn
 
     load, before = measure(recipe)
     results, seen = [], {candidate.key}
-    for fix in {fix.label: fix for fix in fixes}.values():
-        precision = fix.settings.get("precision", "float")
-        if precision not in structure.target.precisions or structure.objection(node.name, precision, True):
+    for fix in fixes:
+        try:
+            fixed = _with_fix(candidate.plan, node.name, fix)
+            key = evaluator.candidate(fixed, job).key
+        except QbenchError:  # the node, the target or an option such as an int32 output rules it out
             continue
-        ranges = {tensor: limits for tensor, limits in recipe.ranges.items() if tensor != fix.frees_range}
-        fixed = recipe.replace(ranges=ranges).with_rule(Rule(nodes=(node.name,), settings=fix.settings))
-        if (key := evaluator.candidate(fixed, job).key) not in seen:
+        if key not in seen:
             seen.add(key)
             new_load, after = measure(fixed)
             results.append((load - new_load, fix, fixed, after))

@@ -34,6 +34,12 @@ def shared_grids(assignment: Assignment) -> list[list[Key]]:
     return list(groups.values())
 
 
+def tensors_on_grid(assignment: Assignment, tensor: str) -> set[str]:
+    """A tensor and all that share its range, or none if it has no quantizer."""
+    groups = [{name for name, _ in group} for group in shared_grids(assignment)]
+    return {name for group in groups if tensor in group for name in group}
+
+
 def _latest(choices: Iterable[Choice], setting: str) -> Choice:
     return max(choices, key=lambda choice: choice.given_by.get(setting, -1))
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from qbench.quantization.checks import check_rules
-from qbench.quantization.grids import shared_grids
+from qbench.quantization.grids import tensors_on_grid
 from qbench.quantization.planner import Planner
 from qbench.quantization.recipe import Budget, Recipe, Timing
 from qbench.quantization.selection import Nodes, rules_for
@@ -38,8 +38,7 @@ def with_range(recipe: Recipe, planner: Planner, tensor: str, limits: tuple[floa
             hint = f" That is a node, whose output is {graph.by_name[tensor].outputs[0]!r}."
         raise QbenchError(f"The model has no float activation named {tensor!r}.{hint}")
     wanted = recipe.replace(ranges={**recipe.ranges, tensor: limits or (0, 1)})
-    groups = [{name for name, _ in group} for group in shared_grids(planner.outline(wanted))]
-    sharers = {name for group in groups if tensor in group for name in group}
+    sharers = tensors_on_grid(planner.outline(wanted), tensor)
     if limits and not sharers:
         raise QbenchError(
             f"Tensor {tensor!r} has no quantizer, so a range would do nothing. "
