@@ -11,7 +11,7 @@ import qbench
 from qbench import QbenchError
 from qbench.quantization import operators
 from tests.awkward_models import Net
-from tests.helpers import file_sqnr_db, flat, ops, run, small_transformer
+from tests.helpers import file_sqnr_db, flat, named, ops, run, small_transformer
 
 CAFFE2 = Path(__file__).parent / "data" / "caffe2"
 
@@ -191,3 +191,26 @@ def test_convert_refusals(cnn, out):
     with pytest.raises(QbenchError, match="Int8MaxPool"):
         qbench.convert(CAFFE2 / "lossy_max_pool_ceil.onnx", out)
     assert not out.exists()
+
+
+def test_a_product_with_a_constant_is_not_taken_for_a_weight(tmp_path):
+    net = Net(0)
+    x = net.op("Mul", np.full((1, 3, 1, 1), 0.5), net.input("image", [1, 3, 8, 8]))
+    net.output(named(net, "conv", net.conv(x, 3, 8)), "y", [1, 8, 8, 8])
+    case = net.case()
+    path = by_ort(case, tmp_path, "QDQ", op_types_to_quantize=["Conv"])
+    assert qbench.compare(case.model, path, case.feeds).nodes().precision["conv"] == "w8a8"
+
+
+def test_a_quantizer_may_name_its_type_in_place_of_a_zero_point():
+    def model(is_quantized):
+        net = Net(0, opset=21)
+        x = net.input("x", [4, 8])
+        if is_quantized:
+            x = net.op("QuantizeLinear", x, np.float32(1 / 127), output_dtype=onnx.TensorProto.INT8)
+            x = net.op("DequantizeLinear", x, np.float32(1 / 127))
+        net.output(net.op("Tanh", x), "y", [4, 8])
+        return net.case()
+
+    row = qbench.compare(model(False).model, model(True).model, model(False).feeds).tensors().loc["x"]
+    assert (row["dtype"], row.clipped) == ("int8", 0)

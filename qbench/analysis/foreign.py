@@ -72,10 +72,12 @@ class _Quantizers:
 
     def _grid(self, node: Node, first: int) -> Grid | None:
         scale, zero_point = (self._graph.constant(node.input(first + offset)) for offset in (0, 1))
-        if scale is None or scale.size != 1 or (zero_point is not None and zero_point.dtype.kind not in "iu"):
+        if scale is None or scale.size != 1:
             return None
-        zero_point = np.zeros((), np.uint8) if zero_point is None else zero_point
-        return Grid(scale.item(), zero_point.item(), zero_point.dtype.name)
+        if zero_point is None:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(node.attribute("output_dtype") or onnx.TensorProto.UINT8)
+            zero_point = np.zeros((), dtype)
+        return Grid(scale.item(), zero_point.item(), zero_point.dtype.name) if zero_point.dtype.kind in "iu" else None
 
     def grid_of(self, integers: str) -> Grid | None:
         """Found on the node that wrote the integers or, past nodes that only move them, further back."""
@@ -97,6 +99,8 @@ class _Quantizers:
         while (array := self._graph.constant(tensor)) is None:
             node = self._graph.producers.get(tensor)
             if node is None or node.op not in (*_CONVERSIONS, "Mul", "Sub", "Reshape", "Transpose"):
+                return None
+            if node.op in ("Mul", "Sub") and not self.stored(node.inputs[1]):
                 return None
             dtype = self._graph.type_of(tensor).dtype if node.op == "QuantizeLinear" else dtype
             tensor = node.inputs[0]
