@@ -16,7 +16,7 @@ from qbench.analysis import reference
 from qbench.analysis.intervals import Interval, examples_needed, jackknife, paired_shares, share, skewed_mean
 from qbench.analysis.metrics import Scoring, mean
 from qbench.analysis.metrics.softmax import diverge, log_totals
-from qbench.analysis.task import token_mask
+from qbench.analysis.task import Predictions, token_mask
 from qbench.analysis.verdict import Limit, judge
 from qbench.runtime.latency import Latency
 from tests.awkward_models import tensor_info
@@ -563,3 +563,7 @@ def test_a_misspelt_metric_is_refused_even_where_it_would_not_be_used(cnn, missp
 def test_top5_of_too_few_classes_says_how_many_there_are():
     with pytest.raises(QbenchError, match="more than 5 classes, and this model has 3"):
         compared("logits", LOGITS[:, :3], LOGITS[:, :3], LABELS % 3, "top5")
+
+
+def test_the_class_axis_of_an_output_with_no_batch_is_0():
+    assert Predictions("y", 0, False, True).scores({"y": np.zeros(5)}).shape == (1, 1, 5)

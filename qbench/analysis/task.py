@@ -25,8 +25,7 @@ class Predictions(NamedTuple):
         """The output with its classes along the last axis."""
         values = np.asarray(outputs[self.output], np.float32)
         if self.axis is not None:
-            values = np.atleast_2d(values)
-            return values if self.axis in (-1, values.ndim - 1) else np.moveaxis(values, self.axis, -1)
+            return np.atleast_2d(values if self.axis in (-1, values.ndim - 1) else np.moveaxis(values, self.axis, -1))
         values = np.atleast_1d(values)
         return np.stack([1 - values if self.are_probabilities else np.zeros_like(values), values], -1)
 
