@@ -225,7 +225,7 @@ class Workbench:
     def export(self, path: PathLike, **options: Any) -> Export:
         """Write the model, score the written file, and warn if it misses the budget.
 
-        `options` are those of `configure`. Once the file is written they change the recipe, so that it is what is shown.
+        `options` are those of `configure`. They then change the recipe, so that what is shown is what was written.
         """
         self.session.check_output(path, ".onnx")
         export = self.session.call(functools.partial(self.session.export, self.session.configured(options), path))
