@@ -101,6 +101,11 @@ def test_the_loader_takes_the_recipes_tokenizer_if_it_can_be_found(tmp_path, mon
 
 
 def test_images_for_a_torch_module_are_read_as_the_recipe_says(cnn, photos, monkeypatch):
+    def export_torch(module, names, arrays):
+        assert [array.shape for array in arrays] == [(1, 3, 8, 8)]
+        cnn.model.graph.input[0].name = cnn.model.graph.node[0].input[0] = "input"
+        return cnn.model
+
     monkeypatch.setattr("qbench.session.opening.is_torch_module", lambda _: True)
-    monkeypatch.setattr("qbench.session.opening.export_torch", lambda *_: cnn.model)
+    monkeypatch.setattr("qbench.session.opening.export_torch", export_torch)
     assert qbench.Workbench(object(), photos, recipe=HALVES).recipe.preprocessing == HALVES.preprocessing

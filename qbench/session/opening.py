@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from qbench.analysis.foreign import read_candidate
 from qbench.analysis.metrics import MetricChoice
 from qbench.analysis.metrics.options import as_scoring
 from qbench.cluster.executors import channel_to
+from qbench.data.image_source import ImageSource
 from qbench.data.iterables import has_items, items_of
 from qbench.data.preprocessing import Preprocessing
-from qbench.data.read import read_samples
+from qbench.data.read import is_image_folder, read_samples
 from qbench.data.splits import MAX_CALIBRATION_EXAMPLES, Splits, split
 from qbench.data.store import SampleStore
 from qbench.data.tensors import to_array
@@ -100,6 +102,12 @@ def read_data(
     return read_samples(data, inputs, preprocessing or recipe.preprocessing, job)
 
 
+def _are_images(data: object) -> bool:
+    if isinstance(data, str | os.PathLike):
+        return (path := Path(data).expanduser()).is_dir() and is_image_folder(path)
+    return isinstance(data, ImageSource)
+
+
 def _first_sample(data: Any, preprocessing: Preprocessing | None) -> tuple[list[str] | None, list[Any], Any]:
     """Return one sample's input names, if it has any, its arrays, and the data with nothing used up."""
     if data is None:
@@ -116,7 +124,8 @@ def _first_sample(data: Any, preprocessing: Preprocessing | None) -> tuple[list[
     elif isinstance(whole, Mapping) and (whole is data or not isinstance(data[1], Mapping)):
         first = {name: values[:1] for name, values in whole.items()}
     elif isinstance(data, str | os.PathLike) or not has_items(data):
-        data = read_samples(data, {"input": TensorType(np.dtype(np.float32))}, preprocessing)
+        shape = (None,) * 4 if _are_images(data) else None  # or they would get no batch axis
+        data = read_samples(data, {"input": TensorType(np.dtype(np.float32), shape)}, preprocessing)
         first = data[0].feed
     else:
         rest = iter(items_of(data))
