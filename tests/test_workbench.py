@@ -378,3 +378,9 @@ def test_a_limit_on_accuracy_is_not_met_without_data(cnn):
     ]:
         bench.configure(budget=budget)
         assert bench.compare().verdict.status == status
+
+
+def test_a_node_in_half_precision_is_not_given_a_later_nodes_error(bench):
+    bench.set("*", precision="fp16")
+    outputs = bench.nodes().output[["conv3", "pool", "fc"]]
+    assert outputs.tolist() == ["conv3_out", "pool_out", "logits"]
