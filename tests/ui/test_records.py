@@ -115,9 +115,10 @@ def test_an_upload_comes_in_pieces_and_replaces_nothing(tmp_path, monkeypatch):
     assert first.parent == files.UPLOADS
 
 
-def test_the_code_opens_on_the_recipe_whose_shapes_cut_the_samples(bench):
+def test_the_code_opens_on_the_recipe_whose_shapes_cut_the_samples():
     first = qbench.Recipe(shapes={"image": (2, *DATA.shape[1:])})
-    replay(qbench.Workbench(qbench.demo.MODEL, DATA, recipe=first), bench.recipe, first)
+    shaped = qbench.Workbench(qbench.demo.MODEL, DATA, recipe=first)
+    replay(shaped, shaped.recipe.replace(shapes={}), first)
 
 
 def test_the_code_keeps_a_percentile_apart_from_its_method(bench):
