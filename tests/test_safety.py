@@ -21,6 +21,7 @@ from qbench import QbenchError
 from qbench.analysis import evaluator
 from qbench.model import serialize
 from qbench.model.load import load
+from qbench.support.files import writable
 from qbench.support.progress import Cancelled
 from tests.awkward_models import CASES
 from tests.helpers import flat, open_case, run, small_transformer
@@ -92,6 +93,30 @@ def test_a_full_disk_leaves_the_old_file_and_a_usable_workbench(bench, out, monk
             bench.export(out)
     assert [path.read_bytes() for path in out.parent.iterdir()] == [old]
     assert bench.export(out).path.read_bytes() != old
+
+
+def test_a_device_or_a_pipe_is_not_replaced_by_a_file(bench, out):
+    os.mkfifo(out)
+    with pytest.raises(QbenchError, match="not a regular file"):
+        bench.export(out)
+    assert out.is_fifo()
+
+
+def test_a_read_only_folder_is_refused_before_the_work(out, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: path != out.parent)
+    with pytest.raises(QbenchError, match="is read-only"):
+        writable(out)
+
+
+def test_a_draft_that_cannot_be_removed_does_not_hide_the_cause(bench, out, monkeypatch):
+    def read_only(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", read_only)
+        patch.setattr(Path, "unlink", read_only)
+        with pytest.raises(QbenchError, match="Read-only file system"):
+            bench.recipe.save(out.with_suffix(".json"))
 
 
 def test_a_sample_that_the_runtime_fails_on_leaves_no_file(out):

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from qbench.support.errors import QbenchError
@@ -26,8 +26,12 @@ def writable(path: object, *suffixes: str) -> Path:
     try:
         if path.is_dir():
             raise QbenchError(f"Cannot write {path}: it is a folder. Give a file name.")
+        if path.exists() and not path.is_file():  # such as /dev/null, which root could replace
+            raise QbenchError(f"Cannot write {path}: it is not a regular file. Give a file name.")
         if not path.parent.is_dir():
             raise QbenchError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it first.")
+        if not os.access(path.parent, os.W_OK):
+            raise QbenchError(f"Cannot write {path}: the folder {path.parent} is read-only. Choose another place.")
         if suffixes and path.suffix.lower() not in suffixes and path.exists() and path.stat().st_size:
             raise QbenchError(f"Writing {path} would replace a file of another kind. Name the output *{suffixes[0]}.")
     except OSError as error:
@@ -56,4 +60,5 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     except OSError as error:
         raise _cannot_write(path, error) from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # on a read-only disk, even for a draft that was never made
+            draft.unlink()
