@@ -65,9 +65,11 @@ def _take(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
             position = content + _FIXED_BYTES[tag & 7]
         elif tag & 7 == _VARINT:
             position = _varint(message, content)[1]
-        else:
+        elif tag & 7 == _DELIMITED:
             length, content = _varint(message, content)
             position = content + length
+        else:  # ONNX has no groups, and the other types do not exist
+            raise DecodeError
         if position > len(message) or not tag >> 3:
             raise DecodeError
         if tag == number << 3 | _DELIMITED:
