@@ -15,6 +15,9 @@ from qbench.support.errors import QbenchError, suggestion
 
 # Folding these would freeze a random draw, or undo a quantization that the file came with.
 _NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Dropout", "DequantizeLinear", "QuantizeLinear")
+# The reference evaluator of onnx 1.24 computes some forms of these otherwise than ONNX Runtime does.
+_MISCOMPUTED = frozenset({"BatchNormalization", "MaxPool", "RoiAlign"})
+_MISCOMPUTED_BEFORE_13 = frozenset({"Softmax", "LogSoftmax", "Hardmax"})
 _MAX_GROWTH_BYTES = 4096  # Expand, Tile and the like stay as nodes, to keep the file small
 _MAX_ROUNDS = 4
 
@@ -39,6 +42,10 @@ def infer_types(graph: Graph) -> Graph:
 
 
 def _evaluate(node: Node, arrays: Mapping[str, Array], opsets: Mapping[str, int]) -> Sequence[Array] | None:
+    if node.op in _MISCOMPUTED or (node.op in _MISCOMPUTED_BEFORE_13 and opsets[""] < 13):
+        return None
+    if node.op == "Unsqueeze" and isinstance(axes := node.attribute("axes"), tuple):
+        return [np.expand_dims(arrays[node.inputs[0]], axes)]  # the reference inserts them one by one
     from onnx.reference import ReferenceEvaluator  # slow to import, and many models never need it
 
     names = [name for name in node.outputs if name]
