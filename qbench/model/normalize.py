@@ -13,7 +13,7 @@ from qbench.model.plain_nodes import drop_copies, unfuse
 from qbench.model.shapes import fold_constants, infer_types
 
 OLDEST_OPSET = 11  # the first with all the quantization operators
-_MAX_FOLDED_STEPS = 4  # a batch norm that is spelled out in full: Sub, Div, Mul and Add
+_MAX_FOLDED_STEPS = 5  # a bias, and a batch norm that is spelled out in full: Sub, Div, Mul and Add
 _MAX_FOLDED_SHIFT = 1e3  # a larger one is a mask, which must stay out of the Conv's range
 
 
@@ -24,11 +24,12 @@ def normalize(graph: Graph) -> Graph:
     graph = drop_copies(widen_half(graph))
     if (cast := _apply(graph, cast_around_layer)).nodes != graph.nodes:
         graph = infer_types(cast)
+    graph = _apply(graph, _standard_gemm)
     for _ in range(_MAX_FOLDED_STEPS):
-        graph, before = _apply(graph, _fold_channel_arithmetic), graph
+        graph, before = _apply(graph, _fold_into_layer), graph
         if len(graph.by_name) == len(before.by_name):
             break
-    for step in (_standard_gemm, _fold_batch_norm, _fold_padding, _mean_as_pool):
+    for step in (_fold_padding, _mean_as_pool):
         graph = _apply(graph, step)
     graph = _tie_tables(infer_types(graph))
     nodes = expand(graph.nodes, lambda node: [node._replace(origin=node.name)])
@@ -72,6 +73,10 @@ def _standard_gemm(node: Node, editor: Editor) -> bool:
             bias = editor.make("Mul", [bias, editor.constant(f"{node.name}/beta", beta)], f"{bias}/scaled")
         editor.add("Add", [product, bias], node.outputs[0])
     return True
+
+
+def _fold_into_layer(node: Node, editor: Editor) -> bool:
+    return _fold_batch_norm(node, editor) or _fold_channel_arithmetic(node, editor)
 
 
 def _fold_batch_norm(node: Node, editor: Editor) -> bool:
