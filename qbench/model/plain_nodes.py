@@ -1,5 +1,6 @@
 """Removing nodes that do nothing, and taking apart the layers that an optimizer fused."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -49,10 +50,13 @@ def unfuse(graph: Graph) -> Graph:
 
 
 def _unfuse_layer(node: Node, editor: Editor) -> bool:
-    activation, parameters = node.attribute("activation", b""), node.attribute("activation_params", ())
+    activation = node.attribute("activation", b"")
+    # A FusedConv lists its activation's parameters, and a FusedGemm names them.
+    named = (node.attribute(f"activation_{name}") for name in ("alpha", "beta"))
+    parameters = node.attribute("activation_params", tuple(itertools.takewhile(lambda p: p is not None, named)))
     steps: list[tuple[str, list[str], dict[str, float]]] = [("Add", [node.input(3)], {})] if node.input(3) else []
     if activation == b"Clip" and editor.opsets[""] >= 11:
-        dtype = editor.graph.type_of(node.inputs[1]).dtype
+        dtype = editor.graph.type_of(node.inputs[1]).dtype or np.float32  # unknown for a computed kernel
         steps.append(("Clip", [editor.constant(f"{node.name}/bound", np.array(p, dtype)) for p in parameters], {}))
     elif activation in (b"LeakyRelu", b"HardSigmoid") and parameters:
         steps.append((activation.decode(), [], dict(zip(("alpha", "beta"), parameters, strict=False))))
