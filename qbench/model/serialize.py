@@ -94,6 +94,7 @@ def _tensor_field(name: str, array: Array, place: Mapping[str, object] | None) -
 
 
 def _small_field(name: str, constant: Constant) -> bytes:
+    """Small constants are many, so each keeps its whole field. Large ones keep only what comes before their data."""
     if name not in constant.serialized:
         constant.serialized[name] = wire.joined(_tensor_field(name, constant.array, None))
     return constant.serialized[name]
