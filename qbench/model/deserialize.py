@@ -1,9 +1,7 @@
 """From an onnx-ir model to a graph with unique names and every constant at the top."""
 
 import copy
-import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,12 +60,18 @@ def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
     return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
 
 
-def attribute_value(proto: onnx.AttributeProto) -> Any:
+def _attribute_value(proto: onnx.AttributeProto) -> Any:
     """A hashable form of an attribute that is not a graph."""
     if proto.type in (proto.INT, proto.FLOAT, proto.STRING):
         return helper.get_attribute_value(proto)
     values = tuple(proto.ints or proto.floats or proto.strings)
     return values or RawAttribute(proto.SerializeToString())
+
+
+def flat_node(proto: onnx.NodeProto) -> Node:
+    """A standard node without bodies, under the names that it has."""
+    attributes = tuple((item.name, _attribute_value(item)) for item in proto.attribute)
+    return Node(proto.name, proto.op_type, tuple(proto.input), tuple(proto.output), attributes)
 
 
 class _Names:
@@ -126,7 +130,7 @@ class _Reader:
             if attribute.type == ir.AttributeType.GRAPH:
                 bodies.append(self._body(key, attribute.as_graph(), depth + 1))
             else:
-                attributes.append((key, attribute_value(ir.serde.serialize_attribute(attribute))))
+                attributes.append((key, _attribute_value(ir.serde.serialize_attribute(attribute))))
         inputs, outputs = (tuple(map(self.tensor, values)) for values in (node.inputs, node.outputs))
         return Node(name, node.op_type, inputs, outputs, tuple(attributes), node.domain, tuple(bodies), name)
 
@@ -146,26 +150,10 @@ class _Reader:
         return Body(attribute, tuple(nodes), inputs, tuple(outputs))
 
 
-def _check_external(tensor: ir.ExternalTensor) -> None:
-    """Say plainly what is wrong with a data file, before any of it is read."""
-    path, folder = Path(tensor.path).resolve(), Path(tensor.base_dir).resolve()
-    if not path.is_relative_to(folder):
-        fault = "lies outside the model's folder"
-    elif not path.is_file():
-        fault = "is missing from the model's folder"
-    elif path.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
-        fault = "is cut short"
-    else:
-        return
-    raise QbenchError(f"its external data {os.fspath(tensor.location)!r} {fault}")
-
-
 def _array(tensor: ir.TensorProtocol) -> np.ndarray[Any, Any]:
-    if isinstance(tensor, ir.ExternalTensor):
-        _check_external(tensor)
     if tensor.dtype == ir.DataType.STRING:
         return onnx.numpy_helper.to_array(ir.serde.serialize_tensor(tensor))
-    return tensor.numpy()  # memory-mapped, for external data
+    return tensor.numpy()
 
 
 def read_graph(model: ir.Model) -> Graph:

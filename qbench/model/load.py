@@ -1,5 +1,6 @@
 """Opening a model from a file, the hub, a ModelProto or a PyTorch module."""
 
+import contextlib
 import hashlib
 import multiprocessing.util
 import os
@@ -13,11 +14,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 from onnx_ir.passes import common as passes
 
 from qbench.model.caffe2 import is_caffe2, to_qdq
 from qbench.model.deserialize import read_graph, to_ir
+from qbench.model.external import ExternalData
 from qbench.model.graph import Graph
 from qbench.model.normalize import normalize
 from qbench.model.serialize import PROTOBUF_LIMIT
@@ -171,38 +173,45 @@ def from_copy(name: str, copy: bytes | dict[str, bytes], scratch: str | None) ->
 def from_proto(
     proto: onnx.ModelProto, name: str, path: Path | None = None, weights: Mapping[str, Array] | None = None
 ) -> Source:
-    """`weights` are the data of the initializers that `proto` holds without any."""
+    """`weights` fill the initializers that `proto` holds without data. Only a file's `proto` is changed."""
     if len(proto.graph.node) > MAX_NODES:
         raise QbenchError(f"{name} has {len(proto.graph.node):,} nodes, past the limit of {MAX_NODES:,}.")
     if not proto.graph.output:
         raise QbenchError(f"{name} has no outputs. Give a whole ONNX model.")
-    is_legacy = is_caffe2(proto)
+    if proto.graph.sparse_initializer:
+        raise QbenchError(f"{name} has sparse weights, which qbench cannot read. Export it with dense ones.")
+    is_legacy, external = is_caffe2(proto), ExternalData(path)
+    try:
+        weights = {**(weights or {}), **external.read(proto, inline=is_legacy)}
+    except OSError as error:
+        raise QbenchError(f"Cannot read the external data of {name}: {error}.") from error
+    except (ValueError, TypeError, ir.serde.SerdeError) as error:
+        raise _invalid(name, error) from error
     if is_legacy:
         proto = to_qdq(proto)
+    content = path if path and not is_legacy else _serialized(proto, name)
     try:
-        model = to_ir(proto)
-        for key, array in (weights or {}).items():
-            model.graph.initializers[key].const_value = ir.Tensor(array, name=key)
-        data_files = _external_files(model, path)
-        passes.TopologicalSortPass()(model)
-        passes.InlinePass()(model)
-        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-        passes.IdentityEliminationPass()(model)
-        graph = read_graph(model)
+        graph = _as_graph(proto, weights)
     except Exception as error:  # onnx-ir reports a damaged file with errors of many types
         raise _invalid(name, error) from error
-    files = (path, *data_files) if path else ()
-    content = path if path and not is_legacy else proto.SerializeToString()
+    files = (path, *sorted(external.files)) if path else ()
     size = len(content) if isinstance(content, bytes) else sum(file.stat().st_size for file in files)
     return Source(name, content, files, size, graph, _stamps(files))
 
 
-def _external_files(model: ir.Model, path: Path | None) -> list[Path]:
-    values = (value for graph in model.graphs() for value in graph.initializers.values())
-    tensors = [value.const_value for value in values if isinstance(value.const_value, ir.ExternalTensor)]
-    if path is None:
-        if tensors:
-            raise QbenchError("its external data is not loaded, so give the model's path instead")
-        return []
-    ir.external_data.set_base_dir(model.graph, path.parent)  # onnx-ir keeps reads inside this folder
-    return sorted({Path(tensor.path) for tensor in tensors})
+def _serialized(proto: onnx.ModelProto, name: str) -> bytes:
+    with contextlib.suppress(EncodeError):  # which is how some builds of protobuf meet the limit
+        if len(content := proto.SerializeToString()) <= PROTOBUF_LIMIT:
+            return content
+    raise QbenchError(f"{name} is past ONNX's limit of 2 GB. Save it with external data, and give its path.")
+
+
+def _as_graph(proto: onnx.ModelProto, weights: Mapping[str, Array]) -> Graph:
+    model = to_ir(proto)
+    for name, array in weights.items():
+        model.graph.initializers[name].const_value = ir.Tensor(array, name=name)
+    passes.TopologicalSortPass()(model)
+    passes.InlinePass()(model)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    passes.IdentityEliminationPass()(model)
+    return read_graph(model)

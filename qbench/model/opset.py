@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper, version_converter
 
-from qbench.model.deserialize import attribute_value
+from qbench.model.deserialize import flat_node
 from qbench.model.editor import Editor
 from qbench.model.graph import Constant, Graph, Node, TensorType, expand
 from qbench.model.serialize import node_proto, value_info
@@ -19,6 +19,7 @@ _STABLE = frozenset(
     | {"Conv", "Gemm", "MatMul", "Add", "Sub", "Mul", "Div", "Sum", "Max", "Gather", "Concat", "Shape"}
     | {"Slice", "Pad", "MatMulInteger", "ConvInteger"}
 )
+_FLOAT = TensorType(np.dtype(np.float32))
 
 
 @lru_cache(maxsize=1024)
@@ -51,8 +52,7 @@ def _convert(node: Node, types: tuple[TensorType, ...], old: int, new: int) -> t
         if proto.op_type == "Constant" and proto.attribute[0].name == "value":
             constants[proto.output[0]] = Constant(numpy_helper.to_array(proto.attribute[0].t))
         else:
-            attributes = tuple((item.name, attribute_value(item)) for item in proto.attribute)
-            nodes.append(Node(proto.name, proto.op_type, tuple(proto.input), tuple(proto.output), attributes))
+            nodes.append(flat_node(proto))
     return nodes, constants
 
 
@@ -102,6 +102,3 @@ def raise_opset(graph: Graph, opset: int) -> Graph:
         return result
 
     return editor.finish(expand(graph.nodes, rewrite))
-
-
-_FLOAT = TensorType(helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT))
