@@ -10,6 +10,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import TensorProto, helper, numpy_helper
 
+from qbench.model import load as loading
 from qbench.model.caffe2 import is_caffe2, to_qdq
 from qbench.support.errors import QbenchError, QbenchWarning
 
@@ -411,3 +412,26 @@ def test_output_left_quantized_has_its_declared_type(dtype):
     expected = snap(x) if dtype == TensorProto.FLOAT else np.rint(snap(x) / GRID[0]) + GRID[1]
     assert result.dtype == helper.tensor_dtype_to_np_dtype(dtype)
     np.testing.assert_array_equal(result, expected.T)
+
+
+@pytest.mark.parametrize("name", ["float_tail", "reshape_dynamic"])
+def test_a_file_with_external_data_opens_as_the_whole_one_does(name, tmp_path):
+    options = {"location": "weights.data", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(load(name), tmp_path / "model.onnx", save_as_external_data=True, **options)
+    source = loading.load(tmp_path / "model.onnx")
+    assert [file.name for file in source.files] == ["model.onnx", "weights.data"]
+    assert source.graph.key == loading.load(DATA / f"{name}.onnx").graph.key
+    assert steps_off(name, onnx.ModelProto.FromString(source.copy())) <= 1.01
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("scale", [1.5, 2, 0.6])
+def test_a_resize_keeps_its_opset_10_meaning(mode, scale):
+    file, x = Legacy(1, 2, 10, 10), sample(1, 2, 10, 10)
+    y = file.node("Resize", file.dequantize(file.x), file.constant(np.float32([1, 1, scale, scale])), mode=mode)
+    model = file.model(y, [None] * 4)
+    model.opset_import[0].version = 10
+    converted = convert(model)
+    del model.graph.node[:2]
+    model.graph.node[-1].input[0] = "x"
+    np.testing.assert_allclose(run(converted, x), run(model, snap(x)), atol=1e-6)

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 import onnx
-from onnx import helper, version_converter
 from onnx.onnx_cpp2py_export.checker import CheckerContext
 
 from qbench.model.caffe2.legacy import LegacyNode
 from qbench.model.caffe2.tensors import QdqBuilder, Quantized
+from qbench.model.deserialize import flat_node, tensor_type
+from qbench.model.graph import Constant, Graph
+from qbench.model.opset import raise_opset
+from qbench.model.serialize import node_proto
 from qbench.support.errors import QbenchError
 
 # On a quantized tensor, PyTorch gives the results of these their input's scale and zero point.
@@ -70,26 +73,20 @@ def _append_upgraded(out: QdqBuilder, node: onnx.NodeProto, opset: int) -> None:
         return
     upgraded = _upgrade_alone(out, node, opset)
     names = {name: name for name in ("", *node.input, *node.output)}
-    for tensor in upgraded.initializer:
-        names[tensor.name] = out.constant("argument", onnx.numpy_helper.to_array(tensor))
-    for new in upgraded.node:
-        if new.op_type == "Constant" and new.output[0] not in names:
-            names[new.output[0]] = out.constant("argument", onnx.numpy_helper.to_array(new.attribute[0].t))
-            continue
-        names |= {name: out.fresh(f"{new.op_type}_output") for name in new.output if name not in names}
-        new.input[:] = [names[name] for name in new.input]
-        new.output[:] = [names[name] for name in new.output]
-        out.append(new)
+    names |= {name: out.constant("argument", c.array) for name, c in upgraded.constants.items() if name not in names}
+    for new in upgraded.nodes:
+        names |= {name: out.fresh(f"{new.op}_output") for name in new.outputs if name not in names}
+        inputs, outputs = (tuple(names[name] for name in group) for group in (new.inputs, new.outputs))
+        out.append(node_proto(new._replace(inputs=inputs, outputs=outputs), {}))
 
 
-def _upgrade_alone(out: QdqBuilder, node: onnx.NodeProto, opset: int) -> onnx.GraphProto:
+def _upgrade_alone(out: QdqBuilder, proto: onnx.NodeProto, opset: int) -> Graph:
     """Convert one node at a time, since ONNX's converter needs types that Caffe2 nodes would hide."""
-    inputs = [helper.make_value_info(name, out.types[name]) for name in dict.fromkeys(node.input) if name]
-    outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-    graph = helper.make_graph([node], "node", inputs, outputs)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+    node = flat_node(proto)
+    constants = {name: Constant(array) for name in node.reads() if (array := out.array(name)) is not None}
+    types = {name: tensor_type(out.types[name]) for name in node.reads() if name not in constants}
     try:
-        upgraded: onnx.GraphProto = version_converter.convert_version(model, out.opset).graph
-    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        raise QbenchError(f"it cannot be raised from opset {opset} to {out.opset} ({error})") from error
-    return upgraded
+        return raise_opset(Graph((node,), tuple(types), node.outputs, constants, types, {"": opset}), out.opset)
+    except QbenchError as error:
+        cause = error.__cause__ or error
+        raise QbenchError(f"it cannot be raised from opset {opset} to {out.opset} ({cause})") from error
