@@ -1,5 +1,6 @@
 """Real executors with separate processes, against the same work done here."""
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -12,6 +13,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -24,12 +26,15 @@ from distributed import Client, LocalCluster
 
 import qbench
 from qbench.cluster import dispatch, executors, parcels, station
+from qbench.model.load import load
 from qbench.runtime.chain import Chain
 from qbench.runtime.runner import Runner
 from qbench.runtime.taps import Taps
 from qbench.support.progress import Cancelled
 from tests.awkward_models import Net
 from tests.helpers import open_case, small_cnn, small_transformer, unequal_cnn
+from tests.test_loading import save_apart
+from tests.test_metrics import detections, language_model, normal, opened, texts
 
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -152,6 +157,67 @@ def test_any_executor_will_do_and_external_data_travels(cnn, tmp_path, out, far_
     open_it = partial(qbench.Workbench, path, cnn.feeds[:16], cnn.feeds[16:])
     with ProcessPoolExecutor(1, SPAWN) as first, ProcessPoolExecutor(1, SPAWN) as second:
         assert open_it(executor=TakingTurns([first, second])).compare() == open_it().compare()
+
+
+@pytest.mark.parametrize("is_in_nodes", [False, True], ids=["initializers", "constant nodes"])
+def test_a_model_with_external_data_is_studied_and_exported(is_in_nodes, cnn, tmp_path, out, pool):
+    graph = cnn.model.graph
+    if is_in_nodes:
+        nodes = [onnx.helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in graph.initializer]
+        graph.CopyFrom(onnx.helper.make_graph([*nodes, *graph.node], graph.name, graph.input, graph.output))
+    case = replace(cnn, model=save_apart(cnn.model, tmp_path / "model.onnx"))
+    assert_same(results(case, out, executor=pool), results(case, out))
+
+
+@pytest.mark.parametrize("is_apart", [False, True], ids=["whole", "external data"])
+def test_a_caffe2_file_is_scored_on_the_workers(is_apart, tmp_path, pool):
+    path = Path(__file__).parent / "data" / "caffe2" / "float_tail.onnx"
+    if is_apart:
+        path = save_apart(onnx.load(path), tmp_path / "legacy.onnx")
+    shape = load(path).graph.type_of("input0").shape
+    feeds = [{"input0": normal(*shape, seed=seed)} for seed in range(4)]
+    standard = qbench.convert(path, tmp_path / "qdq.onnx")
+    for pair in ((standard, path), (path, standard)):
+        assert qbench.compare(*pair, feeds, executor=pool) == qbench.compare(*pair, feeds)
+
+
+@pytest.mark.parametrize(("metric", "name"), [(None, "perplexity"), ("embedding", "cosine")])
+def test_texts_are_scored_on_the_workers(metric, name, out, pool):
+    data = texts(32, 7, 30)
+    data["attention_mask"][::2, 5:] = 0
+
+    def study(executor):
+        bench = qbench.Workbench(language_model(30)[0], data, metric=metric, executor=executor)
+        return bench.compare(), bench.sensitivity(), bench.export(out).comparison
+
+    assert_same(found := study(pool), study(None))
+    assert found[0].metric_name == name
+
+
+@pytest.mark.parametrize("is_labelled", [False, True])
+@pytest.mark.parametrize("layout", ["yolov8", "detr"])
+def test_boxes_are_matched_on_the_workers(layout, is_labelled, pool):
+    rows = (np.array([[10 + i, 40, 30 + i, 60, 0]]) for i in range(4))
+    sides = detections(layout, False), detections(layout, True), np.fromiter(rows, object) if is_labelled else None
+    with mock.patch.object(qbench, "Workbench", partial(qbench.Workbench, executor=pool)):
+        there = opened(*sides).compare()
+    assert there == opened(*sides).compare() and there.task == "detection"
+
+
+def test_a_worker_of_another_user_is_sent_what_it_may_not_read(cnn, monkeypatch):
+    refusals = itertools.count()
+
+    def refuse(_):
+        assert next(refusals) < 1000, "it keeps asking"
+        raise PermissionError
+
+    expected = open_case(cnn).compare()
+    with ThreadPoolExecutor(1) as threads:
+        bench = open_case(cnn, executor=threads)
+        folder, access = bench.session.evaluator.workers._folder, os.access
+        monkeypatch.setattr(os, "access", lambda path, mode: access(path, mode) and (path != folder or mode & os.W_OK))
+        monkeypatch.setattr(Path, "read_bytes", refuse)
+        assert bench.compare() == expected
 
 
 @pytest.mark.parametrize("stage", ["Calibrating", "Sensitivity, round 1"])

@@ -35,7 +35,7 @@ class Reply(NamedTuple):
     process: str
     thread: int
     address: str  # of a Dask worker
-    sees_folder: bool
+    sees_folder: bool  # and may read it, which another user on the same machine may not
     missing: tuple[str, ...]  # if any, nothing was done
     description: Mapping[str, str]
     result: Any = None
@@ -107,7 +107,7 @@ def serve(order: Order) -> Reply:
     with station.lock:
         missing = station.receive(order)
         who = station.name, threading.get_ident(), host.address()
-        reply = Reply(*who, order.folder.is_dir(), missing, order.describe())
+        reply = Reply(*who, os.access(order.folder, os.R_OK | os.X_OK), missing, order.describe())
         if missing:
             return reply
         work, item = unpack(order.content, station.find)
