@@ -198,7 +198,7 @@ def test_a_graph_that_is_rebuilt_in_part_equals_one_built_afresh(case, data):
             fresh = build(Planner(evaluator.graph, evaluator.statistics).plan(session.recipe, Job()), replay.Memory())
             assert built.plan.steps == fresh.plan.steps
             assert skeleton(built.graph)[0] == skeleton(fresh.graph)[0] and built.graph.key == fresh.graph.key
-            assert (built.integers, built.renamed) == (fresh.integers, fresh.renamed)
+            assert (built.integers, built.renamed, built.halves) == (fresh.integers, fresh.renamed, fresh.halves)
 
 
 def long_chain():

@@ -9,10 +9,11 @@ import pytest
 
 import qbench
 from qbench import QbenchError, QbenchWarning
-from tests.awkward_models import CASES
+from tests.awkward_models import CASES, Net
 from tests.helpers import (
     file_sqnr_db,
     flat,
+    named,
     open_case,
     ops,
     optimized,
@@ -378,6 +379,24 @@ def test_a_limit_on_accuracy_is_not_met_without_data(cnn):
     ]:
         bench.configure(budget=budget)
         assert bench.compare().verdict.status == status
+
+
+def test_the_error_of_a_tensor_in_half_precision_is_measured(bench):
+    bench.set("*", precision="fp16")
+    assert bench.nodes().sqnr_db[["conv1", "conv3", "pool", "fc"]].between(55, 85).all()
+
+
+@pytest.mark.parametrize("nodes", ["*", "product"])
+@pytest.mark.parametrize("has_data", [True, False])
+def test_a_bias_too_large_for_half_precision_stays_in_float(nodes, has_data, out):
+    net = Net(0)
+    product = named(net, "product", net.matmul(net.input("x", [2, 16]), 16, 16))
+    net.output(named(net, "bias", net.op("Add", product, np.full(16, 1e5))), "y", [2, 16])
+    case = net.case()
+    bench = qbench.Workbench(case.model, case.feeds if has_data else None)
+    bench.set(nodes, precision="fp16")
+    assert file_sqnr_db(case, bench.export(out).path) > 100
+    assert bench.nodes().precision.to_dict() == {"product": "fp16", "bias": "float"}
 
 
 def test_a_node_in_half_precision_is_not_given_a_later_nodes_error(bench):

@@ -104,6 +104,8 @@ def _tensor_views(built: Built) -> dict[str, TensorView]:
             )
         elif (floats in graph.producers or floats in graph.inputs) and graph.is_float(floats):
             tensors[name] = TensorView(floats)
+        elif built.halves.get(name) in graph.producers:
+            tensors[name] = TensorView(built.halves[name])
     return tensors
 
 

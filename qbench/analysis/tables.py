@@ -51,7 +51,7 @@ def shown_output(graph: Graph, candidate: Candidate, node: Node) -> str:
     tensor = next(filter(None, node.outputs))
     while tensor not in candidate.tensors and (reader := graph.only_reader(tensor)) and graph.is_float(tensor):
         if stored_type(graph, candidate, tensor) == "float16" and not candidate.nodes[reader.name].is_part:
-            break  # it exists, though its error is not measured
+            break  # it exists, though in another tool's file its error is not measured
         tensor = reader.outputs[0]
     return tensor
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError
@@ -138,6 +137,13 @@ def read_metadata(model: Path | onnx.ModelProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in proto.metadata_props}
 
 
+def _copied(mapped: Array) -> Array:
+    """People export to the same path again while the model is open."""
+    array = mapped.copy()
+    array.flags.writeable = False
+    return array
+
+
 def load(model: object) -> Source:
     if isinstance(model, Source):
         return model
@@ -152,8 +158,7 @@ def load(model: object) -> Source:
     proto, weights = _read(path)
     if is_caffe2(proto):  # whose converter reads the weights
         return from_proto(onnx.ModelProto.FromString(path.read_bytes()), path.name, path)
-    # They are copied, since people export to the same path again while the model is open.
-    return from_proto(proto, path.name, path, dict(zip(weights, ordered_map(np.copy, weights.values()), strict=True)))
+    return from_proto(proto, path.name, path, dict(zip(weights, ordered_map(_copied, weights.values()), strict=True)))
 
 
 def from_copy(name: str, copy: bytes | dict[str, bytes], scratch: str | None) -> Source:

@@ -198,6 +198,8 @@ class Assignment:
             return
         if precision == "float":
             self.steps[add.name] = Step("float", "it is the bias of a MatMul that is in float")
+        elif precision == "fp16" and (harm := self._harm_seen(add, precision)):
+            self.steps[add.name] = Step("float", harm)
         elif self._graph.by_name[name].outputs[0] not in self._demanded:
             self.steps[add.name] = Step(precision, host=name)
 

@@ -28,6 +28,7 @@ class Built:
     graph: Graph
     integers: Mapping[tuple[str, int], str]  # the name of each quantized tensor's integers
     renamed: Mapping[str, str]  # the name of a float tensor, where it is not the model's own
+    halves: Mapping[str, str]  # the name of each tensor that is computed in fp16
 
 
 def build(plan: Plan, memory: Memory) -> Built:
@@ -49,7 +50,8 @@ def build(plan: Plan, memory: Memory) -> Built:
     if plan.recipe.format == "qoperator":
         floats = {name for name, step in plan.steps.items() if step.precision == "float"}
         graph = lower(graph, may_write_contrib(plan.recipe), spared=floats)
-    return Built(plan, _store_once(graph), {**context.forms.integers_of}, {**context.forms.renamed})
+    forms = context.forms
+    return Built(plan, _store_once(graph), {**forms.integers_of}, {**forms.renamed}, {**forms.halves_of})
 
 
 def _write_node(context: Context, node: Node) -> tuple[Node, ...]:

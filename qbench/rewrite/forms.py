@@ -38,6 +38,7 @@ class Forms:
         self.is_nested = False
         self.renamed: dict[str, str] = ledger.table()  # float tensors that gave up their names to their integers
         self.integers_of: dict[tuple[str, int], str] = ledger.table()
+        self.halves_of: dict[str, str] = ledger.table()  # of the tensors that are computed in fp16
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -146,7 +147,7 @@ class Forms:
         return self.integers(tensor, self._stored[tensor]) if tensor in self._stored else self.as_float(tensor)
 
     def hold_half(self, tensor: str, half: str) -> None:
-        self._made[tensor, "fp16"] = self.typed(half, tensor, np.float16)
+        self._made[tensor, "fp16"] = self.halves_of[tensor] = self.typed(half, tensor, np.float16)
 
     def as_half(self, tensor: str) -> str:
         if (tensor, "fp16") in self._plan.constants:
