@@ -87,7 +87,7 @@ ROWS: tuple[tuple[str, str, Callable[[Get, str], str]], ...] = (
     ("floor: 128 float and 64 int8 runs", "", _floor(_SCORED, (_FIRST, "float floor", "float floor", "int8 floor"))),
     ("ORT, min-max, and running both files", "1.5×", _against("ort minmax", "quantize score", _SCORED, 1.5)),
     ("ORT, percentile, and running both files", "10×", _against("ort percentile", "quantize score", _SCORED, 10)),
-    ("from the command line, process start included", "", _time("qbench command", "replay")),
+    ("from the command line, with its start and its timing of both files", "", _time("qbench command", "replay")),
     ("**Peak memory** of that", "", lambda get, _: f"{get(_FIRST, 'peak'):.2f} GB"),
     ("ORT, min-max", "", _memory("ort minmax")),
     ("ORT, percentile", "5×", _memory("ort percentile", 5)),
