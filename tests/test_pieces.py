@@ -19,10 +19,11 @@ from qbench.model.serialize import skeleton
 from qbench.quantization.planner import Planner
 from qbench.rewrite.build import build
 from qbench.rewrite.static import write_static
+from qbench.runtime import chain
 from qbench.runtime.cuts import Cutter, Cutting
 from qbench.runtime.runner import Runtime
 from qbench.session.session import Session
-from qbench.support import replay
+from qbench.support import parallel, replay
 from qbench.support.progress import Cancelled, Job
 from tests.awkward_models import Net
 from tests.helpers import run, sqnr_db
@@ -212,11 +213,11 @@ def long_chain():
 
 
 def pieces_run_by(session, edit):
-    chain = session.evaluator.chain(Job())
-    before = chain.pieces_run
+    pieces = session.evaluator.chain(Job())
+    before = pieces.pieces_run
     edit()
     session.compare(session.recipe, Job())
-    return (chain.pieces_run - before) / len(session.evaluator.splits.live)
+    return (pieces.pieces_run - before) / len(session.evaluator.splits.live)
 
 
 def test_an_edit_reruns_only_what_follows_it_and_undo_nothing():
@@ -256,7 +257,21 @@ def test_many_edits_keep_no_more_values_than_a_few():
     for number in range(8):
         pieces_run_by(session, partial(session.set_range, session.evaluator.graph.inputs[0], (-3, 3 + number)))
         kept.append(session.evaluator.chain(Job())._values._total)
-    assert kept[0] < kept[2] == kept[-1]
+    assert kept[0] < kept[1] == kept[-1]
+
+
+@given(st.integers(1, 300), st.sampled_from([1, 2, 3, 8]), st.sampled_from([0, 3e10, 1e12]), st.booleans())
+def test_chunks_hold_every_sample_in_order_and_stay_short_for_a_slow_model(count, cores, cost, start_short):
+    with mock.patch.object(parallel, "CORES", cores):
+        chunks = list(chain._chunks(count, cost, start_short))
+    assert [index for chunk in chunks for index in chunk] == list(range(count))
+    assert all(1 <= len(chunk) <= {0: 16, 3e10: 6, 1e12: 1}[cost] for chunk in chunks)
+    assert len(chunks[0]) == 1 or not start_short
+
+
+def test_lanes_get_equal_shares_of_the_last_round(monkeypatch):
+    monkeypatch.setattr(parallel, "CORES", 2)
+    assert list(map(len, chain._chunks(50, 0, start_short=False))) == [16, 16, 9, 9]
 
 
 def test_results_are_bit_for_bit_under_any_memory_budget(out):

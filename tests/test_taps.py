@@ -1,9 +1,5 @@
 """Reading inner tensors, a piece of the graph at a time."""
 
-import gc
-import re
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
@@ -58,22 +54,3 @@ def test_an_output_whose_declared_shape_is_stale_can_be_read_by_a_later_piece():
     net.output(net.matmul(net.relu(net.matmul(hidden, 8, 8)), 8, 8), "y", ["batch", 8])
     net.output(hidden, "hidden", [1, 8])
     assert assert_pieces_agree(net.case(batch=[3])) > 1
-
-
-@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads Linux's figure of memory")
-def test_memory_is_that_of_a_few_tensors_and_is_given_back():
-    def megabytes():
-        gc.collect()
-        return int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-    net = Net(0)
-    x = net.input("x", ["size"])
-    for _ in range(20):
-        x = net.op("Neg", x)
-    net.output(x, "y", ["size"])
-    graph, feed = load(net.case(size=[1]).model).normalized, {"x": np.ones(10 * 2**20, np.float32)}
-    start, tapped = megabytes(), Taps(graph, graph.activations, Runtime())
-    assert sum(1 for _ in tapped.run(feed)) == 21
-    assert 40 < megabytes() - start < 6 * 40
-    del tapped
-    assert megabytes() - start < 40

@@ -28,10 +28,11 @@ from qbench.model.load import Source
 from qbench.quantization.planner import Planner
 from qbench.quantization.recipe import Recipe
 from qbench.rewrite.build import Built, build
+from qbench.runtime.arena import Allocator
 from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import MIN_PIECE_COST, Cutter, Cutting
 from qbench.runtime.kernels import Kernel, read_kernels
-from qbench.runtime.runner import Allocator, Model, Runtime, versions
+from qbench.runtime.runner import Model, Runtime, versions
 from qbench.runtime.types import complete_types
 from qbench.support.cache import Cache
 from qbench.support.errors import QbenchError

@@ -13,9 +13,10 @@ from qbench.data.store import SampleStore
 from qbench.model.graph import Graph
 from qbench.model.load import Source
 from qbench.quantization.interface import IntegerIO
+from qbench.runtime.arena import Allocator
 from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import Cutting
-from qbench.runtime.runner import Allocator, Model, Runner, Runtime
+from qbench.runtime.runner import Model, Runner, Runtime
 from qbench.support.cache import Once
 from qbench.support.parallel import ordered_map
 from qbench.support.progress import Job

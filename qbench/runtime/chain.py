@@ -1,5 +1,6 @@
 """Running a graph as a chain of pieces, skipping each piece whose results are already known."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -8,9 +9,10 @@ from qbench.cluster import host
 from qbench.cluster.parcels import Resident
 from qbench.data.store import Feed, SampleStore
 from qbench.model.graph import Graph
+from qbench.runtime.arena import Allocator
 from qbench.runtime.cuts import Cutter, Cutting
 from qbench.runtime.handoff import with_channels_last
-from qbench.runtime.runner import Allocator, Runner, Runtime
+from qbench.runtime.runner import Runner, Runtime
 from qbench.support.cache import Cache, digest
 from qbench.support.parallel import lanes_for, ordered_map
 from qbench.support.progress import Job
@@ -18,8 +20,9 @@ from qbench.support.progress import Job
 T = TypeVar("T")
 Values = dict[str, Any]
 
-_MAX_CHUNK = 8
-_VERSIONS = 3  # of the values at each cut
+_MAX_CHUNK = 16
+_MAX_CHUNK_COST = 2e11  # multiply-adds, so that progress shows about every second
+_VERSIONS = 2  # of the values at each cut
 _SESSION_OVERHEAD_BYTES = 2**20
 
 
@@ -29,32 +32,39 @@ class _Link(NamedTuple):
     parents: frozenset[int]
     reads_feed: bool
     writes_output: bool
+    spent: tuple[str, ...]  # the inputs that nothing later needs
 
 
 def _links(pieces: Sequence[Graph], whole: Graph, feed_key: str) -> list[_Link]:
     links: list[_Link] = []
     writer: dict[str, int] = {}
+    last_reader = {name: index for index, piece in enumerate(pieces) for name in piece.inputs}
+    outputs = set(whole.outputs)
     for index, piece in enumerate(pieces):
         parents = sorted({writer[name] for name in piece.inputs if name in writer})
         key = digest(piece.key, feed_key, *(links[parent].key for parent in parents))
         reads_feed = any(name not in writer for name in piece.inputs)
-        links.append(
-            _Link(piece, key, frozenset(parents), reads_feed, not set(piece.outputs).isdisjoint(whole.outputs))
-        )
+        spent = tuple(name for name in piece.inputs if last_reader[name] == index and name not in outputs)
+        links.append(_Link(piece, key, frozenset(parents), reads_feed, not outputs.isdisjoint(piece.outputs), spent))
         writer |= dict.fromkeys(piece.outputs, index)
     return links
 
 
-def _chunks(count: int) -> Iterator[range]:
+def _chunks(count: int, sample_cost: float, start_short: bool) -> Iterator[range]:
     """Runs of samples that go through each piece together, while its weights are in the CPU's cache.
 
-    They are short at first, for an early first figure, and at the end, so that the lanes finish together.
+    Each run reads all the weights from memory, which can take as long as a sample does. So they are few, and come
+    in rounds with one of about equal length for each lane.
     """
-    start = 0
+    start, lanes = 0, lanes_for(count)
+    longest = int(min(max(_MAX_CHUNK_COST // (sample_cost + 1), 1), _MAX_CHUNK))
+    if start_short:
+        yield range(start := 1)
     while start < count:
-        size = max(1, min(min(start, count - start) // (2 * lanes_for(count)), _MAX_CHUNK))
-        yield range(start, start + size)
-        start += size
+        end = min(count, start + lanes * longest, (lanes + 1) * start if start_short else count)
+        edges = sorted({start + (end - start) * lane // lanes for lane in range(lanes + 1)})
+        yield from itertools.starmap(range, itertools.pairwise(edges))
+        start = end
 
 
 class Chain(Resident):
@@ -63,7 +73,7 @@ class Chain(Resident):
     def __init__(self, cutter: Cutter, runtime: Runtime, float_bytes: int, budget_bytes: float) -> None:
         self._cutter, self._runtime = cutter, runtime
         self._arguments = cutter, runtime, float_bytes, budget_bytes
-        self._links = Cache[list[_Link]](_VERSIONS + 1)
+        self._links = Cache[list[_Link]](4)
         budget_bytes = host.within_limit(budget_bytes, 0.1)
         self._values = Cache[Values](budget_bytes, lambda v: sum(getattr(a, "nbytes", 0) for a in v.values()))
         session_budget = float_bytes + 256 * _SESSION_OVERHEAD_BYTES
@@ -83,7 +93,7 @@ class Chain(Resident):
     def _supersede(self, link: _Link) -> str:
         """Note that a link is in use, and return the key of any whose values are to make way for its own.
 
-        They go one at a time, so that their memory is used again. Faulting in fresh pages took a tenth of an edit.
+        They go one at a time, so that their memory is used again. Faulting in fresh pages can double an edit's time.
         """
         place = next((node.origin for node in reversed(link.piece.nodes) if node.origin), "")
         versions = self._versions[place] = [*(key for key in self._versions[place] if key != link.key), link.key]
@@ -97,7 +107,7 @@ class Chain(Resident):
     def _runner(self, piece: Graph) -> Runner:
         weight = piece.weight_bytes + _SESSION_OVERHEAD_BYTES
         return self._sessions.fetch(
-            piece.key, lambda: (Runner(piece, self._runtime, allocator=Allocator.HEAP), weight)
+            piece.key, lambda: (Runner(piece, self._runtime, allocator=Allocator.SHARED_ARENA), weight)
         )[0]
 
     def run(
@@ -143,6 +153,8 @@ class Chain(Resident):
                         known, sample_key = values[index], samples.sample_keys[index]
                         self._values.drop((replaced[position], sample_key))
                         known |= (outputs := runner.run({name: known[name] for name in link.piece.inputs}))
+                        for name in link.spent:
+                            del known[name]
                         self.pieces_run += 1
                         if link.key in kept:
                             self._values.put((link.key, sample_key), outputs)
@@ -154,7 +166,7 @@ class Chain(Resident):
         needed = self._recall(links, samples.sample_keys[0], {})
         for _ in ordered_map(self._runner, [links[position].piece for position in sorted(needed)]):
             job.check()
-        chunks = _chunks(len(samples))
+        chunks = _chunks(len(samples), self._cutter.cost, first_alone)
         if first_alone:
             yield from run_chunk(next(chunks))
         for results in ordered_map(run_chunk, chunks):

@@ -71,7 +71,8 @@ class Cutter:
         self._live = self._live.cumsum()[:-1]
 
         spent = np.cumsum([0, *(costs.get(node.name, 0) + 1 for node in graph.nodes)])
-        count = int(np.clip(spent[-1] // min_piece_cost, 1, MAX_PIECES))
+        self.cost = float(spent[-1])  # of one sample
+        count = int(np.clip(self.cost // min_piece_cost, 1, MAX_PIECES))
         while True:
             self._window_of = (spent[:-1] * count // spent[-1]).astype(int)
             self._windows = [np.flatnonzero(self._window_of == w) for w in np.unique(self._window_of)[1:]]

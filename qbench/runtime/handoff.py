@@ -14,13 +14,14 @@ _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 def with_channels_last(pieces: list[Graph], whole: Graph) -> list[Graph]:
-    images = {
-        name: f"{name}:channels-last"
-        for piece in pieces
-        if any(node.op in ("Conv", "QLinearConv") for node in piece.nodes)
-        for name in piece.outputs
-        if whole.type_of(name).dtype == np.uint8 and whole.rank(name) == 4 and name not in whole.results
-    }
+    images: dict[str, str] = {}
+    for piece in pieces:
+        if not images.keys().isdisjoint(piece.inputs) or any(n.op in ("Conv", "QLinearConv") for n in piece.nodes):
+            images |= {
+                name: f"{name}:channels-last"
+                for name in piece.outputs
+                if whole.type_of(name).dtype == np.uint8 and whole.rank(name) == 4 and name not in whole.results
+            }
     if not images:
         return pieces
     types = dict(pieces[0].types)

@@ -1,12 +1,9 @@
 """ONNX Runtime sessions, with their errors turned into ours."""
 
-import enum
 import functools
 import importlib.metadata
 import platform
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,14 +13,13 @@ import onnxruntime as ort
 
 from qbench.model.graph import Graph
 from qbench.model.serialize import skeleton
+from qbench.runtime.arena import Allocator, share_arena
 from qbench.support.cache import Array, digest
 from qbench.support.errors import QbenchError, suggestion
 
 CPU = "CPUExecutionProvider"
 Provider = str | tuple[str, dict[str, Any]]
 Model = Graph | Path | bytes
-
-_ARENA_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -55,30 +51,6 @@ class Runtime:
         return replace(self, threads=threads)
 
 
-class Allocator(enum.Enum):
-    """Where a session puts its tensors. An arena spares each run its page faults, but never shrinks."""
-
-    OWN_ARENA = enum.auto()
-    SHARED_ARENA = enum.auto()  # with the other sessions that are made within `one_arena`
-    HEAP = enum.auto()  # for results that are kept, each of which would pin a whole arena
-
-
-def _renew_arena() -> None:
-    place = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
-    ort.create_and_register_allocator(place, None)
-
-
-@contextmanager
-def one_arena() -> Iterator[None]:
-    """An arena that is freed along with the sessions that share it. ONNX Runtime offers one at a time."""
-    with _ARENA_LOCK:
-        _renew_arena()
-        try:
-            yield
-        finally:
-            _renew_arena()
-
-
 class Runner:
     """One session. `run` may be called from several threads at once."""
 
@@ -97,9 +69,7 @@ class Runner:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.enable_cpu_mem_arena = allocator != Allocator.HEAP
         if allocator == Allocator.SHARED_ARENA:
-            options.add_session_config_entry("session.use_env_allocators", "1")
-            options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-            options.enable_mem_pattern = False  # which would be faulted in anew on the second run
+            share_arena(options, self)
         if optimized_path:
             options.optimized_model_filepath = str(optimized_path)
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "data")

@@ -6,9 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from qbench.model.graph import Graph, walk
+from qbench.runtime.arena import Allocator
 from qbench.runtime.cuts import Cutter, Cutting
 from qbench.runtime.lifting import Lifter
-from qbench.runtime.runner import Allocator, Runner, Runtime, one_arena
+from qbench.runtime.runner import Runner, Runtime
 from qbench.support.cache import Array
 from qbench.support.parallel import ordered_map
 
@@ -39,9 +40,8 @@ class Taps:
             if carriers:
                 self._stages.insert(0, _Stage(tapped, carriers, read_later))
                 read_later |= {*piece.inputs}
-        with one_arena():
-            load = partial(Runner, runtime=runtime, allocator=Allocator.SHARED_ARENA)
-            self._runners = list(ordered_map(load, [stage.graph for stage in self._stages]))
+        load = partial(Runner, runtime=runtime, allocator=Allocator.SHARED_ARENA)
+        self._runners = list(ordered_map(load, [stage.graph for stage in self._stages]))
 
     def run(self, feed: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
         yield from (item for item in feed.items() if item[0] in self._wanted)
