@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import qbench
 from qbench import QbenchError
@@ -168,6 +169,28 @@ def test_the_opset_is_raised_only_as_far_as_needed(precision, opset, out):
 def test_arrays_are_cut_to_a_fixed_batch(files, out):
     qbench.quantize("model.onnx", "samples.npy", out, precision="w8a8", shapes={"batch": 4})
     assert onnx.load(out).graph.input[0].type.tensor_type.shape.dim[0].dim_value == 4
+
+
+@pytest.mark.parametrize(("integer_io", "shape"), [(False, [4, 3, 8, 8]), (True, [4, 8, 8, 3])])
+def test_a_file_with_a_fixed_batch_is_compared_on_samples_cut_to_it(cnn, tmp_path, out, integer_io, shape):
+    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (32, 8, 8, 3), np.uint8)):
+        (folder := tmp_path / f"part{index % 2}").mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{index}.png")
+    data, validation = (qbench.images(tmp_path / part, mean=0.5, std=0.25) for part in ("part0", "part1"))
+    recipe = qbench.Recipe(shapes={"batch": 4}, integer_io=integer_io)
+    expected = qbench.Workbench(cnn.model, data, validation, recipe=recipe).export(out).comparison
+    assert [dim.dim_value for dim in onnx.load(out).graph.input[0].type.tensor_type.shape.dim] == shape
+    found = qbench.compare(cnn.model, out, validation)
+    assert (found.samples, found.sqnr_db) == (16, expected.sqnr_db)
+
+
+def test_shapes_that_the_calibration_samples_do_not_fit_are_refused_since_no_replay_could_read_them(cnn):
+    single = [{name: array[:1] for name, array in feed.items()} for feed in cnn.feeds[16:]]
+    double = [
+        {name: np.concatenate([array[:1], -array[:1]]) for name, array in feed.items()} for feed in cnn.feeds[:16]
+    ]
+    with pytest.raises(QbenchError, match=r"there are samples shaped \(2, "):
+        qbench.Workbench(cnn.model, double, single).configure(shapes={"batch": 1})
 
 
 def test_contrib_operators_are_listed_and_can_be_forbidden(cnn, bench, out):

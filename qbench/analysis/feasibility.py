@@ -14,7 +14,7 @@ def check_recipe(recipe: Recipe, evaluator: Evaluator) -> None:
     check_measurable(recipe, evaluator, graph)
     if not recipe.shapes or not evaluator.has_data:
         return
-    for samples in (evaluator.splits.live, evaluator.splits.confirm):
+    for samples in (evaluator.splits.live, evaluator.splits.confirm, evaluator.splits.calibration):
         for name, array in (item for index in samples.distinct_layouts() for item in samples[index].feed.items()):
             if not fits(array.shape, shape := graph.type_of(name).shape):
                 raise QbenchError(

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from qbench.analysis.candidate import Candidate, NodeView, TensorView
+from qbench.data.tensors import fixed
 from qbench.model.graph import Graph, Node
 from qbench.model.load import Source
 from qbench.model.shapes import infer_types
@@ -42,6 +43,24 @@ def read_candidate(source: Source, floats: Graph) -> Candidate:
         return _read_candidate(source, floats)
     except (onnx.shape_inference.InferenceError, ValueError, IndexError, KeyError, TypeError) as error:
         raise QbenchError(f"{source.name} is not a valid ONNX model: {error}. Write it again.") from error
+
+
+def fixed_shapes(quantized: Graph, floats: Graph) -> dict[str, int | tuple[int, ...]]:
+    """The sizes that a quantized file fixes where its float model leaves them free, as a recipe's `shapes`."""
+    ports = IntegerIO.from_metadata(quantized.metadata).inputs
+    shapes: dict[str, int | tuple[int, ...]] = {}
+    for name in floats.inputs:
+        ours, theirs = floats.type_of(name).shape, quantized.type_of(name).shape
+        order = ports[name].transpose if name in ports else None
+        if ours is None or theirs is None or len({len(ours), len(theirs), len(order or ours)}) > 1:
+            continue
+        sizes = [fixed(theirs[axis]) for axis in np.argsort(order or range(len(ours)))]
+        whole = tuple(size for dim, size in zip(ours, sizes, strict=True) if size and fixed(dim) in (None, size))
+        if len(whole) == len(ours) and whole != ours:
+            shapes[name] = whole
+        else:
+            shapes |= {dim: size for dim, size in zip(ours, sizes, strict=True) if isinstance(dim, str) and size}
+    return shapes
 
 
 def _read_candidate(source: Source, floats: Graph) -> Candidate:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from qbench.analysis.evaluator import Evaluator
-from qbench.analysis.foreign import read_candidate
+from qbench.analysis.foreign import fixed_shapes, read_candidate
 from qbench.analysis.metrics import MetricChoice
 from qbench.analysis.metrics.options import as_scoring
 from qbench.cluster.executors import channel_to
@@ -57,14 +57,15 @@ def open_session(
     scoring = as_scoring(recipe.metric if metric is None and recipe else metric)  # refuses a misspelt one, used or not
     runtime = Runtime((providers,) if isinstance(providers, str) else tuple(providers)) if providers else Runtime()
     channel = None if executor is None else channel_to(executor)
-    source, splits = _open_inputs(model, data, validation, recipe, quantized is not None, job)
+    other = None if quantized is None else load(quantized)
+    source, splits = _open_inputs(model, data, validation, recipe, other, job)
     if metric is None and recipe and splits and (splits.live.labelled or not scoring.needs_labels):
         metric = recipe.metric
-    if quantized is not None:
+    if other:
         if splits is None:
             raise QbenchError("Comparing two files needs samples to run them on. Give data.")
         evaluator = Evaluator(source, splits, runtime, metric, memory_mb, channel=channel)
-        candidate = replace(read_candidate(load(quantized), evaluator.graph), budget=recipe.budget if recipe else None)
+        candidate = replace(read_candidate(other, evaluator.graph), budget=recipe.budget if recipe else None)
         return Session(evaluator, recipe or Recipe(), candidate)
     if recipe is None:
         recipe = Recipe() if splits else Recipe(defaults={"precision": "dynamic"})
@@ -74,7 +75,7 @@ def open_session(
 
 
 def _open_inputs(
-    model: object, data: Any, validation: Any, recipe: Recipe | None, only_scores: bool, job: Job
+    model: object, data: Any, validation: Any, recipe: Recipe | None, quantized: Source | None, job: Job
 ) -> tuple[Source, Splits | None]:
     if data is None and validation is not None:
         raise QbenchError("validation was given without data. Pass samples to calibrate on as data.")
@@ -84,8 +85,10 @@ def _open_inputs(
     source = load(model)
     if data is None:
         return source, None
+    if quantized and (shapes := fixed_shapes(quantized.graph, source.graph)):
+        recipe = (recipe or Recipe()).replace(shapes=shapes)
     samples = read_data(data, source, recipe, job)
-    if only_scores and validation is None:  # nothing is calibrated, so nothing needs holding out
+    if quantized and validation is None:  # nothing is calibrated, so nothing needs holding out
         return source, Splits(samples[:MAX_CALIBRATION_EXAMPLES], samples, samples, samples, True, ())
     scored = None if validation is None else read_data(validation, source, recipe, job, samples.preprocessing)
     return source, split(samples, scored)
