@@ -1,11 +1,10 @@
-import statistics
 from functools import partial
 
 import harness
 import onnx
 import ort_peer
 from harness import FOLDER, MODEL, feeds, figures, timed
-from timing import seconds
+from timing import median_seconds
 
 OUTPUT = FOLDER / "ort.onnx"
 
@@ -26,8 +25,7 @@ def edit() -> None:
     def requantize() -> None:
         ort_peer.score(ort_peer.static(MODEL, OUTPUT, calibration, exclude=[layer]), validation)
 
-    first = seconds(requantize)
-    figures["edit"] = first if first > 30 else statistics.median([first, seconds(requantize), seconds(requantize)])
+    figures["edit"] = median_seconds(requantize, 20)
 
 
 harness.run({"minmax": partial(quantize, "MinMax"), "percentile": partial(quantize, "Percentile"), "edit": edit})

@@ -6,7 +6,7 @@ from functools import partial
 import harness
 import numba  # noqa: F401 (calibration imports it, and no tool's imports are timed)
 from harness import FOLDER, MODEL, feeds, figures, timed
-from timing import seconds
+from timing import median_seconds, seconds
 
 import qbench
 from qbench import Workbench
@@ -38,8 +38,8 @@ def own_times(model: Model, prepare: Callable[[dict], dict] = dict) -> tuple[flo
     samples = list(map(prepare, validation))
     shared.run(samples[0]), list(ordered_map(alone.run, samples[:2]))
     return (
-        seconds(lambda: [shared.run(feed) for feed in samples]),
-        seconds(lambda: list(ordered_map(alone.run, samples))),
+        median_seconds(lambda: [shared.run(feed) for feed in samples], 1),
+        median_seconds(lambda: list(ordered_map(alone.run, samples)), 1),
     )
 
 
