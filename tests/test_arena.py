@@ -3,7 +3,9 @@
 import gc
 import multiprocessing
 import re
+import threading
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -73,3 +75,36 @@ def test_edits_reuse_memory_and_closing_gives_it_back():
     assert values > 200
     assert used[-1] - used[1] < values / 4
     assert used[-1] - closed > 0.9 * values
+
+
+def fork_while_pieces_run():
+    def taps_of(count):
+        net = Net(0)
+        x = net.input("x", [1, "size"])
+        for _ in range(count):
+            x = net.op("Slice", net.op("Concat", x, x, axis=1), [1], [9], [1])
+        net.output(x, "y", [1, 8])
+        return partial(Taps, load(net.case(size=[8]).model).normalized, ["y"], Runtime(threads=1), in_pieces=False)
+
+    def run(tapped):
+        assert len(list(tapped.run({"x": np.ones((1, 8), np.float32)}))) == 1
+
+    def keep_busy():
+        while not done.is_set():
+            run(long)
+
+    long, short, done = taps_of(400)(), taps_of(1), threading.Event()
+    threading.Thread(target=keep_busy).start()
+    try:
+        for _ in range(40):
+            child = multiprocessing.get_context("fork").Process(target=lambda: run(short()))
+            child.start()
+            child.join(30)
+            child.kill()
+            assert child.exitcode == 0
+    finally:
+        done.set()
+
+
+def test_a_forked_worker_does_not_wait_for_its_parent_s_threads():
+    in_new_process(fork_while_pieces_run)

@@ -300,6 +300,26 @@ def test_an_output_may_be_declared_with_the_size_of_one_sample(precision, out):
     assert live.sqnr_db == pytest.approx(session.export(session.recipe, out, Job()).comparison.sqnr_db, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("size", "op", "inputs", "attributes"),
+    [
+        (9, "MaxPool", [], {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}),
+        (10, "MaxPool", [], {"kernel_shape": [3, 3], "dilations": [2, 2], "auto_pad": "SAME_UPPER"}),
+        (10, "Resize", ["", [1, 1, 0.7, 0.7]], {}),
+    ],
+)
+def test_sizes_that_onnx_infers_wrongly_may_cross_cuts(size, op, inputs, attributes, out):
+    net = Net(0)
+    x = net.op(op, net.relu(net.conv(net.input("x", [1, 3, size, size]), 3, WIDTH)), *inputs, **attributes)
+    for _ in range(20):
+        x = net.relu(net.conv(x, WIDTH, WIDTH))
+    net.output(net.gemm(net.op("Flatten", net.op("GlobalAveragePool", x)), WIDTH, 8), "y", [1, 8])
+    session = open_in_pieces(net.case())
+    live = session.compare(session.recipe, Job())
+    assert session.evaluator.chain(Job()).pieces_run > 5 * live.samples
+    assert live.sqnr_db == pytest.approx(session.export(session.recipe, out, Job()).comparison.sqnr_db, abs=0.01)
+
+
 def test_a_cancelled_comparison_shows_partial_results_and_resumes():
     session, job, partials = open_in_pieces(long_chain()), Job(), []
     evaluator = session.evaluator

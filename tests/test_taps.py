@@ -48,9 +48,10 @@ def test_no_cut_is_made_at_a_type_that_numpy_lacks():
     assert assert_pieces_agree(net.case()) > 1
 
 
-def test_an_output_whose_declared_shape_is_stale_can_be_read_by_a_later_piece():
+@pytest.mark.parametrize("declared", [[1, 8], [8]])
+def test_an_output_whose_declared_shape_is_stale_can_be_read_by_a_later_piece(declared):
     net = Net(0)
     hidden = net.matmul(net.input("x", ["batch", 8]), 8, 8)
     net.output(net.matmul(net.relu(net.matmul(hidden, 8, 8)), 8, 8), "y", ["batch", 8])
-    net.output(hidden, "hidden", [1, 8])
+    net.output(hidden, "hidden", declared)
     assert assert_pieces_agree(net.case(batch=[3])) > 1

@@ -9,10 +9,10 @@ from qbench.cluster import host
 from qbench.cluster.parcels import Resident
 from qbench.data.store import Feed, SampleStore
 from qbench.model.graph import Graph
-from qbench.runtime.arena import Allocator
 from qbench.runtime.cuts import Cutter, Cutting
 from qbench.runtime.handoff import with_channels_last
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.piece import PieceRunner
+from qbench.runtime.runner import Runtime
 from qbench.support.cache import Cache, digest
 from qbench.support.parallel import lanes_for, ordered_map
 from qbench.support.progress import Job
@@ -77,7 +77,7 @@ class Chain(Resident):
         budget_bytes = host.within_limit(budget_bytes, 0.1)
         self._values = Cache[Values](budget_bytes, lambda v: sum(getattr(a, "nbytes", 0) for a in v.values()))
         session_budget = float_bytes + 256 * _SESSION_OVERHEAD_BYTES
-        self._sessions = Cache[tuple[Runner, int]](session_budget, lambda entry: entry[1])
+        self._sessions = Cache[tuple[PieceRunner, int]](session_budget, lambda entry: entry[1])
         self._versions: dict[str, list[str]] = defaultdict(list)  # the links that ended at a node, the latest last
         self.pieces_run = 0  # counted per sample
 
@@ -104,11 +104,9 @@ class Chain(Resident):
         for link in self._links_of(graph, cutting, prepare_key)[:-1]:
             self._supersede(link)
 
-    def _runner(self, piece: Graph) -> Runner:
+    def _runner(self, piece: Graph) -> PieceRunner:
         weight = piece.weight_bytes + _SESSION_OVERHEAD_BYTES
-        return self._sessions.fetch(
-            piece.key, lambda: (Runner(piece, self._runtime, allocator=Allocator.SHARED_ARENA), weight)
-        )[0]
+        return self._sessions.fetch(piece.key, lambda: (PieceRunner(piece, self._runtime), weight))[0]
 
     def run(
         self,
@@ -152,7 +150,7 @@ class Chain(Resident):
                         job.check()
                         known, sample_key = values[index], samples.sample_keys[index]
                         self._values.drop((replaced[position], sample_key))
-                        known |= (outputs := runner.run({name: known[name] for name in link.piece.inputs}))
+                        known |= (outputs := runner.run(known))
                         for name in link.spent:
                             del known[name]
                         self.pieces_run += 1

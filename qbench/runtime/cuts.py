@@ -12,7 +12,6 @@ from dataclasses import replace
 import numpy as np
 
 from qbench.model.graph import Graph, Node
-from qbench.model.shapes import distrusting
 
 MAX_PIECES = 64
 MIN_PIECE_COST = 2e7  # multiply-adds; below this, calling a piece costs more than skipping it saves
@@ -63,7 +62,6 @@ class Cutter:
     ) -> None:
         """`costs` (by node), `tensor_bytes` and `budget_bytes` (for all cuts together) are for one sample."""
         self._positions = {node.name: position for position, node in enumerate(graph.nodes)}
-        self._declared = {graph.type_of(name).shape for name in graph.outputs if graph.readers(name)} - {None}
         self._live = np.zeros(len(graph.nodes) + 1)
         for name, ((start, _), readers) in _spans(self._placed(graph)).items():
             self._live[start + 1] += tensor_bytes.get(name, 0)
@@ -129,8 +127,6 @@ class Cutter:
         if len(groups) < 2:
             return [graph]
 
-        if self._declared:  # a piece would refuse an input of another size
-            graph = distrusting(graph, [name for name, kind in graph.types.items() if kind.shape in self._declared])
         pieces = []
         needed = set(graph.outputs)
         for nodes in reversed(groups):

@@ -6,10 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from qbench.model.graph import Graph, walk
-from qbench.runtime.arena import Allocator
 from qbench.runtime.cuts import Cutter, Cutting
 from qbench.runtime.lifting import Lifter
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.piece import PieceRunner
+from qbench.runtime.runner import Runtime
 from qbench.support.cache import Array
 from qbench.support.parallel import ordered_map
 
@@ -40,14 +40,14 @@ class Taps:
             if carriers:
                 self._stages.insert(0, _Stage(tapped, carriers, read_later))
                 read_later |= {*piece.inputs}
-        load = partial(Runner, runtime=runtime, allocator=Allocator.SHARED_ARENA)
+        load = partial(PieceRunner, runtime=runtime)
         self._runners = list(ordered_map(load, [stage.graph for stage in self._stages]))
 
     def run(self, feed: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
         yield from (item for item in feed.items() if item[0] in self._wanted)
         known = dict(feed)
         for stage, runner in zip(self._stages, self._runners, strict=True):
-            outputs = runner.run({name: known[name] for name in stage.graph.inputs})
+            outputs = runner.run(known)
             known = {name: value for name, value in (known | outputs).items() if name in stage.read_later}
             for name, carrier in stage.carriers.items():
                 if name in self._wanted:
