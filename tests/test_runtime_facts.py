@@ -87,6 +87,13 @@ def test_fusion(fact, tmp_path):
     assert (op in ops(optimized(proto, tmp_path))) == is_present
 
 
+@pytest.mark.parametrize(("between", "first"), [("Identity", "QuantizeLinear"), ("Sum", "MaxPool")])
+def test_a_quantizer_moves_ahead_of_a_max_pool_but_not_of_a_sum(between, first, tmp_path):
+    body = f"p = MaxPool<kernel_shape=[2,2]>(x) e = {between}(p) y = QuantizeLinear(e, s, z)"
+    kernels = ops(optimized(model("float[1,16,6,6] x", body), tmp_path))
+    assert min("QuantizeLinear", "MaxPool", key=kernels.index) == first
+
+
 def test_integer_average_pool_is_wrong_with_ceil_mode_and_padding():
     pool = "AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1, count_include_pad=1>"
     feeds = [{"x": np.full((1, 16, 6, 6), 200, np.uint8)}]

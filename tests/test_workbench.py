@@ -71,6 +71,20 @@ def test_a_node_set_to_float_runs_in_float_with_default_options(bench, out, tmp_
     assert not row.kernel.startswith("Q")
 
 
+@pytest.mark.parametrize("format", ["qdq", "qoperator"])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_max_pool_after_a_float_layer_runs_in_float(out, tmp_path, format, is_transposed):
+    net = Net(0)
+    x = net.relu(named(net, "first", net.conv(net.input("x", [1, 3, 8, 8]), 3, 16)))
+    x = net.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+    x = net.conv(net.op("Transpose", x, perm=[0, 1, 3, 2]) if is_transposed else x, 16, 16)
+    net.output(net.gemm(net.op("Flatten", x), 256, 8), "y", [1, 8])
+    bench = open_case(net.case())
+    bench.set("first", precision="float")
+    kernels = ops(optimized(bench.export(out, format=format).path, tmp_path))
+    assert kernels.index("MaxPool") < kernels.index("QuantizeLinear") < kernels.index("QLinearConv")
+
+
 def test_all_float_is_the_float_model(bench):
     bench.set("*", precision="float")
     assert bench.compare().sqnr_db > 120

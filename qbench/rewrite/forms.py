@@ -21,6 +21,8 @@ _OPAQUE = frozenset(
     {"HardSwish", "HardSigmoid", "Tanh", "Erf", "Gelu", "PRelu", "ReduceMean", "Shape", "Size"}
     | {"LayerNormalization", "BatchNormalization", "InstanceNormalization", "GroupNormalization"}
 )
+# It moves a QuantizeLinear back through these.
+_TRANSPARENT = frozenset({"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice"})
 
 
 @lru_cache(maxsize=1 << 15)
@@ -94,7 +96,8 @@ class Forms:
         if (tensor, bits) not in self._made:
             source = self.equalized(tensor, self.as_float(tensor))
             # A quantizer would fuse into a node that the file came with quantized.
-            if tensor in self._plan.assignment.structure.prequantized or self._is_also_read_as_float(tensor):
+            is_prequantized = tensor in self._plan.assignment.structure.prequantized
+            if is_prequantized or self._is_also_read_as_float(tensor) or self._is_pooled_in_float(tensor):
                 source = self.barrier(source, f"{tensor}_copy")
             self.hold(tensor, bits, self.quantize(tensor, source, self._plan.grids[tensor, bits]))
         return str(self._made[tensor, bits])
@@ -106,6 +109,15 @@ class Forms:
             return False
         readers = self._graph.readers(tensor)
         return tensor in self._graph.results or any(not steps[reader.name].bits for reader in readers)
+
+    def _is_pooled_in_float(self, tensor: str) -> bool:
+        """ONNX Runtime would move the quantizer ahead of a float MaxPool, and onto a kernel many times as slow."""
+        writer, steps = self._graph.producers.get(tensor), self._plan.steps
+        if not writer or steps[writer.name].precision != "float" or not self._plan.target.is_onnxruntime:
+            return False
+        if tensor in self._plan.affines:  # whose Mul is in the way already
+            return False
+        return writer.op == "MaxPool" or (writer.op in _TRANSPARENT and self._is_pooled_in_float(writer.inputs[0]))
 
     def through_grid(self, tensor: str, bits: int) -> str:
         """Each reader gets a DequantizeLinear of its own, which fuses into it."""
