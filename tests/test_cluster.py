@@ -290,6 +290,9 @@ def test_executors_that_cannot_work_are_refused(cnn, monkeypatch):
         open_case(cnn, executor=closed).compare()
     with pytest.raises(qbench.QbenchError, match="looks like Dask's dashboard"):
         open_case(cnn, executor="http://127.0.0.1:8787")
+    with mock.patch("distributed.Client") as client, pytest.raises(qbench.QbenchError, match="Check the address"):
+        open_case(cnn, executor="127.0.0.1:port")
+    client.assert_not_called()  # one that fails to start holds up the exit, and prints a traceback
     monkeypatch.setattr(executors, "_CONNECT_S", 0.3)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))

@@ -81,6 +81,7 @@ def _connect(address: str) -> Any:
     if address.startswith(("http://", "https://")):
         raise QbenchError(f"{address} looks like Dask's dashboard. Give the scheduler, such as tcp://HOST:8786.")
     try:
+        distributed.comm.resolve_address(address)  # a client that fails on this takes long to go
         return distributed.Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise QbenchError(f"No Dask scheduler answers at {address!r}. Check the address. ({error})") from error
