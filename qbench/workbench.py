@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -240,6 +241,7 @@ class Workbench:
         if self._opened:
             self.session.evaluator.workers.close()
         self._app = self._opened = self._opener = None
+        gc.collect()  # a session refers to itself, so its gigabytes would wait for Python's rare full collection
 
     def _interface(self) -> App:
         from qbench.ui.app import App

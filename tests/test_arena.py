@@ -1,6 +1,5 @@
 """The memory that pieces share. Each test has a process of its own, since any open workbench would keep the arena."""
 
-import gc
 import multiprocessing
 import re
 import threading
@@ -24,7 +23,6 @@ pytestmark = pytest.mark.skipif(not STATUS.exists(), reason="it reads Linux's fi
 
 
 def megabytes():
-    gc.collect()
     return int(re.findall(r"VmRSS:\s*(\d+)", STATUS.read_text())[0]) / 1024
 
 
