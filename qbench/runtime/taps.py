@@ -13,7 +13,7 @@ from qbench.runtime.runner import Runtime
 from qbench.support.cache import Array
 from qbench.support.parallel import ordered_map
 
-TAPS_PER_PIECE = 8
+TAPS_PER_PIECE = 4
 _MAX_PIECES = 32
 _TAP_COST = 1000  # so that other nodes hardly count
 
