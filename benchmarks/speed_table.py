@@ -20,7 +20,7 @@ class _Unmeasured(Exception):
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 99.5 else f"{value:#.3g}" if value >= 1 else f"{value:#.2g}"
+    return f"{value:,.0f}" if value >= 99.5 else f"{value:#.3g}" if value >= 0.995 else f"{value:#.2g}"
 
 
 def _seconds(value: float) -> str:
