@@ -1,5 +1,7 @@
+import itertools
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -9,6 +11,7 @@ from PIL import Image
 import qbench
 from qbench import QbenchError
 from qbench.analysis import stopwatch
+from qbench.runtime import latency
 from tests.awkward_models import CASES, Net
 from tests.helpers import (
     file_sqnr_db,
@@ -217,6 +220,13 @@ def test_latency_is_measured_as_configured(bench, monkeypatch):
     bench.configure(timing={"shapes": {"image": (3, 3, 8, 8)}})
     assert bench.compare().latency.speedup > 0
     assert seen == [(1, (7, 3, 8, 8))] * 2 + [(0, (3, 3, 8, 8))] * 2
+
+
+def test_each_model_is_timed_as_often_after_each_other_one():
+    turns = [index for number in range(12) for index in latency._order(3, number)]
+    pairs = Counter(itertools.pairwise([*turns, turns[0]]))
+    assert {pairs[index, index] for index in range(3)} == {2}
+    assert {pairs[pair] for pair in itertools.permutations(range(3), 2)} == {5}
 
 
 def test_a_missing_provider_is_an_error(cnn):

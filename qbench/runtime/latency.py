@@ -24,6 +24,13 @@ class Latency:
     speedup: float
 
 
+def _order(count: int, number: int) -> list[int]:
+    """Of the turns in a round. They rotate, and then do so mirrored, since who ran last has the CPU's cache."""
+    sign = -1 if number // (2 * count) % 2 else 1
+    order = [sign * (index + number // 2) % count for index in range(count)]
+    return order[::-1] if number % 2 else order
+
+
 def time_interleaved(contenders: Sequence[tuple[Runner, Sequence[Feed]]], seconds: float, job: Job) -> list[Latency]:
     """Time each runner against the first, in turns, so that a busy machine slows them alike."""
 
@@ -41,8 +48,8 @@ def time_interleaved(contenders: Sequence[tuple[Runner, Sequence[Feed]]], second
     start = time.perf_counter()
     while len(rounds) < (MAX_ROUNDS if (elapsed := time.perf_counter() - start) < seconds else MIN_ROUNDS):
         job.report("Timing", min(int(100 * max(elapsed / seconds, len(rounds) / MAX_ROUNDS)), 99), 100)
-        step = -1 if len(rounds) % 2 else 1  # going first or last is a small advantage
-        rounds.append([turn(*contender, len(rounds), runs) for contender in contenders[::step]][::step])
+        found = {index: turn(*contenders[index], len(rounds), runs) for index in _order(len(contenders), len(rounds))}
+        rounds.append([found[index] for index in sorted(found)])
     times = 1000 * np.array(rounds)
     speedups = np.median(times[:, :1] / times, axis=0)
     float_ms = float(np.median(times[:, 0]))
