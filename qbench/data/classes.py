@@ -23,6 +23,9 @@ _DECORATION = re.compile(r"[\s'%$€£()=\"]|[.,](?=.*[.,])")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 _TRUTH = {"false": 0, "true": 1}
 _NAME_COLUMNS = ("name", "class_name", "class", "label")
+_WNID_COLUMNS = ("wnid", "synset", "synset_id")
+# ImageNet's id of a class, alone or before its name: "n01440764 tench, Tinca tinca", "n02085620-Chihuahua".
+_WNID = re.compile(r"(?P<wnid>n[0-9]{8})(?:[\s,;:|_-]+(?P<name>.*))?", re.IGNORECASE)
 
 
 class Written(NamedTuple):
@@ -36,16 +39,47 @@ class Labels(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+class _Class(NamedTuple):
+    place: str
+    name: str
+    wnid: str = ""
+
+
 def class_names(classes: Classes | None) -> tuple[str, ...] | None:
-    if classes is None:
-        return None
+    return None if classes is None else tuple(one.name for one in _read_classes(classes))
+
+
+def is_class(label: str, classes: Classes | None) -> bool:
+    """Whether a label is the name or the wnid of one of the classes."""
+    return classes is not None and any(
+        label == one.name or _wnid_key(label) == one.wnid for one in _read_classes(classes)
+    )
+
+
+def _read_classes(classes: Classes) -> list[_Class]:
     if not isinstance(classes, str | os.PathLike):
-        return tuple(map(str, classes))
+        return [_from_line(f"classes[{index}]", str(name)) for index, name in enumerate(classes)]
     path = Path(classes).expanduser()
-    if path.suffix.lower() not in TABLE_SUFFIXES:
-        return tuple(row.cells[0] for row in read_lines(path))
-    table = read_table(path, _NAME_COLUMNS)
-    column = table.find(_NAME_COLUMNS)
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return _from_table(path)
+    found = [_from_line(row.place, row.cells[0]) for row in read_lines(path)]
+    stray = next((one for one in found if not one.wnid), None)
+    if stray and any(one.wnid and _class_key(one.name) != one.wnid for one in found):  # a title would shift each class
+        raise QbenchError(
+            f"{stray.place} has no wnid, though other lines do. Remove it or, if it is a class, "
+            "use a CSV file with the columns wnid and name."
+        )
+    return found
+
+
+def _from_line(place: str, line: str) -> _Class:
+    match = _WNID.fullmatch(line)
+    return _Class(place, match["name"] or line, _wnid_key(line)) if match else _Class(place, line)
+
+
+def _from_table(path: Path) -> list[_Class]:
+    table = read_table(path, (*_NAME_COLUMNS, *_WNID_COLUMNS))
+    column, wnids = table.find((*_NAME_COLUMNS, *_WNID_COLUMNS)), table.find(_WNID_COLUMNS)
     column = table.require("name") if column is None else column
     if (index := table.find(["index", "id"])) is not None:
         for expected, row in enumerate(table.rows):
@@ -53,15 +87,19 @@ def class_names(classes: Classes | None) -> tuple[str, ...] | None:
                 raise QbenchError(f"{row.place} is not class {expected}. List the classes in order, from 0.")
     if unnamed := next((row for row in table.rows if row.cells[column] in (None, "")), None):
         raise QbenchError(f"{unnamed.place} has no class name. Fill it in, or remove the row.")
-    return tuple(str(row.cells[column]) for row in table.rows)
+    return [
+        _Class(place, str(cells[column]), "" if wnids is None else _wnid_key(str(cells[wnids] or "")))
+        for place, cells in table.rows
+    ]
 
 
 def interpret(written: Sequence[Written], classes: Classes | None, origin: str) -> Labels:
-    """Read numbers as they stand, and names by their place in `classes`, or else in sorted order.
+    """Read numbers as they stand, and names or wnids by their place in `classes`, or else in sorted order.
 
     `origin` says where the labels were found. Lists, arrays and dicts pass through, for custom metrics.
     """
-    names = class_names(classes)
+    table = [] if classes is None else _read_classes(classes)
+    names = None if classes is None else tuple(one.name for one in table)
     known = {_class_key(name) for name in names or ()}
     for place, value in written:
         text = "" if value is None else str(value).strip().casefold() if _is_scalar(value) else None
@@ -77,18 +115,22 @@ def interpret(written: Sequence[Written], classes: Classes | None, origin: str) 
     # Classes may be named by digits, but a number that was not written as text is always an index.
     named = all(isinstance(value, str) and _class_key(value) in known for _, value in written)
     if names is not None and (words or named):
-        return Labels(_positions(texts, names), names, (f"Labels from {origin}, numbered as in classes=.",))
+        positions = _positions(texts, names, _wnid_positions(table))
+        return Labels(positions, names, (f"Labels from {origin}, numbered as in classes=.",))
     if not words:
         _refuse_ambiguous([text for text, label in zip(texts, written, strict=True) if isinstance(label.value, str)])
         return Labels(_numbers(texts), names, (f"Labels from {origin}, read as numbers.",))
     _refuse_mixed(texts, words)
     names = _sorted_names([text for _, text in texts])
     first = ", ".join(f"{name} = {index}" for index, name in enumerate(names[:3]))
-    note = (
-        f"Labels from {origin}, numbered in sorted order ({first}{', ...' if len(names) > 3 else ''}). "
-        "If the model numbers its classes otherwise, or has more, pass classes=."
-    )
-    return Labels(_positions(texts, names), names, (note,))
+    advice = "If the model numbers its classes otherwise, or has more, pass classes=."
+    if all(map(_WNID.fullmatch, names)):
+        advice = (
+            f"They are ImageNet wnids, so that is right only if the model has just these {len(names):,} classes. "
+            "Otherwise pass classes=: a table with wnid and name columns, or ImageNet's LOC_synset_mapping.txt."
+        )
+    note = f"Labels from {origin}, numbered in sorted order ({first}{', ...' if len(names) > 3 else ''}). {advice}"
+    return Labels(_positions(texts, names, {}), names, (note,))
 
 
 def _is_scalar(value: Any) -> bool:
@@ -98,6 +140,20 @@ def _is_scalar(value: Any) -> bool:
 def _class_key(name: str) -> str:
     """What the ways of typing one name have in common."""
     return normalize("NFKC", name).casefold().strip().removesuffix(".")
+
+
+def _wnid_key(text: str) -> str:
+    """Reduce a label to the wnid that it starts with. Any other kind of id is kept whole."""
+    match = _WNID.fullmatch(text.strip())
+    return _class_key(match["wnid"] if match else text)
+
+
+def _wnid_positions(table: list[_Class]) -> dict[str, int]:
+    positions: dict[str, int] = {}
+    for index, (place, _, wnid) in enumerate(table):
+        if wnid and positions.setdefault(wnid, index) != index:
+            raise QbenchError(f"{place} repeats the wnid {wnid}. List each class once.")
+    return positions
 
 
 def _sorted_names(texts: list[str]) -> tuple[str, ...]:
@@ -116,15 +172,22 @@ def _refuse_mixed(texts: list[Written], words: list[Written]) -> None:
         )
 
 
-def _positions(texts: list[Written], names: tuple[str, ...]) -> list[int]:
+def _positions(texts: list[Written], names: tuple[str, ...], wnids: dict[str, int]) -> list[int]:
     exact = {name: index for index, name in reversed(list(enumerate(names)))}
     folded = {_class_key(name): index for name, index in exact.items()}
+    positions = []
     for place, text in texts:
-        if _class_key(text) not in folded:
-            raise QbenchError(
-                f"{place}: {text!r} is not one of the classes ({listed(names)}).{suggestion(text, names)}"
+        position = wnids.get(_wnid_key(text), exact.get(text, folded.get(_class_key(text))))
+        if position is None:
+            lacks_wnids = _WNID.fullmatch(text) and not wnids
+            fix = (
+                " It is a wnid, so pass classes= a table with a wnid column."
+                if lacks_wnids
+                else suggestion(text, names)
             )
-    return [exact.get(text, folded[_class_key(text)]) for _, text in texts]
+            raise QbenchError(f"{place}: {text!r} is not one of the classes ({listed(names)}).{fix}")
+        positions.append(position)
+    return positions
 
 
 def _numbers(texts: list[Written]) -> list[Any]:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 from unicodedata import normalize
 
-from qbench.data.classes import Classes, Labels, Written, class_names, interpret
+from qbench.data.classes import Classes, Labels, Written, class_names, interpret, is_class
 from qbench.data.pixels import IMAGE_SUFFIXES
 from qbench.data.stream import counted, listed
 from qbench.data.tables import LABEL_COLUMNS, Row, read_table
@@ -46,10 +46,10 @@ def _from_subfolders(folder: Path, paths: list[Path], classes: Classes | None) -
         names = set(level)
         if {name.lower() for name in names} <= _SPLIT_NAMES:
             continue
-        if len(names) > 1 or level[0] in (known or ()):
+        if len(names) > 1 or is_class(level[0], classes):
             written = [Written(str(path), name) for path, name in zip(paths, level, strict=True)]
             try:
-                return interpret(written, known, "subfolder names")
+                return interpret(written, classes, "subfolder names")
             except QbenchError:
                 if known is not None:
                     raise

@@ -99,6 +99,8 @@ def test_exif_rotation_is_applied(tmp_path):
         (["cat/a.png", "dog/a.png"], ["dog", "fox", "Cat"], [2, 0], "as in classes="),
         (["dog/a.png"], ["cat", "dog"], [1], "as in classes="),
         (["train/dog/a.png", "val/cat/a.png"], None, [1, 0], "sorted order"),
+        (["n01440764/a.png", "n03126707/a.png"], None, [0, 1], "pass classes=: a table with wnid and name columns"),
+        (["n03126707/a.png"], ["n01440764 tench", "n03126707 crane"], [1], "as in classes="),
     ],
 )
 def test_labels_from_subfolders(tmp_path, names, classes, labels, said):
@@ -130,6 +132,38 @@ def test_subfolders_that_are_not_classes_give_no_labels(tmp_path, names):
     store = read_samples(fill(tmp_path, *names), FLOAT)
     assert (len(store), store.labelled) == (len(names), False)
     assert store.notes[0].startswith("No labels")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("classes.tsv", "index\twnid\tname\n0\tn01440764\ttench, Tinca\n1\tn02012849\tcrane\n2\tn03126707\tcrane\n"),
+        ("classes.csv", "Name;Synset\ntench, Tinca;N01440764\ncrane;N02012849\ncrane;N03126707\n"),
+        ("synset_words.txt", "n01440764 tench, Tinca\nn02012849 crane\nn03126707\tcrane\n"),
+    ],
+)
+def test_wnids_are_numbered_by_a_file_of_classes(tmp_path, name, text):
+    (classes := tmp_path / name).write_text(text)
+    fill(tmp_path, "n01440764-tench/a.png", "n03126707/b.png")
+    for labels, expected in ((None, [0, 2]), ({"a.png": "n02012849", "b.png": "tench, Tinca"}, [1, 0])):
+        store = read_samples(images(tmp_path, labels=labels, classes=classes), FLOAT)
+        assert (labels_of(store), store.class_names) == (expected, ("tench, Tinca", "crane", "crane"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("tench\ncrane\n", "It is a wnid, so pass classes= a table with a wnid column"),
+        ("ImageNet\nn01440764 tench\nn03126707 crane\n", "line 1 has no wnid"),
+        ("n01440764 tench\nn03126707 crane\nn01440764 tench\n", "line 3 repeats the wnid n01440764"),
+        ("n01440764 tench\nn02012849 crane\n", "'n03126707' is not one of the classes"),
+    ],
+)
+def test_classes_that_do_not_number_the_wnids_are_refused(tmp_path, text, message):
+    (tmp_path / "classes.txt").write_text(text)
+    source = images(fill(tmp_path, "n01440764/a.png", "n03126707/a.png"), classes=tmp_path / "classes.txt")
+    with pytest.raises(QbenchError, match=message):
+        read_samples(source, FLOAT)
 
 
 def test_classes_are_numbered_by_the_whole_table(tmp_path):
