@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,16 +38,21 @@ def given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _numbers(text: str | None, option: str, kind: type = float) -> Any:
+def _numbers(text: str | None, option: str, kind: Callable[[str], float]) -> Any:
     if text is None:
         return None
     try:
         numbers = tuple(kind(part) for part in text.replace(",", " ").replace("x", " ").split())
-    except ValueError:
+    except (ValueError, ArithmeticError):
         numbers = ()
     if not numbers:
         raise QbenchError(f"{option} takes numbers separated by commas, not {text!r}.")
     return numbers[0] if len(numbers) == 1 else numbers
+
+
+def _scaling(text: str | None, option: str) -> Any:
+    """Read numbers, which may be fractions such as 1/255. A name is left for `images` to check."""
+    return text if text and text.isalpha() else _numbers(text, option, lambda part: float(Fraction(part)))
 
 
 def _shapes(items: list[str] | None, option: str) -> dict[str, Any] | None:
@@ -95,8 +101,8 @@ class Data:
     classes: Annotated[str | None, Option(help="A file of class names, in the model's order.")] = None
     resize: Annotated[str | None, Option(help="Images: the shorter side, or HEIGHT,WIDTH.")] = None
     crop: Annotated[str | None, Option(help="Images: the centre crop.")] = None
-    mean: Annotated[str | None, Option(help="Images: of pixels / 255, such as 0.485,0.456,0.406.")] = None
-    std: Annotated[str | None, Option(help="Images: of pixels / 255.")] = None
+    mean: Annotated[str | None, Option(help="Images: of pixels / 255, such as 0.5,0.5,0.4, or imagenet.")] = None
+    std: Annotated[str | None, Option(help="Images: of pixels / 255. For 0 to 255, give 1/255.")] = None
     tokenizer: Annotated[str | None, Option(help="Text: a tokenizer.json, or hf://org/repo.")] = None
     window: Annotated[int | None, Option(help="Text: cut running text into this many tokens.")] = None
     limit: Annotated[int | None, Option(help="Use at most this many images or texts.")] = None
@@ -112,8 +118,8 @@ class Data:
         for_images = given(
             resize=_numbers(self.resize, "--resize", int),
             crop=_numbers(self.crop, "--crop", int),
-            mean=_numbers(self.mean, "--mean"),
-            std=_numbers(self.std, "--std"),
+            mean=_scaling(self.mean, "--mean"),
+            std=_scaling(self.std, "--std"),
         )
         for_text = given(tokenizer=self.tokenizer, window=self.window)
         for_both = given(classes=self.classes, limit=self.limit)

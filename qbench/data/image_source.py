@@ -13,6 +13,7 @@ from qbench.data.pixels import IMAGE_SUFFIXES, load_pixels
 from qbench.data.preprocessing import Channels, ImagePreprocessing, Interpolation, Layout, Preprocessing
 from qbench.data.stream import Inputs, RawSample, Stream, listed, spread
 from qbench.data.tensors import fixed, show_shape
+from qbench.model.load import Source
 from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike
 from qbench.support.parallel import ordered_map
@@ -28,15 +29,16 @@ class ImageSource:
     options: ImageOptions = field(default_factory=ImageOptions)
     limit: int | None = None
 
-    def open(self, inputs: Inputs, recipe: Preprocessing | None) -> Stream:
+    def open(self, inputs: Inputs, recipe: Preprocessing | None, model: Source | None) -> Stream:
         name, masks = _image_input(inputs)
-        steps = settle(self.options, inputs[name], recipe if isinstance(recipe, ImagePreprocessing) else None)
+        recorded = recipe if isinstance(recipe, ImagePreprocessing) else None
+        steps, notes = settle(self.options, inputs[name], recorded, model)
         files = list_files(existing(self.folder))
         paths = with_suffix(files, IMAGE_SUFFIXES)
         if not paths:
             raise QbenchError(f"{self.folder} has no images. qbench reads {', '.join(IMAGE_SUFFIXES)}.")
         labels = label_images(self.folder, paths, self.labels, self.classes)
-        notes = [*labels.notes, *skipped_note(self._without_table(files), paths, "not images")]
+        notes += [*labels.notes, *skipped_note(self._without_table(files), paths, "not images")]
         if "size" in steps.assumed and steps.resize is None:
             notes.append("The model's image size is free, so each image keeps its own. Pass resize= to set one.")
         chosen = spread(len(paths), self.limit)
@@ -78,10 +80,12 @@ def images(
 
     labels: a table's path, a dict by file name, a function of an image's path, or False for none.
         By default the subfolders are the classes, if there are any.
-    classes: the class names in the order of the model's outputs, or a file of them.
+    classes: the class names in the order of the model's outputs, or a file of them, which may give their wnids.
     resize: the shorter side, or (height, width).
     crop: one side, or (height, width). By default the model's size.
-    mean, std: one number, or one per channel in the model's order.
+    mean, std: one number, or one per channel in the model's order. mean="imagenet" gives both of ImageNet's,
+        and std=1/255 leaves the pixels at 0 to 255. By default, they come from the recipe or from a preprocessor
+        config beside the model. Failing those they are guessed, and no model is written unless labels confirm them.
     limit: use at most this many images, spread evenly over the folder.
 
     The layout and the number of channels come from the model. What is assumed is marked so when shown.

@@ -1,21 +1,21 @@
-"""Settling an image's preprocessing: what the user said, then the recipe, then the model, then a default."""
+"""Settling an image's preprocessing: what the user said, then the recipe, the model and its config, then a default."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import ValidationError
 
+from qbench.data.image_configs import configured_scaling
 from qbench.data.preprocessing import Channels, ImagePreprocessing, Interpolation, Layout
+from qbench.data.scalings import IMAGENET, IMAGENET_NAME, Scaling, common_scalings
 from qbench.data.tensors import Shape, fixed, is_float, show_shape
 from qbench.model.graph import TensorType
+from qbench.model.load import Source
 from qbench.support.errors import QbenchError
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
-
 Sides = int | tuple[int, int]
-PerChannel = float | tuple[float, ...]
+PerChannel = float | tuple[float, ...] | Literal["imagenet"]
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,18 @@ class ImageOptions:
     interpolation: Interpolation | None = None
 
 
-def settle(options: ImageOptions, wanted: TensorType, recipe: ImagePreprocessing | None) -> ImagePreprocessing:
+def settle(
+    options: ImageOptions, wanted: TensorType, recipe: ImagePreprocessing | None, model: Source | None
+) -> tuple[ImagePreprocessing, list[str]]:
+    """Return the steps, and notes on where they came from."""
     shape = wanted.shape or (None,) * 4
     layout = options.layout or (recipe and recipe.layout) or _layout(shape)
     dims = shape[1:] if layout != "NHWC" else (shape[3], *shape[1:3])
     depth, height, width = map(fixed, dims)
     channels = options.channels or (recipe and recipe.channels) or ("grey" if depth == 1 else "RGB")
     fields: dict[str, Any] = {"layout": layout, "channels": channels}
-    assumed = []
+    assumed: list[str] = []
+    notes: list[str] = []
 
     if options.resize is not None or options.crop is not None:
         fields |= _stated_size(options, height, width)
@@ -48,14 +52,17 @@ def settle(options: ImageOptions, wanted: TensorType, recipe: ImagePreprocessing
         assumed.append("size")
 
     if options.mean is not None or options.std is not None:
-        fields |= {"mean": _per_channel(options.mean, 0, "mean"), "std": _per_channel(options.std, 1, "std")}
-    elif recipe:
+        fields |= _stated_scaling(options, channels)._asdict()
+    elif recipe and not recipe.scaling_is_guessed:
         fields |= {"mean": recipe.mean, "std": recipe.std}
         assumed += ["scaling"] * ("scaling" in recipe.assumed)
-    else:
-        if is_float(wanted.dtype):
-            fields |= {"mean": (0,), "std": (1,)} if channels == "grey" else _imagenet(channels)
-        assumed.append("scaling")
+    elif is_float(wanted.dtype):
+        scaling, notes = configured_scaling(model, channels) if model else (None, [])
+        if scaling is None:
+            scaling = common_scalings(channels)[0].scaling.for_channels(channels)
+            fields["scaling_is_guessed"] = True
+            assumed.append("scaling")
+        fields |= scaling._asdict()
 
     fields["interpolation"] = options.interpolation or (recipe and recipe.interpolation) or "bilinear"
     try:
@@ -66,7 +73,7 @@ def settle(options: ImageOptions, wanted: TensorType, recipe: ImagePreprocessing
         reason = fault["msg"].removeprefix("Value error, ")
         raise QbenchError(f"Cannot preprocess images with {subject}: {reason}.") from error
     _check_against_model(steps, wanted, depth, (height, width))
-    return steps
+    return steps, notes
 
 
 def _layout(shape: Shape) -> Layout:
@@ -90,15 +97,21 @@ def _default_size(height: int | None, width: int | None) -> dict[str, Any]:
     return {"resize": height, "crop": (height, width)} if height == width else {"resize": (height, width)}
 
 
-def _imagenet(channels: str) -> dict[str, Any]:
-    order = -1 if channels == "BGR" else 1
-    return {"mean": IMAGENET_MEAN[::order], "std": IMAGENET_STD[::order]}
+def _stated_scaling(options: ImageOptions, channels: Channels) -> Scaling:
+    """Naming ImageNet's for one of mean and std also gives the other, unless that has a value of its own."""
+    is_named = _names_imagenet(options.mean) or _names_imagenet(options.std)
+    mean, std = IMAGENET.scaling.for_channels(channels) if is_named else ((0,), (1,))
+    return Scaling(_per_channel(options.mean, mean, "mean"), _per_channel(options.std, std, "std"))
 
 
-def _per_channel(given: PerChannel | None, default: float, name: str) -> tuple[float, ...]:
-    values = np.ravel(default if given is None else given)
+def _names_imagenet(given: PerChannel | None) -> bool:
+    return isinstance(given, str) and given.strip().lower() == IMAGENET_NAME
+
+
+def _per_channel(given: PerChannel | None, default: tuple[float, ...], name: str) -> tuple[float, ...]:
+    values = np.ravel(default if given is None or _names_imagenet(given) else given)
     if values.dtype.kind not in "iuf":
-        raise QbenchError(f"{name}={given!r} is not a number, or one number per channel.")
+        raise QbenchError(f"{name}={given!r} is not a number, one number per channel, or {IMAGENET_NAME!r}.")
     if (np.abs(values) > 2).any():
         raise QbenchError(
             f"{name}={given!r} seems to be on the scale of 0 to 255, but it applies to pixels/255. "

@@ -25,6 +25,8 @@ class ImagePreprocessing(BaseModel):
     layout: Layout = "NCHW"
     channels: Channels = "RGB"
     assumed: tuple[Literal["size", "scaling"], ...] = ()  # what neither the user nor the model stated
+    # Set until labels confirm an assumed scaling, so that a recipe does not pass the guess on as a fact.
+    scaling_is_guessed: Literal[True] | None = None
 
     @model_validator(mode="after")
     def _check_scaling(self) -> Self:

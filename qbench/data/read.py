@@ -28,6 +28,7 @@ from qbench.data.stream import Inputs, RawSample, Stream
 from qbench.data.tensors import fits
 from qbench.data.text_rows import TEXT_SUFFIXES
 from qbench.data.text_source import TextSource
+from qbench.model.load import Source
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
 
@@ -35,17 +36,22 @@ STAGE = "Reading samples"
 
 
 def read_samples(
-    source: Any, inputs: Inputs, preprocessing: Preprocessing | None = None, job: Job | None = None
+    source: Any,
+    inputs: Inputs,
+    preprocessing: Preprocessing | None = None,
+    job: Job | None = None,
+    model: Source | None = None,
 ) -> SampleStore:
     """Read a source once, checking each sample against the model's inputs.
 
     `preprocessing` is a recipe's; it fills in whatever a source of images or text leaves unsaid.
+    Failing that, the scaling of images is looked for in the config files beside `model`.
     Progress has a total of 0 until the number of samples is known.
     """
     if isinstance(source, SampleStore) and _fits_as_it_is(source, inputs):
         return source
     with ExitStack() as files:
-        stream = _open(source, inputs, preprocessing, files)
+        stream = _open(source, inputs, preprocessing, model, files)
         checker = Checker(inputs, stream.notes)
         store = SampleStore(
             checker.samples(_tracked(stream, job or Job())),
@@ -86,15 +92,19 @@ def _fits_as_it_is(store: SampleStore, inputs: Inputs) -> bool:
     )
 
 
-def _open(source: Any, inputs: Inputs, preprocessing: Preprocessing | None, files: ExitStack) -> Stream:
+def _open(
+    source: Any, inputs: Inputs, preprocessing: Preprocessing | None, model: Source | None, files: ExitStack
+) -> Stream:
     if not inputs:
         raise QbenchError("The model has no inputs, so there is nothing to feed. Check how it was exported.")
     if isinstance(source, SampleStore):
         return _reopen(source)
-    if isinstance(source, ImageSource | TextSource):
+    if isinstance(source, ImageSource):
+        return source.open(inputs, preprocessing, model)
+    if isinstance(source, TextSource):
         return source.open(inputs, preprocessing)
     if isinstance(source, str | os.PathLike):
-        return _open_path(Path(source).expanduser(), inputs, preprocessing, files)
+        return _open_path(Path(source).expanduser(), inputs, preprocessing, model, files)
     if _is_whole(source):
         return cut_arrays(*take_label(name_values(source, inputs, "The data"), inputs), inputs, "The data")
     if _is_whole_with_labels(source):
@@ -134,9 +144,11 @@ def _reopen(store: SampleStore) -> Stream:
     return Stream(samples(), len(store), list(store.notes), store.preprocessing, store.class_names)
 
 
-def _open_path(path: Path, inputs: Inputs, preprocessing: Preprocessing | None, files: ExitStack) -> Stream:
+def _open_path(
+    path: Path, inputs: Inputs, preprocessing: Preprocessing | None, model: Source | None, files: ExitStack
+) -> Stream:
     if existing(path).is_dir():
-        return _open_folder(path, inputs, preprocessing)
+        return _open_folder(path, inputs, preprocessing, model)
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return read_array_file(path, inputs, files)
     if path.suffix.lower() in TEXT_SUFFIXES:
@@ -156,12 +168,12 @@ def _are_mostly_images(paths: list[Path]) -> bool:
     return len(with_suffix(paths, IMAGE_SUFFIXES)) > len(with_suffix(paths, ARRAY_SUFFIXES))
 
 
-def _open_folder(folder: Path, inputs: Inputs, preprocessing: Preprocessing | None) -> Stream:
+def _open_folder(folder: Path, inputs: Inputs, preprocessing: Preprocessing | None, model: Source | None) -> Stream:
     if test_folders := onnx_test_folders(folder):
         return read_onnx_test_folders(test_folders, inputs)
     paths = list_files(folder)
     if _are_mostly_images(paths):
-        return ImageSource(folder).open(inputs, preprocessing)
+        return ImageSource(folder).open(inputs, preprocessing, model)
     arrays = with_suffix(paths, ARRAY_SUFFIXES)
     if not arrays:
         raise QbenchError(f"{folder} has no samples. Put images, or .npy or .npz files, in it.")

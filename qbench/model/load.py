@@ -6,8 +6,8 @@ import multiprocessing.util
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -41,6 +41,7 @@ class Source:
     size_bytes: int
     graph: Graph  # as written, with functions inlined and names made unique
     stamps: tuple[object, ...]  # of the files, on opening
+    hub_address: str | None = None  # hf://org/repo/file.onnx, if it was opened by that
 
     @property
     def path(self) -> Path | None:
@@ -75,6 +76,22 @@ class Source:
             return normalize(self.graph)
         except (onnx.shape_inference.InferenceError, ValueError, IndexError, KeyError, TypeError) as error:
             raise _invalid(self.name, error) from error
+
+    def files_nearby(self, names: Collection[str]) -> Iterator[tuple[Path, bool]]:
+        """Yield the files of these names beside the model, then those one folder up, with whether each is beside it.
+
+        Repositories often keep the model in a folder such as onnx/. A file on the hub is downloaded when reached.
+        """
+        if self.hub_address:
+            parts = self.hub_address.removeprefix(HUB_PREFIX).split("/")[:-1]
+            folders = [HUB_PREFIX + "/".join(folder) for folder in (parts, parts[:-1]) if len(folder) >= 2]
+        else:
+            folders = [str(folder) for folder in self.path.parents[:2]] if self.path else []
+        for folder in folders:
+            for name in names:
+                path = _download_if_present(f"{folder}/{name}") if self.hub_address else Path(folder, name)
+                if path and path.is_file():
+                    yield path, folder == folders[0]
 
     def protect(self, output: Path) -> None:
         """Refuse an output path that would replace the model or its data."""
@@ -116,6 +133,17 @@ def _download(address: str) -> Path:
         raise QbenchError(f"Cannot download {address}: {error}") from error
 
 
+def _download_if_present(address: str) -> Path | None:
+    from huggingface_hub.errors import EntryNotFoundError
+
+    try:
+        return _download(address)
+    except QbenchError as error:
+        if isinstance(error.__cause__, EntryNotFoundError):
+            return None
+        raise
+
+
 def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """Parse a model file as `read_apart` does, leaving its external data on disk."""
     if path.stat().st_size > PROTOBUF_LIMIT:
@@ -154,7 +182,11 @@ def load(model: object) -> Source:
             f"A {type(model).__name__} is not a model that qbench can open. Give a path, an "
             "onnx.ModelProto, hf://org/repo/file.onnx, or a torch.nn.Module with data."
         )
-    path = locate(model)
+    source = _from_file(locate(model))
+    return replace(source, hub_address=model) if isinstance(model, str) and model.startswith(HUB_PREFIX) else source
+
+
+def _from_file(path: Path) -> Source:
     proto, weights = _read(path)
     if is_caffe2(proto):  # whose converter reads the weights
         return from_proto(onnx.ModelProto.FromString(path.read_bytes()), path.name, path)

@@ -102,7 +102,7 @@ def read_data(
     # With shapes fixed, arrays are cut to that batch and text is padded to that length.
     graph = fix_shapes(source.graph, recipe.shapes) if recipe.shapes else source.graph
     inputs = {name: graph.type_of(name) for name in graph.inputs}
-    return read_samples(data, inputs, preprocessing or recipe.preprocessing, job)
+    return read_samples(data, inputs, preprocessing or recipe.preprocessing, job, source)
 
 
 def _are_images(data: object) -> bool:

@@ -47,6 +47,20 @@ def test_stated_steps_are_replayed_from_the_recipe(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"mean": "imagenet"}, [2.2489, -0.25, -1.8044]),
+        ({"mean": "ImageNet", "std": "imagenet", "channels": "BGR"}, [-1.8044, -0.25, 2.2489]),
+        ({"mean": "imagenet", "std": 1}, [0.515, -0.056, -0.406]),
+    ],
+)
+def test_imagenets_scaling_has_a_name(tmp_path, options, expected):
+    store = read_samples(images(fill(tmp_path, "a.png"), **options), FLOAT)
+    np.testing.assert_allclose(joined(store)[0, :, 0, 0], expected, atol=1e-4)
+    assert not store.preprocessing.scaling_is_guessed
+
+
+@pytest.mark.parametrize(
     ("wanted", "options", "shape"),
     [
         (tensor(1, 1, 4, 4), {}, (1, 1, 4, 4)),
@@ -184,6 +198,7 @@ def test_labels_from_a_function_with_a_limit_and_a_file_of_classes(tmp_path):
     [
         ({"mean": (123.7, 116.3, 103.5)}, FLOAT, "Divide it by 255"),
         ({"mean": (0.5, 0.5)}, FLOAT, "mean has 2 values"),
+        ({"mean": "clip"}, FLOAT, "or 'imagenet'"),
         ({"std": 0}, FLOAT, "std=.*greater than 0"),
         ({"resize": -1}, FLOAT, "resize=-1"),
         ({"mean": 0.5}, RAW, "Leave out mean and std"),
