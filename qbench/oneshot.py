@@ -89,6 +89,7 @@ def quantize_and_score(
     start = with_options(start, options | ({"budget": limits} if limits else {}))
     session = Workbench(model, data, validation, metric, start, providers=providers, executor=executor).session
     path = session.check_output(output or _default_output(model, session.evaluator.source.path, precision), ".onnx")
+    session.evaluator.scaling.refuse_guess()
     is_tuned = recipe is None and data is not None
     if is_tuned:
         session.call(functools.partial(session.tune, budget=start.budget, confirm=False, **search))

@@ -68,6 +68,24 @@ def test_a_folder_of_images(command, files, monkeypatch, folder):
     assert "std 0.5 0.5 0.4" in text
 
 
+@pytest.mark.parametrize(
+    ("options", "expected", "said"),
+    [
+        ("", 2, "--mean and --std"),
+        ("--mean imagenet", 0, "mean 0.485 0.456 0.406, std 0.229 0.224 0.225"),
+        ("--std 1/255", 0, "mean 0, std 0.00392157"),
+        ("--std 1/0", 2, "--std takes numbers"),
+    ],
+)
+def test_the_scaling_of_images_must_be_named(command, options, expected, said):
+    Path("photos").mkdir()
+    for number in range(12):
+        Image.new("RGB", (8, 8), (20 * number, 90, 200)).save(f"photos/{number}.png")
+    status, *texts = command(f"quantize model.onnx --data photos --precision w8 {options}")
+    assert (status, Path("model-int8.onnx").exists()) == (expected, expected == 0)
+    assert said in "".join(texts)
+
+
 @pytest.mark.parametrize("name", ["reviews.jsonl", "reviews.ndjson"])
 def test_a_file_of_texts(command, name):
     write_sentiment_model("sentiment.onnx")

@@ -12,6 +12,7 @@ from qbench.analysis import runs
 from qbench.analysis.candidate import Candidate, from_built
 from qbench.analysis.comparison import Comparison, accuracy
 from qbench.analysis.costs import multiply_adds, node_costs, observed_shapes
+from qbench.analysis.image_scaling import ScalingCheck, check_scaling
 from qbench.analysis.metrics import MetricChoice
 from qbench.analysis.reference import Reference
 from qbench.analysis.scoring import Score, Scorer
@@ -84,6 +85,7 @@ class Evaluator:
             if statistics and channel is None:
                 statistics.warm_up()
         self._scorer = Scorer.fitted(reference, splits.live, metric) if reference and splits else None
+        self._metric_choice = metric
         self.planner = Planner(self.graph, statistics)
         self.cutting = Cutting.BETWEEN_FUSIONS
         self._chain: Chain | None = None
@@ -114,6 +116,22 @@ class Evaluator:
     def scorer(self) -> Scorer:
         assert self.splits and self._scorer
         return self._scorer
+
+    @cached_property
+    def scaling(self) -> ScalingCheck:
+        if not (reference := self._reference):
+            return ScalingCheck()
+
+        def scorer_for(labelled: SampleStore) -> Scorer:
+            is_scored = labelled is self.splits.live
+            return self.scorer if is_scored else Scorer.fitted(reference, labelled, self._metric_choice)
+
+        return check_scaling(self.splits, reference, scorer_for)
+
+    @property
+    def scaling_is_guessed(self) -> bool:
+        """Whether the samples are images whose scaling nobody stated, and labels did not confirm."""
+        return self.scaling.is_guessed
 
     @cached_property
     def stopwatch(self) -> Stopwatch:
@@ -222,6 +240,7 @@ class Evaluator:
         if samples is not None:
             preprocessing = [f"Data: {samples.preprocessing.describe()}"] if samples.preprocessing else []
             notes += dict.fromkeys([*preprocessing, *self.splits.calibration.notes, *samples.notes, *self.splits.notes])
+            notes += self.scaling.notes
         return Comparison(
             size_bytes=candidate.size_bytes,
             float_size_bytes=self.source.size_bytes,

@@ -7,7 +7,8 @@ from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.feasibility import check_recipe
 from qbench.analysis.metrics.choice import choose_metric
 from qbench.analysis.metrics.options import as_scoring
-from qbench.data.preprocessing import TextPreprocessing
+from qbench.data.preprocessing import Preprocessing, TextPreprocessing
+from qbench.data.scalings import guessed_scaling
 from qbench.model.graph import Graph
 from qbench.model.load import HUB_PREFIX
 from qbench.quantization.checks import check_rules
@@ -48,15 +49,23 @@ def bind(recipe: Recipe, evaluator: Evaluator) -> Recipe:
     if differences:
         warnings.warn(f"The recipe may give another result here. {' '.join(differences)}", QbenchWarning, stacklevel=2)
 
-    preprocessing = evaluator.splits.calibration.preprocessing if evaluator.has_data else None
-    if isinstance(preprocessing, TextPreprocessing) and not preprocessing.tokenizer.startswith(HUB_PREFIX):
-        # Recipes travel inside exported models, which must not show where the user keeps their files.
-        preprocessing = preprocessing.model_copy(update={"tokenizer": PurePath(preprocessing.tokenizer).name})
-    recipe = recipe.replace(made_on=here, preprocessing=preprocessing or recipe.preprocessing)
+    recipe = recipe.replace(made_on=here, preprocessing=_preprocessing_to_record(recipe, evaluator))
     if not there:  # written by hand, so it has never been checked
         check_rules(recipe.rules, evaluator.planner.structure(recipe), recipe)
     check_recipe(recipe, evaluator)
     return recipe
+
+
+def _preprocessing_to_record(recipe: Recipe, evaluator: Evaluator) -> Preprocessing | None:
+    steps = evaluator.splits.calibration.preprocessing if evaluator.has_data else None
+    if steps is None:  # a guess says nothing of how arrays were made, and must not be folded into an integer input
+        return None if guessed_scaling(recipe.preprocessing) else recipe.preprocessing
+    if isinstance(steps, TextPreprocessing) and not steps.tokenizer.startswith(HUB_PREFIX):
+        # Recipes travel inside exported models, which must not show where the user keeps their files.
+        return steps.model_copy(update={"tokenizer": PurePath(steps.tokenizer).name})
+    if guessed_scaling(steps) and not evaluator.scaling_is_guessed:
+        return steps.model_copy(update={"scaling_is_guessed": None})
+    return steps
 
 
 def is_scored_by(metric: str, evaluator: Evaluator) -> bool:

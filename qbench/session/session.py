@@ -221,6 +221,7 @@ class Session:
 
     def export(self, recipe: Recipe, path: PathLike, job: Job, refuse_clear_miss: bool = False) -> Export:
         self._check_editable()
+        self.evaluator.scaling.refuse_guess()
         target, samples = self.check_output(path, ".onnx"), self.verdict_samples(recipe)
         comparison = write(self.evaluator, self.candidate(recipe, job), target, samples, job, refuse_clear_miss)
         if samples is not None and samples is self.live_samples and self.history.can_move(-1):
