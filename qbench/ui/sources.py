@@ -28,8 +28,8 @@ OPTIONS: dict[DataKind, dict[str, tuple[Any, str]]] = {
     "images": {
         "resize": (list, "The shorter side, or: height, width. Empty: the model's size."),
         "crop": (list, "One side, or: height, width. Empty: the model's size."),
-        "mean": (list, "One number, or one per channel. Empty: ImageNet's."),
-        "std": (list, "One number, or one per channel. Empty: ImageNet's."),
+        "mean": (list, "Of pixels / 255: one number, one per channel, or imagenet. Empty: the recipe's or config's."),
+        "std": (list, "Of pixels / 255: one number, or one per channel. Empty: the recipe's or config's."),
         "channels": (Channels, "The order of the colours that the model was trained on."),
         "interpolation": (Interpolation, "How images are resized."),
         "labels": (str, "A table of file names and labels. Empty: subfolders are the classes."),
@@ -123,6 +123,6 @@ def describe_samples(samples: SampleStore) -> dict[str, Any]:
             *(f"First {n}: {show_shape(a.shape)}, from {a.min():.5g} to {a.max():.5g}" for n, a in arrays.items()),
             *samples.notes,
         ],
-        "assumed": isinstance(steps, ImagePreprocessing) and bool(steps.assumed),
+        "assumed": isinstance(steps, ImagePreprocessing) and "size" in steps.assumed,
         "cards": [preview(samples, feed, 0) for feed in feeds],
     }

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 import qbench
 from qbench.ui.sources import data_kind
+from tests.helpers import small_cnn
 from tests.ui.lab import eventually, figure, open_tab, press, row, type_into, wait_for_figures
 
 OPEN_LOADER = "import qbench\nbench = qbench.Workbench()\nbench"
@@ -46,6 +47,50 @@ def test_browse_for_data_after_uploading_a_model(lab):
     assert lab.python("bench.recipe.preprocessing.std, bench.compare().samples") == ((2,), 10)
     open_tab(ui, "Export")
     expect(ui.locator(".qb-code")).to_contain_text("qbench.images('photos', std=2, limit=1000)")
+
+
+@pytest.fixture
+def unlabelled(lab):
+    """Write colour.onnx, and a folder of images for it that has no labels."""
+    onnx.save(small_cnn().model, lab.folder / "colour.onnx")
+    (lab.folder / "unlabelled").mkdir(exist_ok=True)
+    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (16, 8, 8, 3), np.uint8)):
+        Image.fromarray(pixels).save(lab.folder / "unlabelled" / f"{index}.png")
+
+
+@pytest.mark.usefixtures("unlabelled")
+def test_the_loader_asks_for_the_scaling_of_unlabelled_images(lab):
+    ui = lab.run_cell(OPEN_LOADER)
+    type_into(ui, "Model", "colour.onnx")
+    type_into(ui, "Data", "unlabelled")
+    expect(ui).to_contain_text("This scaling is a guess")
+    expect(ui.get_by_role("button", name="Open")).to_be_disabled()
+
+    press(ui, "Confirm ImageNet's")
+    expect(ui.get_by_role("button", pressed=True)).to_have_text("ImageNet's")
+    expect(ui.get_by_role("button", name="Open")).to_be_enabled()
+    press(ui, "0 to 255")
+    expect(ui).to_contain_text("mean 0, std 0.00392157")
+    press(ui, "ImageNet's")
+    expect(ui).to_contain_text("std 0.229 0.224 0.225")
+
+    press(ui, "Open")
+    wait_for_figures(ui)
+    open_tab(ui, "Export")
+    expect(ui.locator(".qb-code")).to_contain_text("qbench.images('unlabelled', mean='imagenet', limit=1000)")
+    press(ui, "Export model")
+    eventually((lab.folder / "colour-int8.onnx").exists)
+
+
+@pytest.mark.usefixtures("unlabelled")
+def test_the_export_button_refuses_a_guessed_scaling(lab):
+    ui = lab.run_cell("import qbench\nbench = qbench.Workbench('colour.onnx', 'unlabelled')\nbench")
+    wait_for_figures(ui)
+    open_tab(ui, "Export")
+    (lab.folder / "colour-int8.onnx").unlink(missing_ok=True)
+    press(ui, "Export model")
+    expect(ui.get_by_role("alert")).to_contain_text("Nothing was written. The images' scaling")
+    assert not (lab.folder / "colour-int8.onnx").exists()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,9 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
 
 from qbench.analysis.metrics.options import TASK_OF_METRIC
 from qbench.data.array_files import ARRAY_SUFFIXES
+from qbench.data.preprocessing import ImagePreprocessing
+from qbench.data.scalings import common_scalings, guessed_scaling
+from qbench.data.store import SampleStore
 from qbench.data.text_rows import TEXT_SUFFIXES
 from qbench.model.load import load
 from qbench.quantization.recipe import Recipe
@@ -144,6 +147,12 @@ class Loader(Panel):
         self._options[self._kind][name] = value
         self._read_samples("data", "validation")
 
+    def on_scaling(self, name: str) -> None:
+        """Fill in mean and std, so that the choice counts as given and the generated code states it."""
+        chosen = next(scaling for scaling in common_scalings("RGB") if scaling.name == name)
+        self._options["images"] |= {"std": None} | chosen.options
+        self._read_samples("data", "validation")
+
     def on_metric(self, metric: str | None) -> None:
         self._metric = metric
 
@@ -158,10 +167,29 @@ class Loader(Panel):
         if path:
             self.on_choose(slot, str(path))
 
+    def _samples(self) -> list[SampleStore]:
+        return [chosen.read for chosen in self._chosen.values() if isinstance(chosen.read, SampleStore)]
+
+    def _needs_scaling(self) -> bool:
+        """Whether the scaling is a guess that only the user can confirm, since there are no labels to try it on."""
+        guessed = [samples for samples in self._samples() if guessed_scaling(samples.preprocessing)]
+        return bool(guessed) and not any(samples.labelled for samples in guessed)
+
+    def _scaling(self) -> object:
+        """Describe the choice of scalings, if there are images and the model takes them as floats."""
+        for steps in (samples.preprocessing for samples in self._samples()):
+            if isinstance(steps, ImagePreprocessing) and steps.mean:
+                choices = [(one.name, one.code, one.is_used_by(steps)) for one in common_scalings(steps.channels)]
+                return {"choices": choices, "guessed": bool(steps.scaling_is_guessed), "needed": self._needs_scaling()}
+        return None
+
     def _is_ready(self) -> bool:
-        return "model" in self._chosen and all(slot in self._chosen for slot, path in self._paths.items() if path)
+        is_read = "model" in self._chosen and all(slot in self._chosen for slot, path in self._paths.items() if path)
+        return is_read and not self._needs_scaling()
 
     def on_open(self) -> None:
+        if self._needs_scaling():
+            raise QbenchError("Confirm the scaling of the images, or choose another, first.")
         if not self._is_ready():
             raise QbenchError("Choose a model, and data that fits it, first.")
         given, read = zip(*(self._chosen.get(slot, (None, None)) for slot in self._paths), strict=True)
@@ -182,6 +210,7 @@ class Loader(Panel):
             "paths": self._paths,
             "described": self._described,
             "options": [field(name, text, type_, values.get(name)) for name, (type_, text) in options.items()],
+            "scaling": self._scaling(),
             "metrics": {"choices": _METRICS, "value": self._metric},
             "browser": self._browser,
             "pieces": self._pieces,

@@ -53,8 +53,23 @@ function description({ text, ports, notes = [], assumed, cards }) {
     h("b", text),
     ports && grid(null, ports),
     notes.map((note) => h(".muted", note)),
-    assumed && h(".worse", "Check what is assumed against how the model was trained."),
+    assumed && h(".worse", "Check the assumed size against how the model was trained."),
     cards && h(".cards", cards.map(sampleCard)),
+  ];
+}
+
+function scalingChoice(send, { choices, guessed, needed }) {
+  const buttons = choices.map(([name, code, isUsed]) => {
+    const label = guessed && isUsed ? `Confirm ${name}` : name;
+    const element = button(label, code, () => send("scaling", { name }), isUsed ? ".primary" : "");
+    return Object.assign(element, { ariaPressed: isUsed && !guessed });
+  });
+  const advice = needed
+    ? "Confirm it, or choose the one that the model takes."
+    : "Confirm it or choose another, or leave it to be checked against the labels on opening.";
+  return [
+    h(".row", h("span.muted", "Pixel scaling"), buttons),
+    guessed && h(".worse", `This scaling is a guess, and a wrong one ruins the quantized model. ${advice}`),
   ];
 }
 
@@ -73,6 +88,7 @@ export function loaderView(app, progress) {
   }
 
   const options = region("", (fields) => form(fields, (name, value) => send("option", { name, value })));
+  const scaling = region(".scaling", (data) => scalingChoice(send, data));
   const slots = Object.entries(SLOTS).map(([slot, [label, placeholder, meaning]]) => {
     const onchange = () => send("choose", { slot, path: path.value });
     const path = h("input.input.grow", { ariaLabel: label, placeholder, spellcheck: false, onchange });
@@ -88,7 +104,7 @@ export function loaderView(app, progress) {
       heading,
       h(".row", path, browse, pick, file),
       listing,
-      slot === "data" && options,
+      slot === "data" && [options, scaling],
       described,
     );
     return { slot, path, listing, described, element };
@@ -120,10 +136,12 @@ export function loaderView(app, progress) {
       described.show(data.described[slot]);
     }
     options.show(data.options.length ? data.options : null);
+    scaling.show(data.scaling);
     metric.show(data.paths.data ? data.metrics : null);
     open.disabled = !data.ready;
-    hint.textContent =
-      data.ready && !data.paths.data
+    hint.textContent = data.scaling?.needed
+      ? "Confirm the pixel scaling first."
+      : data.ready && !data.paths.data
         ? "Without data, only weights can be quantized, and accuracy is not measured."
         : "";
   });
