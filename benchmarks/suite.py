@@ -12,7 +12,8 @@ import qbench  # first, so that it turns ONNX Runtime's telemetry off
 # isort: split
 import onnxruntime as ort
 
-from qbench.analysis.comparison import accuracy
+from qbench.analysis.accuracy import accuracy
+from qbench.analysis.scoring import Scores
 from qbench.data.read import read_samples
 from qbench.data.store import SampleStore
 from qbench.model.load import load
@@ -50,7 +51,7 @@ def score_file(bench: qbench.Workbench, path: Path, samples: SampleStore, satura
     session, scorer = ort.InferenceSession(path, options), bench.session.evaluator.scorer
     names = [output.name for output in session.get_outputs()]
     runs = (dict(zip(names, session.run(None, sample.feed), strict=True)) for sample in samples)
-    fields = accuracy([scorer.score(samples, index, outputs) for index, outputs in enumerate(runs)], scorer)
+    fields = accuracy(Scores(scorer.score(samples, index, outputs) for index, outputs in enumerate(runs)), scorer)
     return qbench.Comparison(path.stat().st_size, 0, **fields)
 
 

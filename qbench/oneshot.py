@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qbench.analysis.comparison import Comparison
+from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.metrics import MetricChoice
+from qbench.analysis.tuning.search import Tuning
 from qbench.model.load import HUB_PREFIX, load
 from qbench.model.serialize import saving
 from qbench.model.shapes import infer_types
@@ -20,7 +22,7 @@ from qbench.runtime.runner import Provider, Runner, Runtime
 from qbench.session.edits import OPTIONS, with_options
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe
-from qbench.support.errors import QbenchError, checks_keywords, no_such_option
+from qbench.support.errors import BudgetMissed, QbenchError, checks_keywords, no_such_option
 from qbench.support.files import PathLike, writable
 from qbench.workbench import Workbench
 
@@ -38,8 +40,10 @@ def quantize(
     precision: Precision | None = None,
     recipe: Recipe | PathLike | None = None,
     **options: Any,
-) -> Path:
-    """Write a quantized model, and return its path: by default `<stem>-int8.onnx` beside the model.
+) -> Export:
+    """Write a quantized model: by default `<stem>-int8.onnx` beside the model.
+
+    The result is that file's `Path`. It also has the `recipe` and the `comparison`, and shows the verdict as its repr.
 
     A `precision` without 8-bit weights takes the place of "int8" in that name, as in `<stem>-fp16.onnx`.
 
@@ -52,7 +56,7 @@ def quantize(
     """
     export = quantize_and_score(model, data, output, precision, recipe, **options)
     warn_if_missed(export)
-    return export.path
+    return export
 
 
 def quantize_and_score(
@@ -68,7 +72,7 @@ def quantize_and_score(
     executor: object = None,
     **options: Any,
 ) -> Export:
-    """Do as `quantize` does, and return the written file's comparison too, without warning of a miss."""
+    """Do as `quantize` does, but without warning of a miss."""
     known = [*_OPENING_OPTIONS, *Budget.model_fields, *_SEARCH_OPTIONS, *OPTIONS, *Settings.model_fields]
     for name in options:
         if name not in known:
@@ -90,11 +94,27 @@ def quantize_and_score(
     session = Workbench(model, data, validation, metric, start, providers=providers, executor=executor).session
     path = session.check_output(output or _default_output(model, session.evaluator.source.path, precision), ".onnx")
     session.evaluator.scaling.refuse_guess()
-    is_tuned = recipe is None and data is not None
-    if is_tuned:
-        session.call(functools.partial(session.tune, budget=start.budget, confirm=False, **search))
-    refuses = is_tuned and not (start.budget or precision)
-    return session.call(functools.partial(session.export, session.recipe, path, refuse_clear_miss=refuses))
+    tuning = None
+    if recipe is None and data is not None:
+        tuning = session.call(functools.partial(session.tune, budget=start.budget, confirm=False, **search))
+    refuses = bool(tuning) and not (start.budget or precision)
+    try:
+        export = session.call(functools.partial(session.export, session.recipe, path, refuse_clear_miss=refuses))
+    except BudgetMissed as error:
+        stopped = tuning and tuning.stopped
+        advice = f"{stopped} Give a longer time_limit_s" if stopped else "Give more samples"
+        raise BudgetMissed(f"Nothing was written: {error}. {advice}, or set a budget that you accept.") from None
+    return _detached(export, session.evaluator, tuning)
+
+
+def _detached(export: Export, evaluator: Evaluator, tuning: Tuning | None) -> Export:
+    """Return a result that does not hold the open model in memory. If no search timed it, it times the two files."""
+    latency, timer = tuning.comparison.known_latency if tuning else None, None
+    if evaluator.has_data and not latency:
+        timer = evaluator.stopwatch.file_timer(export.path, export.recipe.timing)
+    notes = (*export.comparison.notes, *([tuning.stopped] if tuning and tuning.stopped else []))
+    comparison = replace(export.comparison, timer=timer, known_latency=latency, notes=notes)
+    return Export.of(export.path, export.recipe, comparison)
 
 
 def _take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -141,18 +161,19 @@ def compare(
     max_kl: float | None = None,
     min_sqnr_db: float | None = None,
     max_size_mb: float | None = None,
+    ignore_outputs: str | Sequence[str] | None = None,
     providers: Sequence[Provider] | None = None,
     executor: object = None,
     timing: Any = None,
 ) -> FileComparison:
     """Score any tool's quantized file against its float model, on all of `data`.
 
-    The limits make the result's `verdict` a gate; `timing` is as for `Workbench.configure`.
+    The limits make the result's `verdict` a gate. `ignore_outputs` and `timing` are as for `Workbench.configure`.
     """
     if quantized_model is None:
         raise QbenchError("No quantized model was given. Pass the file to compare with the float model.")
     budget = make_budget(max_drop=max_drop, max_kl=max_kl, min_sqnr_db=min_sqnr_db, max_size_mb=max_size_mb)
-    recipe = Recipe(budget=budget, timing=timing or {})
+    recipe = Recipe(budget=budget, ignore_outputs=ignore_outputs, timing=timing or {})
     bench = Workbench(
         float_model, data, None, metric, recipe, quantized=quantized_model, providers=providers, executor=executor
     )

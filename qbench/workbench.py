@@ -52,6 +52,7 @@ class Workbench:
         metric: "top1", "top5", "perplexity", or a function of (outputs by name, labels).
         recipe: A `Recipe` to start from, or the path of one, or of a model that qbench exported.
         quantized: Any tool's quantized file of the model, to inspect read-only.
+        ignore_outputs: The names of outputs to leave out of the verdict, or patterns with * and ?.
         providers: ONNX Runtime's execution providers. By default, the CPU.
         memory_mb: The budget for the activations that are kept to make edits fast.
         executor: Runs calibration, scoring and sensitivity: any `concurrent.futures.Executor`, or a Dask
@@ -68,6 +69,7 @@ class Workbench:
         recipe: Recipe | PathLike | None = None,
         *,
         quantized: object = None,
+        ignore_outputs: str | Sequence[str] | None = None,
         providers: Sequence[Provider] | None = None,
         memory_mb: float = DEFAULT_MEMORY_MB,
         executor: object = None,
@@ -82,7 +84,7 @@ class Workbench:
             """Both hold a model, data, validation data and a quantized file. The loader reads them ahead."""
             model, data, validation, quantized = read
             session = open_session(
-                model, data, validation, metric, first, quantized, providers, memory_mb, executor, job
+                model, data, validation, metric, first, quantized, ignore_outputs, providers, memory_mb, executor, job
             )
             opening = opening_of(given[0], given[1], first, validation=given[2], metric=metric, providers=providers)
             self._opened = session, opening

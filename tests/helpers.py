@@ -12,6 +12,20 @@ def open_case(case, **options):
     return qbench.Workbench(case.model, case.feeds[:16], case.feeds[16:], **options)
 
 
+def preview(bench):
+    """The figures that an edit would show, run in pieces, but on the confirming samples that an export is scored on."""
+    session = getattr(bench, "session", bench)
+    evaluator = session.evaluator
+    return session.call(
+        lambda job: evaluator.compare(session.candidate(session.recipe, job), evaluator.splits.confirm, job)
+    )
+
+
+def feeds_of(bench, part):
+    """The feeds of one part of the samples: "calibration", "search" or "confirm"."""
+    return [sample.feed for sample in getattr(getattr(bench, "session", bench).evaluator.splits, part)]
+
+
 def run(model, feeds, saturating=True):
     """Each output over all feeds, from a session with default options."""
     options = ort.SessionOptions()

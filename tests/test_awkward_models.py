@@ -6,7 +6,7 @@ import pytest
 
 import qbench
 from tests.awkward_models import CASES
-from tests.helpers import run, sqnr_db, stored
+from tests.helpers import preview, run, sqnr_db, stored
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -18,7 +18,7 @@ def test_the_plain_recipe_gets_it_right(name, tmp_path, out):
     originals = {file: file.read_bytes() for file in path.parent.iterdir()}
 
     bench = qbench.Workbench(path, case.feeds[:16], case.feeds[16:])
-    live, nodes = bench.compare(), bench.nodes()
+    live, nodes = preview(bench), bench.nodes()
     assert bench.export(out).comparison.sqnr_db == pytest.approx(live.sqnr_db, abs=0.01)
     onnx.checker.check_model(out, full_check=True)
     actual = run(out, case.feeds[16:])

@@ -100,7 +100,7 @@ def test_a_damaged_recipe(bench, suffix, tmp_path):
         path.write_bytes(changed)
         try:
             bench.recipe = path
-            assert bench.compare().samples == 32
+            assert bench.compare().samples == 16
         except qbench.QbenchError:
             refusals += 1
     assert refusals >= TRIALS // 10

@@ -6,7 +6,7 @@ from PIL import Image
 import qbench
 from qbench import IntegerIO, QbenchError
 from tests.awkward_models import Net
-from tests.helpers import flat, open_case, ops, run, small_transformer, sqnr_db
+from tests.helpers import flat, open_case, ops, preview, run, small_transformer, sqnr_db
 
 MEAN, STD = np.array([230, 128, 25]) / 255, np.array([0.2, 0.25, 0.4])
 FLOAT_WORK = {"Cast", "Mul", "Div", "Sub", "Add"}
@@ -35,7 +35,7 @@ def test_with_nothing_folded_it_is_the_float_io_model_within_a_step(cnn, bench, 
     steps = IntegerIO.load(out).outputs["logits"].scale
     assert len(steps) == (10 if output_type == "int32" else 1)
     assert np.abs(flat(run_integers(out, cnn.feeds[:16])["logits"]) - expected).max() <= max(steps)
-    assert export.comparison == bench.compare()
+    assert export.comparison == preview(bench)
 
 
 def camera_model(preprocess, scale=1):

@@ -14,10 +14,12 @@ import qbench
 from qbench import QbenchError, QbenchWarning
 from qbench.analysis import reference
 from qbench.analysis.intervals import Interval, examples_needed, jackknife, paired_shares, share, skewed_mean
+from qbench.analysis.limits import Limit
 from qbench.analysis.metrics import Scoring, mean
 from qbench.analysis.metrics.softmax import diverge, log_totals
 from qbench.analysis.task import Predictions, token_mask
-from qbench.analysis.verdict import Limit, judge
+from qbench.analysis.verdict import judge
+from qbench.analysis.wording import limit_text
 from qbench.runtime.latency import Latency
 from tests.awkward_models import tensor_info
 from tests.helpers import open_case, unequal_cnn
@@ -531,13 +533,13 @@ def test_thousands_are_written_out():
     comparison = qbench.Comparison(999_900, 4_000_000, known_latency=Latency(2468, 1234, 2))
     assert "2,468 → 1,234 ms" in str(comparison)
     assert "1,000 kB" in str(comparison)
-    assert str(Limit("size", Interval(1234, 1234, 1234), 1500, " MB")) == "size 1,234 MB (at most 1500)"
+    assert limit_text(Limit("size", Interval(1234, 1234, 1234), 1500, " MB")) == "size 1,234 MB (at most 1500)"
 
 
 def test_many_changed_decisions_miss_the_default_budget():
     decisions = np.arange(40) % 4
     verdict = compared("y", decisions, np.where(np.arange(40) < 20, decisions, 0)).verdict
-    assert verdict.text == "missed: changed decisions 37.5 points (at most 2)"
+    assert verdict.text.startswith("missed: changed decisions of y 37.5 points (at most 2)")
 
 
 def test_a_diagnosis_of_a_model_with_only_decisions_gives_agreement():

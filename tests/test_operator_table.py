@@ -10,7 +10,7 @@ import qbench
 from qbench.quantization import operators
 from qbench.quantization.settings import PRECISIONS, STATIC
 from tests.awkward_models import Net
-from tests.helpers import file_sqnr_db, flat, named, open_case, ops, optimized, run
+from tests.helpers import file_sqnr_db, flat, named, open_case, ops, optimized, preview, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::qbench.QbenchWarning")
 
@@ -214,7 +214,7 @@ def test_precisions_mix_in_one_model(cnn, bench, out):
     for name, precision in mix.items():
         bench.set(name, precision=precision)
     assert bench.nodes().precision[list(mix)].to_dict() == mix
-    assert bench.export(out).comparison.sqnr_db == pytest.approx(bench.compare().sqnr_db)
+    assert bench.export(out).comparison.sqnr_db == pytest.approx(preview(bench).sqnr_db)
     assert file_sqnr_db(cnn, out) > 33
 
 

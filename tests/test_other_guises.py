@@ -9,7 +9,7 @@ from qbench.model.load import load
 from qbench.quantization.structure import Structure
 from qbench.quantization.targets import TARGETS
 from tests.awkward_models import Net
-from tests.helpers import open_case, run, sqnr_db
+from tests.helpers import open_case, preview, run, sqnr_db
 from tests.other_guises import GUISES
 
 # Each recipe, with the least SQNR that it must reach.
@@ -37,7 +37,7 @@ def test_the_written_file_is_valid_and_right(name, recipe, out):
     case, (options, least_db) = GUISES[name](), RECIPES[recipe]
     expected = run(case.model, case.feeds[16:])
     bench = open_case(case, recipe=qbench.Recipe(**options))
-    live = bench.compare()
+    live = preview(bench)
     assert bench.export(out).comparison.sqnr_db == pytest.approx(live.sqnr_db, abs=0.01, nan_ok=True)
     onnx.checker.check_model(out, full_check=True)
     actual = run(out, case.feeds[16:])

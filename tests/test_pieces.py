@@ -26,7 +26,7 @@ from qbench.session.session import Session
 from qbench.support import parallel, replay
 from qbench.support.progress import Cancelled, Job
 from tests.awkward_models import Net
-from tests.helpers import run, sqnr_db
+from tests.helpers import feeds_of, preview, run, sqnr_db
 
 WIDTH = 16
 
@@ -107,7 +107,7 @@ def open_in_pieces(case, memory_mb=64):
     """A session that cuts wherever it may, which it would not bother to do for a model this small."""
     source = load(case.model)
     inputs = {name: source.graph.type_of(name) for name in source.graph.inputs}
-    splits = split(read_samples(case.feeds[:12], inputs), read_samples(case.feeds[12:18], inputs))
+    splits = split(read_samples(case.feeds[:12], inputs), read_samples(case.feeds[12:24], inputs))
     return Session(Evaluator(source, splits, Runtime(), memory_mb=memory_mb, min_piece_cost=1), qbench.Recipe())
 
 
@@ -118,7 +118,7 @@ def live_outputs(session, job=None):
     return list(
         evaluator.chain(job).run(
             candidate.graph,
-            evaluator.splits.live,
+            evaluator.splits.search,
             lambda _, outputs: outputs,
             job,
             evaluator.cutting,
@@ -180,7 +180,7 @@ def test_live_outputs_equal_the_exported_file_s(tmp_path_factory, case, data):
         export = session.export(session.recipe, path, Job())
         onnx.checker.check_model(path, full_check=True)
         candidate = session.candidate(session.recipe, Job())
-        for name, expected in run(path, map(candidate.io.quantize, case.feeds[12:18])).items():
+        for name, expected in run(path, map(candidate.io.quantize, feeds_of(session, "search"))).items():
             for outputs, values in zip(live, expected, strict=True):
                 # Float rounding, which is hundreds of times smaller than one step of a quantizer.
                 np.testing.assert_allclose(outputs[name], values, rtol=0, atol=1e-5 * np.abs(values).max())
@@ -217,7 +217,7 @@ def pieces_run_by(session, edit):
     before = pieces.pieces_run
     edit()
     session.compare(session.recipe, Job())
-    return (pieces.pieces_run - before) / len(session.evaluator.splits.live)
+    return (pieces.pieces_run - before) / len(session.evaluator.splits.search)
 
 
 def test_an_edit_reruns_only_what_follows_it_and_undo_nothing():
@@ -283,7 +283,7 @@ def test_results_are_bit_for_bit_under_any_memory_budget(out):
             live = [outputs["y"] for outputs in live_outputs(session)]
         assert session.evaluator.chain(Job())._values._total <= max(memory_mb * 2**20, 1024)
         session.export(session.recipe, out, Job())
-        assert sqnr_db(run(out, case.feeds[12:18])["y"], live) == np.inf
+        assert sqnr_db(run(out, feeds_of(session, "search"))["y"], live) == np.inf
 
 
 @pytest.mark.parametrize("precision", ["w8a8", "w8"])
@@ -295,7 +295,7 @@ def test_an_output_may_be_declared_with_the_size_of_one_sample(precision, out):
     net.output(features, "features", [1, WIDTH, 8, 8])
     session = open_in_pieces(net.case(batch=[3]))
     session.set("*", None, {"precision": precision})
-    live = session.compare(session.recipe, Job())
+    live = preview(session)
     assert session.evaluator.chain(Job()).pieces_run > 2 * live.samples / 3
     assert live.sqnr_db == pytest.approx(session.export(session.recipe, out, Job()).comparison.sqnr_db, abs=0.01)
 
@@ -315,7 +315,7 @@ def test_sizes_that_onnx_infers_wrongly_may_cross_cuts(size, op, inputs, attribu
         x = net.relu(net.conv(x, WIDTH, WIDTH))
     net.output(net.gemm(net.op("Flatten", net.op("GlobalAveragePool", x)), WIDTH, 8), "y", [1, 8])
     session = open_in_pieces(net.case())
-    live = session.compare(session.recipe, Job())
+    live = preview(session)
     assert session.evaluator.chain(Job()).pieces_run > 5 * live.samples
     assert live.sqnr_db == pytest.approx(session.export(session.recipe, out, Job()).comparison.sqnr_db, abs=0.01)
 
@@ -330,10 +330,10 @@ def test_a_cancelled_comparison_shows_partial_results_and_resumes():
         job.cancel()
 
     with pytest.raises(Cancelled):
-        evaluator.compare(candidate, evaluator.splits.live, job, cancel)
+        evaluator.compare(candidate, evaluator.splits.search, job, cancel)
     assert [(partial.samples, partial.total) for partial in partials] == [(1, 6)]
-    resumed = evaluator.compare(candidate, evaluator.splits.live, Job())
-    assert resumed == evaluator.compare_whole(candidate, candidate.graph, evaluator.splits.live, Job())
+    resumed = evaluator.compare(candidate, evaluator.splits.search, Job())
+    assert resumed == evaluator.compare_whole(candidate, candidate.graph, evaluator.splits.search, Job())
 
 
 def test_a_cut_that_changes_the_numbers_is_found_and_given_up(monkeypatch):
@@ -354,6 +354,6 @@ def test_a_cut_that_changes_the_numbers_is_found_and_given_up(monkeypatch):
 
     monkeypatch.setattr(Cutter, "split", faulty)
     evaluator, candidate = session.evaluator, session.candidate(session.recipe, Job())
-    live = evaluator.compare(candidate, evaluator.splits.live, Job())
+    live = evaluator.compare(candidate, evaluator.splits.search, Job())
     assert evaluator.cutting == Cutting.AT_INTEGERS
-    assert live == evaluator.compare_whole(candidate, candidate.graph, evaluator.splits.live, Job())
+    assert live == evaluator.compare_whole(candidate, candidate.graph, evaluator.splits.search, Job())

@@ -11,7 +11,7 @@ import qbench
 from qbench import QbenchError
 from qbench.quantization import operators
 from tests.awkward_models import Net
-from tests.helpers import file_sqnr_db, flat, named, ops, run, small_transformer
+from tests.helpers import feeds_of, file_sqnr_db, flat, named, ops, run, small_transformer
 
 CAFFE2 = Path(__file__).parent / "data" / "caffe2"
 
@@ -90,7 +90,7 @@ def test_dynamic_and_partly_float_files(tmp_path):
 def test_our_own_files_read_back_as_they_were_shown(cnn, bench, out, options):
     bench.set("conv2", precision="w8")
     bench.export(out, **options)
-    comparison = qbench.compare(cnn.model, out, cnn.feeds[16:])
+    comparison = qbench.compare(cnn.model, out, feeds_of(bench, "search"))
     assert comparison.sqnr_db == pytest.approx(bench.compare().sqnr_db)
     layers = ["conv1", "conv2", "conv3", "add", "fc"]
     assert (

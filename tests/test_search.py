@@ -49,7 +49,7 @@ def test_sensitivity_finds_the_culprits_and_splits_their_harm():
 def test_harm_is_the_kl_with_that_node_alone_quantized(cnn):
     bench = open_case(cnn)
     harm = bench.sensitivity(exhaustive=True).harm["conv2"]
-    alone = qbench.Workbench(cnn.model, cnn.feeds[:16], bench.session.evaluator.splits.search)
+    alone = open_case(cnn)
     alone.set("*", precision="float")
     alone.set(["conv2", "relu2"], precision="w8a8")
     assert harm == pytest.approx(alone.compare().kl, rel=0.05)
@@ -256,9 +256,9 @@ def test_quantize_writes_nothing_rather_than_a_collapsed_model(out):
     assert list(out.parent.iterdir()) == []
 
 
-def test_sensitivity_needs_an_output_that_can_be_scored():
-    with pytest.raises(qbench.QbenchError, match="no output that can be scored"):
-        open_case(sequence_output()).sensitivity()
+def test_sensitivity_measures_a_sequence_output():
+    table = open_case(sequence_output()).sensitivity()
+    assert table.harm[table.op == "Gemm"].between(1e-6, 1e-3).all()
 
 
 def test_diagnosis_frees_a_range_that_was_set_on_a_tensor_of_the_same_grid(bench):

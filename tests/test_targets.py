@@ -181,10 +181,12 @@ def test_a_file_with_a_fixed_batch_is_compared_on_samples_cut_to_it(cnn, tmp_pat
         Image.fromarray(pixels).save(folder / f"{index}.png")
     data, validation = (qbench.images(tmp_path / part, mean=0.5, std=0.25) for part in ("part0", "part1"))
     recipe = qbench.Recipe(shapes={"batch": 4}, integer_io=integer_io)
-    expected = qbench.Workbench(cnn.model, data, validation, recipe=recipe).export(out).comparison
+    bench = qbench.Workbench(cnn.model, data, validation, recipe=recipe)
+    halves = bench.compare(), bench.export(out).comparison
     assert [dim.dim_value for dim in onnx.load(out).graph.input[0].type.tensor_type.shape.dim] == shape
     found = qbench.compare(cnn.model, out, validation)
-    assert (found.samples, found.sqnr_db) == (16, expected.sqnr_db)
+    signal, noise = sum(score.power[0] for half in halves for score in half.scores)
+    assert (found.samples, found.sqnr_db) == (16, pytest.approx(10 * np.log10(signal / noise)))
 
 
 def test_shapes_that_the_calibration_samples_do_not_fit_are_refused_since_no_replay_could_read_them(cnn):

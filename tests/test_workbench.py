@@ -11,12 +11,14 @@ import qbench
 from qbench import QbenchError, QbenchWarning
 from tests.awkward_models import CASES, Net
 from tests.helpers import (
+    feeds_of,
     file_sqnr_db,
     flat,
     named,
     open_case,
     ops,
     optimized,
+    preview,
     run,
     small_transformer,
     sqnr_db,
@@ -40,13 +42,15 @@ def test_the_plain_recipe_runs_on_integer_kernels(bench):
 
 def test_figures_are_those_of_the_exported_file(cnn, bench, out):
     comparison, export = bench.compare(), bench.export(out)
-    before, after = (np.concatenate(run(model, cnn.feeds[16:])["logits"]).astype(float) for model in (cnn.model, out))
+    before, after = (
+        np.concatenate(run(model, feeds_of(bench, "search"))["logits"]).astype(float) for model in (cnn.model, out)
+    )
     p, q = (np.exp(x) / np.exp(x).sum(1, keepdims=True) for x in (before, after))
     assert comparison.sqnr_db == pytest.approx(sqnr_db([before], [after]), abs=1e-3)
     assert comparison.kl == pytest.approx((p * np.log(p / q)).sum(1).mean(), rel=0.02)
     assert comparison.agreement == (before.argmax(1) == after.argmax(1)).mean()
     assert comparison.size_bytes == out.stat().st_size
-    assert export.comparison == comparison
+    assert export.comparison == preview(bench)
     assert comparison.latency.float_ms > 0
     assert f"{comparison.sqnr_db:.1f} dB" in str(comparison)
 
@@ -146,14 +150,14 @@ def test_a_range_set_by_hand(cnn, bench, out):
 def test_local_and_accumulated_errors(cnn, bench, out):
     bench.set_range("relu1_out", 0, 40)
     tensors = bench.tensors()
-    images = [feed["image"] for feed in cnn.feeds[16:24]]
+    images = [feed["image"] for feed in feeds_of(bench, "search")[:8]]
     scale, zero_point = tensors.loc["image", ["scale", "zero_point"]]
     rounded = [qbench.QTensor.quantize(image, scale, int(zero_point)).dequantize() for image in images]
     assert tensors.local_sqnr_db["image"] == pytest.approx(sqnr_db(images, rounded), abs=0.01)
     assert tensors.local_sqnr_db.idxmin() == "relu1_out"
     assert tensors.sqnr_db["relu2_out"] < tensors.local_sqnr_db["relu2_out"] - 15
     bench.export(out)
-    expected, actual = (run(model, cnn.feeds[16:24])["logits"] for model in (cnn.model, out))
+    expected, actual = (run(model, feeds_of(bench, "search")[:8])["logits"] for model in (cnn.model, out))
     assert tensors.sqnr_db["logits"] == pytest.approx(sqnr_db(expected, actual), abs=0.01)
     assert tensors["max"]["image"] == max(feed["image"].max() for feed in cnn.feeds[:16])
 

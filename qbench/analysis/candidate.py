@@ -14,6 +14,7 @@ from qbench.quantization.operators import UNBOUNDED, Bounds
 from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import Grid
 from qbench.quantization.recipe import Budget, Recipe
+from qbench.quantization.selection import ignored_outputs
 from qbench.quantization.weights import QuantizedWeight, folded
 from qbench.rewrite.build import Built
 from qbench.support.cache import Array, LazyMapping, digest
@@ -55,6 +56,7 @@ class Candidate:
     budget: Budget | None = None
     plan: Plan | None = None
     notes: tuple[str, ...] = field(default=())
+    ignored: tuple[str, ...] = ()  # the outputs that are left out of the verdict
 
     @cached_property
     def key(self) -> str:
@@ -121,4 +123,5 @@ def from_built(built: Built) -> Candidate:
     # An edit's first figure needs neither.
     nodes = LazyMapping(lambda: {name: _node_view(name, built) for name in plan.steps})
     tensors = LazyMapping(lambda: _tensor_views(built))
-    return Candidate(graph, plan.integer_io, file_size(graph), nodes, tensors, plan.recipe.budget, plan, tuple(notes))
+    budget, ignored = plan.recipe.budget, ignored_outputs(plan.recipe, plan.graph.outputs)
+    return Candidate(graph, plan.integer_io, file_size(graph), nodes, tensors, budget, plan, tuple(notes), ignored)

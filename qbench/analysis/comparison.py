@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from qbench.analysis.intervals import Interval, jackknife, paired_shares, share, skewed_mean
-from qbench.analysis.metrics import MetricTraits, mean
-from qbench.analysis.scoring import Score, Scorer, decibels
+from qbench.analysis.intervals import Interval
+from qbench.analysis.limits import Limit, within_budget
+from qbench.analysis.metrics import MetricTraits
+from qbench.analysis.scoring import Score
 from qbench.analysis.task import Kind
-from qbench.analysis.verdict import UNMEASURED, Verdict, judge, limits_of
+from qbench.analysis.verdict import UNMEASURED, Verdict, judge
 from qbench.analysis.wording import describe
 from qbench.quantization.recipe import Budget
 from qbench.runtime.latency import Latency
@@ -38,12 +39,18 @@ class Comparison:
     task: Kind | None = None
     outputs: Mapping[str, Interval] = field(default_factory=dict)  # SQNR of each float output and slice
     judged_by_kl: tuple[str, ...] = ()  # the outputs that are known to be predictions
+    guessed_scores: tuple[str, ...] = ()  # the outputs that have a KL, but may not hold class scores
+    measured: tuple[Limit, ...] = ()  # every figure that a limit may apply to, with its default bound
+    ignored: tuple[str, ...] = ()  # the outputs that are left out of the verdict
     budget: Budget | None = None
+    doubt: str = ""  # what is suspect in the float model's own score, such as that it is near chance
+    is_metric_telling: bool = True  # whether the float model does well enough for a change in its score to count
     held_out: bool = True  # whether the samples are others than those that calibrated
+    is_scaling_guessed: bool = False  # of images
     contrib_ops: tuple[str, ...] = ()  # the com.microsoft operators in the file
     notes: tuple[str, ...] = field(default=(), compare=False)
     scores: Sequence[Score] = field(default=(), compare=False)  # one for each feed
-    timer: Callable[[], Latency] | None = field(default=None, compare=False)
+    timer: Callable[[], Latency | None] | None = field(default=None, compare=False)
     known_latency: Latency | None = field(default=None, compare=False)  # for one that has no timer
     task_notes: InitVar[tuple[str, ...]] = ()  # put before the other notes
 
@@ -82,11 +89,29 @@ class Comparison:
         """Measured when first asked for, which takes about a second."""
         return self.timer() if self.timer else self.known_latency
 
+    @property
+    def accuracy_limits(self) -> list[Limit]:
+        """The budget's limits on accuracy, and the default ones for all that those do not measure."""
+        return within_budget(self.measured, self.budget, self.guessed_scores, self.is_metric_telling)
+
+    def _caveat(self) -> str:
+        """Return why figures that are within their limits would still prove nothing, or ""."""
+        has_metric = any(limit.check == "metric" for limit in self.measured)
+        if self.is_scaling_guessed:
+            return "the images' scaling is a guess (give mean and std)"
+        if self.doubt and has_metric:
+            return f"the float model's own {self.metric_name} is no better than chance"
+        if self.budget and self.budget.max_drop is not None and not (has_metric and self.is_metric_telling):
+            return f"the float model's {self.metric_name} on these samples is too low for max_drop to mean anything"
+        return "" if self.held_out else "these samples also calibrated"
+
     @cached_property
     def verdict(self) -> Verdict:
-        """Against the recipe's budget or, without one, the default budget."""
-        verdict = judge(limits_of(self, self.budget), self.samples, self.held_out)
-        is_unproven = not self.samples and self.budget and self.budget.limits_accuracy
+        """Against the recipe's budget, and the default budget for all that it does not measure."""
+        budget, size = self.budget, Interval(*[self.size_bytes / 1e6] * 3)
+        limits = [Limit("size", size, budget.max_size_mb, " MB", "size")] if budget and budget.max_size_mb else []
+        verdict = judge([*limits, *self.accuracy_limits], self.samples, self._caveat() if self.samples else "")
+        is_unproven = not self.samples and budget and budget.limits_accuracy
         return UNMEASURED if is_unproven and not verdict.missed else verdict
 
     def to_dict(self) -> dict[str, Any]:
@@ -99,12 +124,18 @@ class Comparison:
             "kl": self.kl_interval,
             "agreement": self.agreement_interval,
         }
+        checks = [
+            {"check": check.check, "outputs": check.outputs, "label": check.label, "status": check.status}
+            | {"value": check.figure.value, "interval": check.figure[1:], "limit": check.bound}
+            for check in self.verdict.checks
+        ]
         figures = {name: getattr(self, name) for name in names} | {
             "change": self.change and self.change.value,
             "intervals": {name: i and i[1:] for name, i in (intervals | {"change": self.change}).items()},
             "outputs": {name: interval.value for name, interval in self.outputs.items()},
             "latency": latency and vars(latency),
-            "verdict": {"status": self.verdict.status, "text": self.verdict.text},
+            "ignored_outputs": self.ignored,
+            "verdict": {"status": self.verdict.status, "text": self.verdict.text, "checks": checks},
         }
         return dict(strict_json(figures))
 
@@ -123,44 +154,3 @@ def strict_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [strict_json(item) for item in value]
     return None if isinstance(value, float) and not np.isfinite(value) else value
-
-
-def _stack(parts: Sequence[Any]) -> Any:
-    return None if parts[0] is None else np.concatenate(parts)
-
-
-def accuracy(scores: Sequence[Score], scorer: Scorer) -> dict[str, Any]:
-    """The fields of a comparison that come from its samples."""
-    names = [*scorer.float_outputs, *map(str, scorer.task.slices)]
-    powers = np.stack([score.power for score in scores])
-    outputs = {name: jackknife(powers[:, i], lambda s: decibels(s[..., 0], s[..., 1])) for i, name in enumerate(names)}
-    predictions = scorer.task.predictions
-    found: dict[str, Any] = {
-        "scores": tuple(scores),
-        "task": scorer.task.kind,
-        "task_notes": scorer.notes,
-        "outputs": outputs,
-        "sqnr_interval": min((outputs[name] for name in scorer.float_outputs), default=None),
-        "judged_by_kl": (predictions.output,) if predictions and predictions.is_certain else (),
-    }
-
-    if (rows := _stack([score.divergence for score in scores])) is not None and rows[:, 2].any():
-        is_single = bool((rows[:, 2] == 1).all())
-        agreement = share(rows[:, 1].sum(), len(rows)) if is_single else jackknife(rows[:, 1:], mean)
-        if agreement.low == agreement.high:
-            agreement = share(agreement.value * len(rows), len(rows))
-        found["agreement_interval"] = agreement.clipped(0, 1)
-        if predictions:
-            found["kl_interval"] = skewed_mean(rows[:, ::2]).clipped(0, np.inf)
-
-    if metric := scorer.metric:
-        before, after = _stack([s.float_metric for s in scores]), _stack([s.metric for s in scores])
-        float_metric, value, change = metric.compare(before, after)
-        is_exact = bool(names) and not powers[..., 1].any()
-        if change.low == change.high == 0 and (metric.is_share or not is_exact):
-            # No example's score moved, but some may yet, as when no prediction has flipped.
-            unmoved = np.zeros(len(before))
-            scale = 1 if metric.is_share else max(abs(float_metric), 1)
-            change = Interval(*(scale * x for x in paired_shares(unmoved, unmoved)))
-        found |= {"measure": metric.traits, "float_metric": float_metric, "metric": value, "change": change}
-    return found

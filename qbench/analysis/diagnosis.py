@@ -9,8 +9,9 @@ import numpy as np
 from qbench.analysis.candidate import Candidate
 from qbench.analysis.comparison import Comparison
 from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.limits import Limit, within_budget
 from qbench.analysis.tables import shown_output, weight_sqnr_db
-from qbench.analysis.verdict import default_limits, judge
+from qbench.analysis.wording import limit_parts
 from qbench.calibration.summary import Summary
 from qbench.model.graph import Node
 from qbench.quantization.checks import check_rules
@@ -42,6 +43,12 @@ class Cause(NamedTuple):
     fixes: tuple[Fix, ...] = ()
 
 
+def _worst_limit(comparison: Comparison) -> Limit:
+    """Return the default budget's limit that fares worst, of those whose figures follow every small gain."""
+    limits = within_budget(comparison.measured, None)
+    return max(limits, key=lambda limit: (limit.finding is None, limit.severity))
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     node: str
@@ -57,13 +64,15 @@ class Diagnosis:
         before, after = self.before, self.after
         if not before or not after:
             return ""
-        if before.judged_by_kl:
+        worst = _worst_limit(before)
+        alike = [limit for limit in after.measured if (limit.check, limit.outputs) == (worst.check, worst.outputs)]
+        if before.judged_by_kl == worst.outputs and worst.check == "kl":
             change = f"KL {before.kl:.3g} → {after.kl:.3g}"
-        elif before.outputs:
-            worst = min(before.outputs, key=lambda name: before.outputs[name])
-            change = f"SQNR {before.outputs[worst].value:.1f} → {after.outputs[worst].value:.1f} dB"
-        else:
+        elif worst.check == "decisions" and len(before.outputs) == 0:
             change = f"agreement {before.agreement:.1%} → {after.agreement:.1%}"
+        else:
+            now = limit_parts(max(alike, key=lambda limit: limit.severity))[0] if alike else "none"
+            change = f"{worst.label} {limit_parts(worst)[0]} → {now}"
         return f"{change} on {after.samples} samples"
 
     def __repr__(self) -> str:
@@ -160,7 +169,7 @@ def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagn
 
     def measure(tried: Recipe) -> tuple[float, Comparison]:
         comparison = evaluator.compare(evaluator.candidate(tried, job), evaluator.splits.search[:_FEEDS], job)
-        return judge(default_limits(comparison), comparison.samples).load, comparison
+        return _worst_limit(comparison).severity, comparison
 
     load, before = measure(recipe)
     results, seen = [], {candidate.key}

@@ -2,20 +2,22 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 
 from qbench.analysis import runs
+from qbench.analysis.accuracy import accuracy
 from qbench.analysis.candidate import Candidate, from_built
-from qbench.analysis.comparison import Comparison, accuracy
+from qbench.analysis.comparison import Comparison
 from qbench.analysis.costs import multiply_adds, node_costs, observed_shapes
 from qbench.analysis.image_scaling import ScalingCheck, check_scaling
 from qbench.analysis.metrics import MetricChoice
 from qbench.analysis.reference import Reference
-from qbench.analysis.scoring import Score, Scorer
+from qbench.analysis.scoring import Score, Scorer, Scores
 from qbench.analysis.stopwatch import Stopwatch
 from qbench.analysis.task import Outputs
 from qbench.analysis.tensor_errors import TensorError, TensorErrors
@@ -32,11 +34,12 @@ from qbench.rewrite.build import Built, build
 from qbench.runtime.arena import Allocator
 from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import MIN_PIECE_COST, Cutter, Cutting
+from qbench.runtime.draws import random_nodes
 from qbench.runtime.kernels import Kernel, read_kernels
-from qbench.runtime.runner import Model, Runtime, versions
+from qbench.runtime.runner import Model, Runner, Runtime, versions
 from qbench.runtime.types import complete_types
 from qbench.support.cache import Cache
-from qbench.support.errors import QbenchError
+from qbench.support.errors import QbenchError, QbenchWarning
 from qbench.support.progress import Job
 from qbench.support.replay import Memory
 
@@ -50,7 +53,7 @@ _CHECKED_FEEDS = 2
 def _first_run(source: Source, reference: Reference | None, splits: Splits | None) -> Iterator[None]:
     """Meanwhile, hash the file and run it on one sample. Both spend their time outside Python."""
     with ThreadPoolExecutor(2) as pool:
-        run = pool.submit(reference.of, splits.live, 0) if reference and splits else None
+        run = pool.submit(reference.of, splits.search, 0) if reference and splits else None
         pool.submit(lambda: source.sha256)
         try:
             yield
@@ -77,25 +80,27 @@ class Evaluator:
         self.source, self._splits, self.runtime = source, splits, runtime
         self._memory_bytes, self._min_piece_cost = memory_mb * 2**20, min_piece_cost
         self.workers = Workers() if channel is None else Cluster(channel, source, versions)
-        self._lane_runtime = runtime.with_threads(self.workers.threads(len(splits.live)) if splits else 0)
+        self._lane_runtime = runtime.with_threads(self.workers.threads(len(splits.search)) if splits else 0)
         reference = self._reference = Reference(source, self._lane_runtime) if splits else None
         with _first_run(source, reference, splits):
             self.graph = complete_types(source.normalized, runtime)
             statistics = Statistics(self.graph, splits.calibration, runtime, self.workers) if splits else None
             if statistics and channel is None:
                 statistics.warm_up()
-        self._scorer = Scorer.fitted(reference, splits.live, metric) if reference and splits else None
         self._metric_choice = metric
+        self._scorer = Scorer.fitted(reference, source.graph, splits.search, metric) if reference and splits else None
         self.planner = Planner(self.graph, statistics)
         self.cutting = Cutting.BETWEEN_FUSIONS
         self._chain: Chain | None = None
         self._builds = Memory()
         self._candidates = Cache[Candidate](32)
-        self._scores = Cache[dict[int, Score]](1 << 19, lambda scores: len(scores) + 1)
+        self._scores = Cache[Scores](1 << 19, lambda scores: scores.weight)
         self._kernels = Cache[Mapping[str, Kernel]](32)
         self._errors = Cache[Mapping[str, TensorError]](4)
         self._whole = Cache[list[Outputs]](1)
         self._checked: set[str] = set()
+        self._has_warned = False
+        self._is_random = bool(random_nodes(self.graph))
 
     @property
     def has_data(self) -> bool:
@@ -123,8 +128,10 @@ class Evaluator:
             return ScalingCheck()
 
         def scorer_for(labelled: SampleStore) -> Scorer:
-            is_scored = labelled is self.splits.live
-            return self.scorer if is_scored else Scorer.fitted(reference, labelled, self._metric_choice)
+            is_scored = labelled is self.splits.search
+            return (
+                self.scorer if is_scored else Scorer.fitted(reference, self.source.graph, labelled, self._metric_choice)
+            )
 
         return check_scaling(self.splits, reference, scorer_for)
 
@@ -135,7 +142,7 @@ class Evaluator:
 
     @cached_property
     def stopwatch(self) -> Stopwatch:
-        return Stopwatch(self.source, self.splits.live, self.runtime, self._make_room)
+        return Stopwatch(self.source, self.splits.search, self.runtime, self._make_room)
 
     def build(self, recipe: Recipe, job: Job) -> Built:
         return build(self.planner.plan(recipe, job), self._builds)
@@ -173,7 +180,7 @@ class Evaluator:
             shapes = observed_shapes(self.statistics, job)
             # Images cross cuts as integers. Half of the budget is for the recipe in use, half for the last.
             sizes = {name: math.prod(shape) * (1 if len(shape) == 4 else 5) for name, shape in shapes.items()}
-            budget = self._memory_bytes / 2 / len(self.splits.live)
+            budget = self._memory_bytes / 2 / len(self.splits.search)
             cutter = Cutter(self.graph, node_costs(self.graph, shapes), sizes, budget, self._min_piece_cost)
             self._chain = Chain(cutter, self._lane_runtime, self.graph.weight_bytes, self._memory_bytes)
         return self._chain
@@ -184,9 +191,7 @@ class Evaluator:
     def _scored(self, model: runs.InPieces | runs.Whole, samples: SampleStore, stage: str, job: Job) -> Iterator[Score]:
         if samples:
             found = self.workers.over(partial(runs.scores, model, self.scorer), samples, job)
-            for index, score in enumerate(job.track(stage, found, len(samples))):
-                self.scorer.note(samples, index, score.float_metric)
-                yield score
+            yield from job.track(stage, found, len(samples))
 
     def compare(
         self,
@@ -196,52 +201,59 @@ class Evaluator:
         on_partial: Callable[[Comparison], None] | None = None,
         feeds: int | None = None,
     ) -> Comparison:
-        """Score a candidate in pieces, on all samples or the first `feeds`. It goes on where it last stopped."""
+        """Score a candidate in pieces, on all samples or at least the first `feeds`, going on where it last stopped."""
         if samples is None:
-            return self._comparison(candidate, [], None)
+            return self._comparison(candidate, Scores(), None)
         if candidate.plan is None:
             return self.compare_whole(candidate, candidate.graph, samples, job)
         if not self._checked:
             self.check(candidate, job)
         key = candidate.key, samples.key, self.cutting
-        scores = self._scores.get(key) or {}
+        scores = self._scores.get(key) or Scores()
         missing = samples[len(scores) : feeds]
         if not missing:
             self._in_pieces(candidate, job).keep()
         shown = -math.inf
         try:
             for score in self._scored(self._in_pieces(candidate, job, bool(on_partial)), missing, "Comparing", job):
-                scores[len(scores)] = score
+                scores.add(score)
                 if on_partial and time.monotonic() > shown + _PARTIAL_SECONDS and len(scores) < len(samples):
-                    on_partial(self._comparison(candidate, list(scores.values()), samples))
+                    on_partial(self._comparison(candidate, scores, samples))
                     shown = time.monotonic()
         finally:
             self._scores.put(key, scores)
-        return self._comparison(candidate, list(scores.values())[:feeds], samples)
+        return self._comparison(candidate, scores, samples)
 
     def compare_whole(self, candidate: Candidate, model: Model, samples: SampleStore, job: Job) -> Comparison:
         """Score a file, or a graph in one piece."""
 
-        def score_all() -> dict[int, Score]:
-            reachable = self.workers.reachable(model) if isinstance(model, Path) else model
+        def score_all() -> Scores:
+            scored = model
+            if self._is_random and isinstance(model, Path):  # a file's draws cannot be chosen, so it is only tried
+                Runner(model, self.runtime).run(candidate.io.quantize(samples[0].feed))
+                scored = candidate.graph
+            reachable = self.workers.reachable(scored) if isinstance(scored, Path) else scored
             whole = runs.Whole(reachable, candidate.io, self._lane_runtime)
-            return dict(enumerate(self._scored(whole, samples, "Scoring the file", job)))
+            return Scores(self._scored(whole, samples, "Scoring the file", job))
 
         is_read_only = candidate.plan is None
         scores = self._scores.fetch((candidate.key, samples.key), score_all) if is_read_only else score_all()
-        return self._comparison(candidate, list(scores.values()), samples)
+        return self._comparison(candidate, scores, samples)
 
-    def _comparison(self, candidate: Candidate, scores: Sequence[Score], samples: SampleStore | None) -> Comparison:
+    def _comparison(self, candidate: Candidate, scores: Scores, samples: SampleStore | None) -> Comparison:
         notes = list(candidate.notes)
         if samples is not None and samples is self.splits.search is not self.splits.confirm:
             notes.append(
                 f"These samples guide edits and searches. Export confirms on {self.splits.confirm.examples:,} others."
             )
+        if samples is not None and self._is_random:
+            notes.append("Random operators get the same draws in both models while scoring. The file stays random.")
         if samples is not None:
             preprocessing = [f"Data: {samples.preprocessing.describe()}"] if samples.preprocessing else []
             notes += dict.fromkeys([*preprocessing, *self.splits.calibration.notes, *samples.notes, *self.splits.notes])
             notes += self.scaling.notes
-        return Comparison(
+        is_final = samples is not None and len(scores) == len(samples)
+        comparison = Comparison(
             size_bytes=candidate.size_bytes,
             float_size_bytes=self.source.size_bytes,
             samples=sum(samples.batch_sizes[: len(scores)]) if samples else 0,
@@ -249,9 +261,14 @@ class Evaluator:
             budget=candidate.budget,
             contrib_ops=candidate.contrib_ops,
             notes=tuple(notes),
+            is_scaling_guessed=self.scaling_is_guessed,
             held_out=samples is None or self.splits.held_out,
-            **(accuracy(scores, self.scorer) if scores else {}),
+            **(accuracy(scores, self.scorer, candidate.ignored, is_final) if scores else {}),
         )
+        if comparison.doubt and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(comparison.doubt, QbenchWarning, stacklevel=2)
+        return comparison
 
     def run_whole(self, candidate: Candidate, job: Job) -> list[Outputs]:
         """The outputs that `check` holds the pieces to."""
@@ -260,7 +277,7 @@ class Evaluator:
             whole = runs.Whole(candidate.graph, candidate.io, self._lane_runtime, Allocator.HEAP)
             whole.runner()
             job.check()
-            return list(whole.run(self.splits.live[:_CHECKED_FEEDS], lambda _, outputs: outputs))
+            return list(whole.run(self.splits.search[:_CHECKED_FEEDS], lambda _, outputs: outputs))
 
         is_settled = candidate.key in self._checked or candidate.plan is None
         return [] if is_settled else self._whole.fetch(candidate.key, run)
@@ -269,7 +286,7 @@ class Evaluator:
         """Hold the chain of pieces to the whole model, cutting less until they agree. Return whether it held."""
         if candidate.key in self._checked or candidate.plan is None:
             return True
-        samples, before, whole = self.splits.live[:_CHECKED_FEEDS], self.cutting, self.run_whole(candidate, job)
+        samples, before, whole = self.splits.search[:_CHECKED_FEEDS], self.cutting, self.run_whole(candidate, job)
         while self.cutting < Cutting.NOWHERE:
             agree = self._in_pieces(candidate, job).run(samples, lambda i, outputs: runs.are_equal(whole[i], outputs))
             if all(list(agree)):
@@ -283,7 +300,7 @@ class Evaluator:
 
     @cached_property
     def _tensor_errors(self) -> TensorErrors:
-        return TensorErrors(self.statistics, self.splits.live, self.runtime)
+        return TensorErrors(self.statistics, self.splits.search, self.runtime)
 
     def errors(self, candidate: Candidate, job: Job) -> Mapping[str, TensorError]:
         if not self.has_data:

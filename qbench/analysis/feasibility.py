@@ -1,10 +1,11 @@
 """Refusing a recipe that cannot work with this model and these samples. It is quick, and safe on any thread."""
 
 from qbench.analysis.evaluator import Evaluator
-from qbench.analysis.verdict import check_budget
+from qbench.analysis.scoring import Scorer
 from qbench.data.tensors import fits
 from qbench.model.graph import Graph
-from qbench.quantization.recipe import Recipe
+from qbench.quantization.recipe import Budget, Recipe
+from qbench.quantization.selection import ignored_outputs
 from qbench.runtime.latency import resized
 from qbench.support.errors import QbenchError
 
@@ -14,7 +15,7 @@ def check_recipe(recipe: Recipe, evaluator: Evaluator) -> None:
     check_measurable(recipe, evaluator, graph)
     if not recipe.shapes or not evaluator.has_data:
         return
-    for samples in (evaluator.splits.live, evaluator.splits.confirm, evaluator.splits.calibration):
+    for samples in (evaluator.splits.search, evaluator.splits.confirm, evaluator.splits.calibration):
         for name, array in (item for index in samples.distinct_layouts() for item in samples[index].feed.items()):
             if not fits(array.shape, shape := graph.type_of(name).shape):
                 raise QbenchError(
@@ -24,14 +25,33 @@ def check_recipe(recipe: Recipe, evaluator: Evaluator) -> None:
                 )
 
 
+def _check_budget(budget: Budget, scorer: Scorer, ignored: tuple[str, ...]) -> None:
+    judged = [output for name, output in scorer.outputs.items() if name not in ignored]
+    apart = ", apart from those left out of the verdict" * bool(ignored)
+    if budget.max_drop is not None and not scorer.metric:
+        raise QbenchError("max_drop needs labelled samples or a metric. Add labels, or use max_kl or min_sqnr_db.")
+    if budget.max_drop is not None and set(scorer.metric_outputs) <= set(ignored):
+        raise QbenchError(
+            f"max_drop measures {', '.join(scorer.metric_outputs)}, which is left out of the verdict. "
+            "Judge that output, or take the limit away."
+        )
+    if budget.max_kl is not None and not any(output.predictions for output in judged):
+        raise QbenchError(
+            f"max_kl needs an output with class scores, and this model shows none{apart}. Use min_sqnr_db."
+        )
+    if budget.min_sqnr_db is not None and not any(output.columns for output in judged):
+        raise QbenchError(f"min_sqnr_db needs a float output, and this model has none{apart}. Use max_drop.")
+
+
 def check_measurable(recipe: Recipe, evaluator: Evaluator, graph: Graph) -> None:
     """Refuse a budget or a way of timing that does not apply. `graph` has the recipe's shapes."""
+    ignored = ignored_outputs(recipe, graph.outputs)
     if not evaluator.has_data:
         return
     scorer, timing = evaluator.scorer, recipe.timing
     if recipe.budget:
-        check_budget(recipe.budget, bool(scorer.metric), bool(scorer.task.predictions), bool(scorer.float_outputs))
+        _check_budget(recipe.budget, scorer, ignored)
     if timing.batch_size or timing.shapes:
-        for name, array in resized(evaluator.splits.live[0].feed, timing.batch_size, timing.shapes).items():
+        for name, array in resized(evaluator.splits.search[0].feed, timing.batch_size, timing.shapes).items():
             if not fits(array.shape, shape := graph.type_of(name).shape):
                 raise QbenchError(f"Input {name!r} is shaped {shape}, so it cannot be timed at {array.shape}.")

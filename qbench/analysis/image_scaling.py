@@ -37,7 +37,7 @@ class ScalingCheck(NamedTuple):
 
 def check_scaling(splits: Splits, reference: Reference, scorer_for: Callable[[SampleStore], Scorer]) -> ScalingCheck:
     """Try to confirm the default scaling, if any of the samples have it. Otherwise, nothing is run."""
-    parts = splits.live, splits.calibration, splits.confirm
+    parts = splits.search, splits.calibration, splits.confirm
     guessed = [(part, steps) for part in parts if (steps := guessed_scaling(part.preprocessing))]
     if not guessed:
         return ScalingCheck()

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from qbench.analysis.outputs.arrays import as_arrays
 from qbench.analysis.task import Outputs
 from qbench.cluster import host
 from qbench.data.shelf import Shelf, Slot
 from qbench.data.store import Feed, SampleStore, feed_key
+from qbench.model.graph import Graph
 from qbench.model.load import Source
+from qbench.runtime.draws import seed_input, with_seeded_draws
 from qbench.runtime.runner import Runner, Runtime
 from qbench.support.cache import Once
 from qbench.support.disk import DiskCache
@@ -24,8 +27,8 @@ _MAX_CACHED_BYTES = 2**18
 _MIN_CACHED_S = 0.002
 
 
-def _load(source: Source, runtime: Runtime) -> Runner:
-    return Runner(source.unchanged_content(), runtime)
+def _load(source: Source, graph: Graph, runtime: Runtime) -> Runner:
+    return Runner(source.unchanged_content() if graph is source.graph else graph, runtime)
 
 
 class Reference:
@@ -33,7 +36,8 @@ class Reference:
 
     def __init__(self, source: Source, runtime: Runtime, uses_disk: bool = True) -> None:
         self._source, self._runtime = source, runtime
-        self.runner = Once(partial(_load, source, runtime))
+        self._graph = with_seeded_draws(source.graph)
+        self.runner = Once(partial(_load, source, self._graph, runtime))
         self._disk = DiskCache("outputs", source.graph.key, runtime.fingerprint) if uses_disk else None
         self._shelf, self._room = Shelf(int(host.within_limit(_MEMORY_BYTES, 0.02))), _KEPT_BYTES
         self._slots: dict[str, dict[str, Slot]] = {}
@@ -56,11 +60,11 @@ class Reference:
         return outputs
 
     def run(self, feed: Feed) -> Outputs:
-        """The outputs that are arrays."""
+        """Run the float model on any feed, and return every output as an array."""
         if self._disk and (rows := self._disk.get(feed_key(feed))):
             return {str(name): array for name, array in rows}
         start = time.perf_counter()
-        outputs = {name: value for name, value in self.runner().run(feed).items() if isinstance(value, np.ndarray)}
+        outputs = as_arrays(self.runner().run(feed | seed_input(self._graph, feed)))
         is_slow, arrays = time.perf_counter() - start > _MIN_CACHED_S, outputs.values()
         is_small = sum(a.nbytes for a in arrays) <= _MAX_CACHED_BYTES and all(a.dtype.kind in "fiub" for a in arrays)
         if self._disk and is_slow and is_small:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from qbench.analysis.outputs.arrays import as_arrays
 from qbench.analysis.scoring import Score, Scorer
 from qbench.analysis.task import Outputs
 from qbench.data.store import SampleStore
@@ -16,6 +17,7 @@ from qbench.quantization.interface import IntegerIO
 from qbench.runtime.arena import Allocator
 from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import Cutting
+from qbench.runtime.draws import seed_input, with_seeded_draws
 from qbench.runtime.runner import Model, Runner, Runtime
 from qbench.support.cache import Once
 from qbench.support.parallel import ordered_map
@@ -39,19 +41,20 @@ class InPieces:
     first_alone: bool = False
 
     def keep(self) -> None:
-        self.chain.keep(self.graph, self.cutting, repr(self.io.inputs))
+        self.chain.keep(with_seeded_draws(self.graph), self.cutting, repr(self.io.inputs))
 
     def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
         """Yield `finish(index, float outputs)` for each sample in order."""
+        graph = with_seeded_draws(self.graph)
         return self.chain.run(
-            self.graph,
+            graph,
             samples,
             lambda index, outputs: finish(index, self.io.dequantize(outputs)),
             self.job,
             self.cutting,
-            self.io.quantize,
+            lambda feed: self.io.quantize(feed) | seed_input(graph, feed),
             repr(self.io.inputs),
-            self.base,
+            self.base and with_seeded_draws(self.base),
             self.first_alone,
         )
 
@@ -67,12 +70,19 @@ class Whole:
     def __init__(
         self, model: Model | Source, io: IntegerIO, runtime: Runtime, allocator: Allocator = Allocator.OWN_ARENA
     ) -> None:
+        model = with_seeded_draws(model) if isinstance(model, Graph) else model
         self.runner, self._io = Once(partial(_start, model, runtime, allocator)), io
+        self._graph = model if isinstance(model, Graph) else None
 
     def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
         runner, io = self.runner(), self._io
-        indices = range(len(samples))
-        return ordered_map(lambda i: finish(i, io.dequantize(runner.run(io.quantize(samples[i].feed)))), indices)
+
+        def run_one(index: int) -> T:
+            feed = samples[index].feed
+            seed = seed_input(self._graph, feed) if self._graph else {}
+            return finish(index, io.dequantize(runner.run(io.quantize(feed) | seed)))
+
+        return ordered_map(run_one, range(len(samples)))
 
 
 def scores(model: InPieces | Whole, scorer: Scorer, samples: SampleStore, _start_index: int = 0) -> Iterator[Score]:
@@ -81,8 +91,11 @@ def scores(model: InPieces | Whole, scorer: Scorer, samples: SampleStore, _start
 
 def are_equal(whole: Outputs, pieces: Outputs) -> bool:
     """To within float rounding, which is far less than one step of any quantizer."""
-    for name, expected in whole.items():
-        if not isinstance(expected, np.ndarray) or expected.dtype.kind not in "fiub":
+    pieces = as_arrays(pieces)
+    for name, expected in as_arrays(whole).items():
+        if expected.dtype.kind not in "fiub":
+            if not np.array_equal(expected, pieces[name]):
+                return False
             continue
         values = expected.astype(float)
         tolerance = 2e-5 * np.abs(values).max(initial=0, where=np.isfinite(values))

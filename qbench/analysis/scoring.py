@@ -1,8 +1,8 @@
 """Reducing a sample's outputs to the few numbers that a comparison needs."""
 
 import math
-import threading
-import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,23 +12,70 @@ from qbench.analysis.metrics.choice import choose_metric
 from qbench.analysis.metrics.custom import WholeSetMetric
 from qbench.analysis.metrics.inference import infer_task
 from qbench.analysis.metrics.options import MetricChoice, as_scoring
-from qbench.analysis.metrics.softmax import Divergence, diverge
+from qbench.analysis.outputs.arrays import as_arrays
+from qbench.analysis.outputs.decisions import ClassCounts
+from qbench.analysis.outputs.kinds import Output
 from qbench.analysis.reference import Reference
-from qbench.analysis.task import Outputs, Task, is_float_array, token_mask
+from qbench.analysis.task import Outputs, Task, without_padding
 from qbench.cluster.parcels import Resident
-from qbench.data.store import Feed, SampleStore
+from qbench.data.store import SampleStore
+from qbench.model.graph import Graph
 from qbench.support.cache import Array
-from qbench.support.errors import QbenchWarning
+
+_SHAPES_PROBED = 3
+_MAX_UNMERGED = 64
 
 
 class Score(NamedTuple):
-    """Of one feed. The arrays have a row for each of its examples."""
+    """Of one feed. Except for `power` and the mappings' own entries, the arrays have a row for each example."""
 
-    power: Array  # signal and noise, for each float output and then each slice
-    divergence: Array | None  # summed KL, equal predictions, and the number of predictions
+    power: Array  # signal and noise, for each of the scorer's `parts`
+    divergences: Mapping[str, Array]  # by output: summed KL, equal choices of a class, and the number of choices
     predicted: Array | None  # the float and the quantized model's class, where there is one per example
     float_metric: Array | None
     metric: Array | None
+    skipped_labels: int = 0
+    reshaped: tuple[str, ...] = ()  # the outputs whose shape is not the float model's
+    columns: Mapping[str, Array] = {}  # by output, as from `Columns.sums`
+    classes: Mapping[tuple[str, str], ClassCounts] = {}  # by output, and "class" or "tag"
+
+    @property
+    def divergence(self) -> Array | None:
+        """The rows of the task's own output or, without one, of the first output that chooses classes."""
+        return next(iter(self.divergences.values()), None)
+
+
+class Scores:
+    """A model's scores on a run of feeds. Those by column and by class are only kept as totals, to save memory."""
+
+    def __init__(self, scores: Iterable[Score] = ()) -> None:
+        self.feeds: list[Score] = []
+        self.columns: dict[str, Array] = {}
+        self._classes: dict[tuple[str, str], list[ClassCounts]] = defaultdict(list)
+        for score in scores:
+            self.add(score)
+
+    def __len__(self) -> int:
+        return len(self.feeds)
+
+    @property
+    def weight(self) -> int:
+        """The memory that this takes, in units of about one feed's."""
+        return 1 + len(self.feeds) + sum(sums.nbytes for sums in self.columns.values()) // 1024
+
+    def add(self, score: Score) -> None:
+        self.feeds.append(score._replace(columns={}, classes={}))
+        for name, sums in score.columns.items():
+            self.columns[name] = self.columns.get(name, 0) + sums
+        for key, counts in score.classes.items():
+            self._classes[key].append(counts)
+        if not len(self.feeds) % _MAX_UNMERGED:
+            self.classes()
+
+    def classes(self) -> dict[tuple[str, str], ClassCounts]:
+        for parts in self._classes.values():
+            parts[:] = parts if len(parts) == 1 else [ClassCounts.merged(parts)]
+        return {key: parts[0] for key, parts in self._classes.items()}
 
 
 def power(reference: Array, values: Array) -> tuple[float, float]:
@@ -54,40 +101,35 @@ def decibels(signal: Any, noise: Any) -> Any:
         return np.where(noise > 0, 10 * np.log10(np.divide(signal, noise)), np.inf)[()]
 
 
-def without_padding(feed: Feed, *arrays: Array) -> tuple[Array, ...]:
-    mask = token_mask(feed, arrays[0].shape)
-    if mask is None or mask.all() or any(array.shape != arrays[0].shape for array in arrays):
-        return arrays
-    return tuple(array[mask] for array in arrays)
-
-
 class Scorer(Resident):
     """Scores outputs against those of the user's own file. Thread-safe."""
 
-    def __init__(
-        self, reference: Reference, task: Task, metric: Metric | None, float_outputs: tuple[str, ...], feeds: int = 0
-    ) -> None:
-        """The float model is judged once this many distinct `feeds` have been scored."""
+    def __init__(self, reference: Reference, task: Task, metric: Metric | None, outputs: Mapping[str, Output]) -> None:
+        """`outputs` holds every output of the model, the task's own first."""
         self._reference, self.reference = reference, reference.of
-        self.task, self.metric, self.float_outputs = task, metric, float_outputs
+        self.task, self.metric, self.outputs = task, metric, outputs
+        self.float_outputs = tuple(name for name, output in outputs.items() if output.columns)
+        self._slices = [part for output in outputs.values() for part in output.slices]
+        # What gets an SQNR, with the output that it belongs to.
+        self.parts = {name: name for name in self.float_outputs} | {str(part): part.output for part in self._slices}
         self._float_metrics: dict[tuple[str, str], Array] = {}
-        self._feeds_to_doubt = feeds
-        self.doubt = ""
-        self._lock = threading.Lock()
 
     @classmethod
-    def fitted(cls, reference: Reference, samples: SampleStore, choice: MetricChoice) -> "Scorer":
-        """With the task and the metric that suit the model and its samples."""
-        scoring, outputs = as_scoring(choice), reference.of(samples, 0)
-        task = infer_task(scoring, samples, outputs, reference.run)
-        metric = choose_metric(scoring, task, samples[0], outputs)
-        float_outputs = tuple(name for name, value in outputs.items() if is_float_array(value))
-        scorer = cls(reference, task, metric, float_outputs, len(set(samples.sample_keys)))
+    def fitted(cls, reference: Reference, graph: Graph, samples: SampleStore, choice: MetricChoice) -> "Scorer":
+        """Return a scorer with the task and the metric that suit the model and its samples."""
+        scoring, first = as_scoring(choice), samples[0]
+        probes = [reference.of(samples, index) for index in list(samples.distinct_layouts())[:_SHAPES_PROBED]]
+        task, predictions = infer_task(scoring, graph, samples, probes, reference.run)
+        metric = choose_metric(scoring, task, first, probes[0])
+        main = task.predictions.output if task.predictions else task.decisions
+        names = sorted(probes[0], key=lambda name: name != main)
+        outputs = {name: Output.fitted(name, graph, probes, first.feed, predictions.get(name)) for name in names}
+        scorer = cls(reference, task, metric, outputs)
         scorer._try_metric(samples)
         return scorer
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scorer, (self._reference, self.task, self.metric, self.float_outputs)
+        return Scorer, (self._reference, self.task, self.metric, self.outputs)
 
     def _try_metric(self, samples: SampleStore) -> None:
         """So that a metric that does not fit fails on opening."""
@@ -99,74 +141,49 @@ class Scorer(Resident):
             self.metric.evaluate(np.concatenate(rows))
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        return tuple(filter(None, [self.doubt, f"Task: {self.task.describe()}"]))
+    def metric_outputs(self) -> tuple[str, ...]:
+        """The outputs that the metric reads. A function that takes none by name is taken to read all."""
+        if not self.metric:
+            return ()
+        return tuple(name for name in self.outputs if name in self.metric.reads or not self.metric.reads)
 
-    def score(self, samples: SampleStore, index: int, outputs: Outputs) -> Score:
-        sample, reference = samples[index], self.reference(samples, index)
-        divergence, predicted, known = self._compare_predictions(sample.feed, reference, outputs)
-        powers = [
-            known.get(name) or power(*without_padding(sample.feed, reference[name], outputs[name]))
-            for name in self.float_outputs
-        ]
-        for part in self.task.slices:
+    def score(self, samples: SampleStore, index: int, results: Mapping[str, Any], by_column: bool = True) -> Score:
+        """Score what ONNX Runtime returned for one sample. Without `by_column`, that is quicker."""
+        sample, reference, outputs = samples[index], self.reference(samples, index), as_arrays(results)
+        feed, powers, columns, classes, divergences, predicted = sample.feed, [], {}, {}, {}, []
+        for name, output in self.outputs.items():
+            before, after = reference[name], outputs[name]
+            if choices := output.choices(feed, reference, outputs):
+                divergences[name] = choices.rows
+                predicted.append(choices.predicted)
+                if choices.classes:
+                    classes[name, "class"] = choices.classes
+            if not output.columns:
+                continue
+            powers.append((choices and choices.power) or power(*without_padding(feed, before, after)))
+            if by_column and (tables := output.columns.tables(feed, before, after)):
+                columns[name] = output.columns.sums(*tables)
+                if tags := output.tags(*tables, samples.batch_sizes[index]):
+                    classes[name, "tag"] = tags
+        for part in self._slices:
             pair = part.of(reference), part.of(outputs)
-            powers.append(power(*(pair if part.axis < 2 else without_padding(sample.feed, *pair))))
-        metrics: tuple[Array | None, Array | None] = None, None
-        if self.metric:
-            metrics = (
-                self._float_metric(samples, index, reference),
-                self.metric.measure(outputs, sample, reference),
-            )
-        return Score(np.array(powers).reshape(-1, 2), divergence, predicted, *metrics)
+            powers.append(power(*(pair if part.axis < 2 else without_padding(feed, *pair))))
+        metric = self.metric
+        return Score(
+            np.array(powers).reshape(-1, 2),
+            divergences,
+            next(iter(predicted), None),
+            self._float_metric(samples, index, reference) if metric else None,
+            metric.measure(outputs, sample, reference) if metric else None,
+            metric.count_skipped(sample.label) if metric and sample.label is not None else 0,
+            tuple(name for name in self.outputs if reference[name].shape != outputs[name].shape),
+            columns,
+            classes,
+        )
 
     def _float_metric(self, samples: SampleStore, index: int, reference: Outputs) -> Array:
         assert self.metric
         key = samples.key_of(index)
         if key not in self._float_metrics:
-            self.note(samples, index, self.metric.measure(reference, samples[index], reference))
+            self._float_metrics[key] = self.metric.measure(reference, samples[index], reference)
         return self._float_metrics[key]
-
-    def note(self, samples: SampleStore, index: int, float_metric: Array | None) -> None:
-        """Take in the float model's metric on a sample, which another process may have measured."""
-        key = samples.key_of(index)
-        with self._lock:
-            if float_metric is not None and key not in self._float_metrics:
-                self._float_metrics[key] = float_metric
-                # Judged once, on a whole set: the first few samples of a sorted one may all be hard.
-                if len(self._float_metrics) == self._feeds_to_doubt:
-                    self._doubt_float_model(np.concatenate(list(self._float_metrics.values())))
-
-    def _doubt_float_model(self, rows: Array) -> None:
-        with np.errstate(all="ignore"):
-            self.doubt = self.metric.doubt(rows) if self.metric else ""
-        if self.doubt:
-            warnings.warn(self.doubt, QbenchWarning, stacklevel=2)
-
-    def _compare_predictions(
-        self, feed: Feed, reference: Outputs, outputs: Outputs
-    ) -> tuple[Array | None, Array | None, dict[str, tuple[float, float]]]:
-        """Return a score's `divergence` and `predicted`, and any output's power that came with them."""
-        predictions = self.task.predictions
-        name = predictions.output if predictions else self.task.decisions
-        if not name:
-            return None, None, {}
-        is_alike = reference[name].shape == outputs[name].shape
-        if not is_alike or not reference[name].size:
-            return np.array([[0, is_alike, 1]], float), None, {}
-        if predictions:
-            before, after = (predictions.logits(predictions.scores(side)) for side in (reference, outputs))
-            found, mask = diverge(before, after), token_mask(feed, before.shape)
-        else:
-            sides = (np.atleast_1d(side[name]) for side in (reference, outputs))
-            before, after = (values.reshape(len(values), -1) for values in sides)
-            found, mask = Divergence(np.zeros(before.shape), before, after), None
-
-        valid = np.ones(found.kl.shape, bool) if mask is None else mask
-        columns = np.where(valid, np.maximum(found.kl, 0), 0), valid & (found.before == found.after), valid
-        predicted = np.hstack([found.before, found.after]) if valid.shape[1] == 1 else None
-        known = {}
-        if predictions and not predictions.are_probabilities and found.power is not None:
-            signal, noise = found.power[valid].sum(0)
-            known[name] = signal, noise
-        return np.column_stack([column.sum(1, dtype=float) for column in columns]), predicted, known

@@ -13,7 +13,8 @@ import numpy as np
 
 from qbench.analysis import runs
 from qbench.analysis.evaluator import Evaluator
-from qbench.analysis.scoring import Score, Scorer
+from qbench.analysis.scoring import Score, Scorer, Scores
+from qbench.analysis.task import Outputs
 from qbench.data.store import SampleStore
 from qbench.model.graph import Graph
 from qbench.model.opset import raise_opset
@@ -21,10 +22,10 @@ from qbench.quantization.assignment import BY_HAND
 from qbench.quantization.checks import needed_opset
 from qbench.quantization.interface import IntegerIO
 from qbench.quantization.recipe import Recipe, Rule
+from qbench.quantization.selection import ignored_outputs
 from qbench.quantization.settings import BITS, Precision
 from qbench.runtime.cuts import Cutting
 from qbench.support.cache import Array
-from qbench.support.errors import QbenchError
 from qbench.support.parallel import ordered_map
 from qbench.support.progress import Job
 
@@ -37,7 +38,7 @@ _FLOAT = Rule(pattern="*", settings={"precision": "float"})
 
 
 class Harm(NamedTuple):
-    """In KL for a model that predicts, and otherwise in error power over signal power, on the worst output."""
+    """In KL for a model that only predicts classes, and otherwise in error over signal, on the worst output."""
 
     name: str
     op: str
@@ -68,21 +69,49 @@ def _doubts(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[float]:
     return ordered_map(doubt, range(len(samples)))
 
 
-def _try(base: runs.InPieces, scorer: Scorer, part: tuple[Graph, SampleStore]) -> list[Score]:
+def _float_scores(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[Score]:
+    return ordered_map(
+        lambda index: scorer.score(samples, index, scorer.reference(samples, index)), range(len(samples))
+    )
+
+
+def _try(
+    base: runs.InPieces, scorer: Scorer, signals: Mapping[str, Array], part: tuple[Graph, SampleStore]
+) -> list[Score]:
+    """`signals` is the variation in one row of each column. Each output that has it adds a row to `power`.
+
+    A trial has too few samples to show that variation itself, and there are too many trials to keep every column.
+    """
     graph, samples = part
-    return list(runs.scores(replace(base, graph=graph, base=base.graph), scorer, samples))
+
+    def score(index: int, outputs: Outputs) -> Score:
+        full = scorer.score(samples, index, outputs, by_column=bool(signals))
+        sums = (full.columns.get(name, np.zeros((4, 1))) for name in signals)
+        rows = [(own[0].sum(), (own[3] / signal).sum()) for own, signal in zip(sums, signals.values(), strict=True)]
+        return full._replace(power=np.vstack([full.power, *rows]), columns={}, classes={})
+
+    return list(replace(base, graph=graph, base=base.graph).run(samples, score))
+
+
+def is_ranked_by_kl(scorer: Scorer, ignored: tuple[str, ...]) -> bool:
+    """Return whether one output of class scores is all that a model is judged by, beside the classes that it picks."""
+    predictions, floats = scorer.task.predictions, [name for name in scorer.float_outputs if name not in ignored]
+    return bool(predictions and predictions.is_certain and floats == [predictions.output])
 
 
 class _Study:
-    def __init__(self, evaluator: Evaluator, recipe: Recipe, job: Job) -> None:
+    def __init__(self, evaluator: Evaluator, recipe: Recipe, job: Job, by_kl: bool | None) -> None:
         self._evaluator, self._job = evaluator, job
         self._recipe = recipe.replace(format="qdq", integer_io=False, max_opset=None)
         samples = evaluator.splits.search
         samples = samples[: int(np.searchsorted(np.cumsum(samples.batch_sizes), MAX_EXAMPLES)) + 1]
-        predictions = evaluator.scorer.task.predictions
-        if not (predictions or evaluator.scorer.task.decisions or evaluator.scorer.float_outputs):
-            raise QbenchError("The model has no output that can be scored. Add a float tensor to its outputs.")
-        self._by_kl = bool(predictions and (predictions.is_certain or not evaluator.scorer.float_outputs))
+        scorer, ignored = evaluator.scorer, ignored_outputs(recipe, evaluator.graph.outputs)
+        self._by_kl = is_ranked_by_kl(scorer, ignored) if by_kl is None else by_kl
+        self._decisions = [
+            name for name, output in scorer.outputs.items() if output.is_decision and name not in ignored
+        ]
+        self._signals = {} if self._by_kl else self._column_signals(samples, ignored)
+        self._is_judged = [name not in ignored for name in (*scorer.parts.values(), *self._signals)]
 
         # KL comes almost wholly from the samples that the model is unsure of, so those go first.
         doubts = np.array(samples.batch_sizes, float)
@@ -93,6 +122,16 @@ class _Study:
         self.samples, self._doubts = samples.subset(order), doubts[order]
         self.totals, self.weights = self._trials()
         self._float = runs.InPieces(evaluator.chain(job), self._graph(None), IntegerIO(), Cutting.ANYWHERE, job)
+
+    def _column_signals(self, samples: SampleStore, ignored: tuple[str, ...]) -> dict[str, Array]:
+        scorer = self._evaluator.scorer
+        found = self._evaluator.workers.over(partial(_float_scores, scorer), samples, self._job)
+        totals = Scores(self._job.track("Running the float model", found, len(samples))).columns
+        return {
+            name: np.maximum(columns.signals(sums)[1] / np.maximum(sums[0], 1), 1e-60)
+            for name, sums in totals.items()
+            if (columns := scorer.outputs[name].columns) and name not in ignored
+        }
 
     def _trials(self) -> tuple[dict[str, _Trial], dict[str, _Trial]]:
         planner, recipe = self._evaluator.planner, self._recipe
@@ -135,17 +174,18 @@ class _Study:
         ]
         graph_of = lru_cache(1)(self._graph)
         items = ((graph_of(trial), self.samples[part]) for trial, part in parts)
-        results = self._evaluator.workers.map(partial(_try, self._float, self._evaluator.scorer), items, self._job)
+        try_part = partial(_try, self._float, self._evaluator.scorer, self._signals)
+        results = self._evaluator.workers.map(try_part, items, self._job)
         for (trial, _), scores in zip(parts, self._job.track(stage, results, len(parts)), strict=True):
             trial.scores += scores
             on_scores()
 
     def _noise(self, scores: Sequence[Score]) -> float:
-        power: Array = np.sum([score.power for score in scores], axis=0)
-        if not power.size:  # only decisions come out
-            rows = np.concatenate([score.divergence for score in scores if score.divergence is not None])
-            return float(1 - rows[:, 1].sum() / rows[:, 2].sum())
-        return float((power[:, 1] / np.maximum(power[:, 0], 1e-300)).max())
+        """Return the worst output's error power over its signal power, or its share of changed decisions."""
+        signal, noise = np.sum([score.power for score in scores], axis=0)[self._is_judged].T
+        totals = (sum(score.divergences[name].sum(0) for score in scores) for name in self._decisions)
+        changed = [1 - equal / max(count, 1) for _, equal, count in map(np.asarray, totals)]
+        return float(max([*noise / np.maximum(signal, 1e-300), *changed]))
 
     def estimate(self, scores: Sequence[Score]) -> float:
         """For all the samples, from the first few."""
@@ -183,9 +223,13 @@ def sensitivity(
     job: Job,
     on_partial: Callable[[list[Harm]], None] | None = None,
     exhaustive: bool = False,
+    by_kl: bool | None = None,
 ) -> list[Harm]:
-    """Every node, the most harmful first. `exhaustive` tries each on all the samples."""
-    study = _Study(evaluator, recipe, job)
+    """Return every node's harm, the worst first. `exhaustive` tries each on all the samples.
+
+    `by_kl` says whether harm is the KL of the task's class scores. By default, it is if they are the only output.
+    """
+    study = _Study(evaluator, recipe, job, by_kl)
 
     def run(names: Sequence[str], count: int, stage: str, weights_count: int) -> None:
         counts: dict[_Trial, int] = {}

@@ -65,9 +65,10 @@ class Task:
     kind: Kind | None = None  # None where it could not be told safely
     output: str | None = None  # that the metric reads
     predictions: Predictions | None = None
-    decisions: str | None = None  # an integer output, such as an ArgMax, where there are no scores
+    decisions: str | None = None  # an integer or string output, such as an ArgMax, where there are no scores
     boxes: Boxes | None = None
-    slices: tuple[Slice, ...] = ()
+    labelled_classes: int = 0  # how many classes the labels show, where they show several
+    has_negative_class: bool = False  # whether a label of −1 is a class, and not a mark to skip
     is_inferred: bool = True
 
     def describe(self) -> str:
@@ -97,6 +98,13 @@ def token_mask(feed: Feed, shape: tuple[int, ...]) -> Array | None:
         if fits and ((mask == 0) | (mask == 1)).all():
             return np.asarray(mask[:, cached:] != 0)
     return None
+
+
+def without_padding(feed: Feed, *arrays: Array) -> tuple[Array, ...]:
+    mask = token_mask(feed, arrays[0].shape)
+    if mask is None or mask.all() or any(array.shape != arrays[0].shape for array in arrays):
+        return arrays
+    return tuple(array[mask] for array in arrays)
 
 
 def token_input(feed: Feed, shape: tuple[int, ...]) -> str | None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from qbench.analysis.candidate import Candidate, TensorView
-from qbench.analysis.scoring import decibels, power, without_padding
+from qbench.analysis.scoring import decibels, power
+from qbench.analysis.task import without_padding
 from qbench.calibration.statistics import Statistics
 from qbench.data.store import Feed, SampleStore
 from qbench.quantization.operators import UNBOUNDED
@@ -81,7 +82,7 @@ class TensorErrors:
 
         def one_feed(index: int) -> dict[str, TensorError]:
             feed = self.samples[index].feed
-            values, errors = dict(taps.run(candidate.io.quantize(feed))), {}
+            values, errors = dict(taps.run(feed, candidate.io.quantize)), {}
             for name, reference in float_taps.run(feed):
                 job.check()
                 if (view := candidate.tensors.get(name)) and view.name in values:

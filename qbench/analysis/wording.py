@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
+from qbench.analysis.limits import Limit
 from qbench.runtime.latency import Latency
 
 if TYPE_CHECKING:
@@ -37,6 +38,21 @@ def _ratio_text(ratio: float, better: str, worse: str) -> str:
     if 0.95 <= ratio <= 1.05:
         return "about the same"
     return f"{ratio:.1f}× {better}" if ratio > 1 else f"{1 / ratio:.1f}× {worse}"
+
+
+def limit_parts(limit: Limit) -> tuple[str, str]:
+    """Return a check's figure and its bound in words, such as "3.1 dB" and "at least 20"."""
+    factor, relation = 100 if limit.unit in (" points", "%") else 1, "least" if limit.unit == " dB" else "most"
+    is_exact = limit.figure.value == math.inf and limit.unit == " dB"
+    value = "exact" if is_exact else f"{three_digits(limit.figure.value * factor)}{limit.unit}"
+    bound = limit.bound * factor
+    excuse = ", or within sampling error" if limit.finding == "met" and limit.load.value > 1 else ""
+    return value, f"at {relation} {f'{bound:g}' if limit.finding is None else three_digits(bound)}{excuse}"
+
+
+def limit_text(limit: Limit) -> str:
+    value, bound = limit_parts(limit)
+    return f"{limit.label} exact" if value == "exact" else f"{limit.label} {value} ({bound})"
 
 
 def figures(comparison: Comparison, latency: Latency | None) -> list[Figure]:

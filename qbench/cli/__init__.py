@@ -4,7 +4,7 @@ import sys
 import warnings
 
 from qbench.cli.commands import app
-from qbench.support.errors import QbenchError
+from qbench.support.errors import BudgetMissed, QbenchError
 
 
 def main() -> None:
@@ -13,4 +13,4 @@ def main() -> None:
         app(prog_name="qbench")
     except QbenchError as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, BudgetMissed) else 2)

@@ -72,7 +72,7 @@ def lab(
 ) -> None:
     """Open a ready notebook on a model. Further options go to JupyterLab."""
     model, jupyter_options = _model_and_jupyter_options(model, context.args)
-    others = given(metric=samples.metric, recipe=recipe, providers=samples.provider, executor=samples.scheduler)
+    others = samples.scoring() | given(recipe=recipe)
     path = notebooks.write_for(model, samples.sources(validation), others)
     if launch:
         notebooks.launch(path, jupyter_options)

@@ -107,6 +107,9 @@ class Data:
     window: Annotated[int | None, Option(help="Text: cut running text into this many tokens.")] = None
     limit: Annotated[int | None, Option(help="Use at most this many images or texts.")] = None
     metric: Annotated[str | None, Option(help="Such as top1, top5 or perplexity. By default, inferred.")] = None
+    ignore_output: Annotated[list[str] | None, Option(help="An output, or a pattern, to leave out of the verdict.")] = (
+        None
+    )
     provider: Annotated[list[str] | None, Option(help="An ONNX Runtime execution provider.")] = None
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the samples on this Dask cluster.")] = None
 
@@ -149,7 +152,13 @@ class Data:
 
     def arguments(self, validation: str | None = None) -> dict[str, Any]:
         opened = {name: source.open() for name, source in self.sources(validation).items()}
-        return opened | given(metric=self.metric, providers=self.provider, executor=self.scheduler)
+        return opened | self.scoring()
+
+    def scoring(self) -> dict[str, Any]:
+        """Return the arguments of `Workbench` that say how and where the samples are scored."""
+        return given(
+            metric=self.metric, ignore_outputs=self.ignore_output, providers=self.provider, executor=self.scheduler
+        )
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,8 @@ Group = list[int]  # the indices of equal feeds
 @dataclass(frozen=True)
 class Splits:
     calibration: SampleStore
-    live: SampleStore  # scored after every edit
-    search: SampleStore
-    confirm: SampleStore
+    search: SampleStore  # scored after every edit, and by every search
+    confirm: SampleStore  # scored only for a verdict: on export, in a report, and at the end of a search
     held_out: bool  # False when the figures come from the samples that calibrated
     notes: tuple[str, ...]
 
@@ -48,7 +47,7 @@ def _with_validation(data: SampleStore, validation: SampleStore) -> Splits:
             "so the figures may flatter the quantized model. Pass different samples for the two."
         )
         warnings.warn(notes[-1], QbenchWarning, stacklevel=3)
-    return Splits(data, validation, search, confirm, shared < validation.examples, tuple(notes))
+    return Splits(data, search, confirm, shared < validation.examples, tuple(notes))
 
 
 def _hold_out(data: SampleStore) -> Splits:
@@ -56,7 +55,7 @@ def _hold_out(data: SampleStore) -> Splits:
     if len(groups) < 3:
         feeds = "one distinct feed" if len(groups) == 1 else "two distinct feeds"
         note = f"With only {feeds}, nothing is held out: the figures come from the calibration samples."
-        return Splits(data, data, data, data, False, (f"{note} {_advice(data)}",))
+        return Splits(data, data, data, False, (f"{note} {_advice(data)}",))
 
     examples = np.cumsum([sum(data.batch_sizes[index] for index in group) for group in groups])
     count = min(len(groups) // 2, int(np.searchsorted(examples, MAX_CALIBRATION_EXAMPLES)) + 1)
@@ -65,7 +64,7 @@ def _hold_out(data: SampleStore) -> Splits:
     # Feeds stay whole, so an example repeated in two different batches can still end up on both sides.
     shared = _count_shared(calibration, search) + _count_shared(calibration, confirm)
     note = f"{shared} held-out examples also stand in a calibration batch. Remove the repeated examples."
-    return Splits(calibration, search, search, confirm, True, (note,) if shared else ())
+    return Splits(calibration, search, confirm, True, (note,) if shared else ())
 
 
 def _shuffled_groups(store: SampleStore) -> list[Group]:

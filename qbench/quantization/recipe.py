@@ -56,6 +56,11 @@ def _with_implied_method(settings: Any) -> Any:
     return {"range_method": "percentile", **settings} if is_implied else settings
 
 
+def _as_names(names: Any) -> Any:
+    """Accept one name for a list of them. No names are stored as None, so that a recipe's JSON leaves them out."""
+    return (names,) if isinstance(names, str) else names or None
+
+
 class Rule(Frozen):
     """Settings for the nodes that match all of the selectors given. For each setting, the last rule wins."""
 
@@ -164,6 +169,7 @@ class Recipe(Frozen):
     shapes: Table[PositiveInt | tuple[PositiveInt, ...]] = _ReadOnly()  # by dimension name, or by input
     timing: Timing = Timing()
     budget: Budget | None = None
+    ignore_outputs: Annotated[tuple[str, ...] | None, BeforeValidator(_as_names)] = None  # in the verdict
     metric: str | None = None  # that `max_drop` is of, if the user named one
     preprocessing: Preprocessing | None = None
     made_on: Provenance | None = None

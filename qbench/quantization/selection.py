@@ -1,7 +1,7 @@
 """Which nodes a rule selects, and the settings that each node ends up with."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -31,6 +31,19 @@ def selected(rule: Rule, graph: Graph) -> list[str]:
     if rule.pattern is not None:
         names = filter(_regex(rule.pattern).fullmatch, names)
     return [name for name in names if rule.op in (None, graph.by_name[name].op)]
+
+
+def ignored_outputs(recipe: Recipe, outputs: Collection[str]) -> tuple[str, ...]:
+    """Return the outputs that a recipe leaves out of the verdict. A real name is never read as a pattern."""
+    ignored: set[str] = set()
+    for text in recipe.ignore_outputs or ():
+        if not (names := [text] if text in outputs else list(filter(_regex(text).fullmatch, outputs))):
+            hint = suggestion(text, outputs) or f" It has {', '.join(list(outputs)[:8])}."
+            raise QbenchError(f"The model has no output {text!r} to leave out of the verdict.{hint}")
+        ignored.update(names)
+    if ignored.issuperset(outputs):
+        raise QbenchError("That would leave every output out of the verdict. Keep at least one.")
+    return tuple(name for name in outputs if name in ignored)
 
 
 def no_such_node(name: str, graph: Graph) -> str:

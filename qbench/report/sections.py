@@ -39,16 +39,16 @@ class Sections:
         self._session, self._recipe, self._job = session, recipe, job
         self._evaluator = evaluator = session.evaluator
         self._candidate = candidate = session.candidate(recipe, job)
-        self._samples = samples = session.verdict_samples(recipe)
+        self._samples = samples = session.confirming_samples
         self.name, self.is_read_only = evaluator.source.name, session.fixed is not None
         if samples is not None:
             evaluator.check(candidate, job)
         self.comparison = evaluator.compare(candidate, samples, job)
-        self.doubt = "" if samples is None else evaluator.scorer.doubt
+        self.doubt = self.comparison.doubt
         self.nodes = session.nodes(recipe, job)
         self._tensors = [] if samples is None else session.tensors(recipe, job)
         self._latency = None if samples is None else evaluator.stopwatch.latency(candidate, recipe.timing, job)
-        self.error_feeds = 0 if samples is None else min(FEEDS, len(evaluator.splits.live))
+        self.error_feeds = 0 if samples is None else min(FEEDS, len(evaluator.splits.search))
         self.harms = [harm for harm in session.harms if harm.samples][:_WORST_NODES]
         self.tried = session.live.state.tried
         self.current = index_of(recipe, self.tried)
@@ -86,7 +86,9 @@ class Sections:
             return f"{scored}; what the file was calibrated on is unknown"
         if not splits.held_out:
             return f"{scored}, which also calibrated the model, so the figures may flatter it"
-        role = "the validation set" if samples is splits.live else "kept apart from editing and tuning"
+        role = (
+            "which also guided editing and tuning" if samples is splits.search else "kept apart from editing and tuning"
+        )
         return f"{scored}, {role}; calibrated on {splits.calibration.examples:,}"
 
     # Charts

@@ -1,12 +1,13 @@
 """Reading a graph's inner tensors."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from qbench.model.graph import Graph, walk
 from qbench.runtime.cuts import Cutter, Cutting
+from qbench.runtime.draws import seed_input, with_seeded_draws
 from qbench.runtime.lifting import Lifter
 from qbench.runtime.piece import PieceRunner
 from qbench.runtime.runner import Runtime
@@ -34,6 +35,7 @@ class Taps:
     def __init__(self, graph: Graph, tensors: Collection[str], runtime: Runtime, in_pieces: bool = True) -> None:
         """In pieces, few tensors are in memory at once. That is for float graphs, as a cut changes their rounding."""
         self._wanted, self._stages = frozenset(tensors), list[_Stage]()
+        graph = self._graph = with_seeded_draws(graph)
         read_later = frozenset[str]()
         for piece in reversed(_pieces(graph, self._wanted) if in_pieces else [graph]):
             tapped, carriers = Lifter(piece, self._wanted | read_later).tapped()
@@ -43,9 +45,12 @@ class Taps:
         load = partial(PieceRunner, runtime=runtime)
         self._runners = list(ordered_map(load, [stage.graph for stage in self._stages]))
 
-    def run(self, feed: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
-        yield from (item for item in feed.items() if item[0] in self._wanted)
-        known = dict(feed)
+    def run(
+        self, feed: Mapping[str, Array], prepare: Callable[[Mapping[str, Array]], dict[str, Array]] = dict
+    ) -> Iterator[tuple[str, Array]]:
+        """`prepare` turns the float model's feed into this graph's."""
+        known = prepare(feed) | seed_input(self._graph, feed)
+        yield from (item for item in known.items() if item[0] in self._wanted)
         for stage, runner in zip(self._stages, self._runners, strict=True):
             outputs = runner.run(known)
             known = {name: value for name, value in (known | outputs).items() if name in stage.read_later}

@@ -73,7 +73,7 @@ def is_scored_by(metric: str, evaluator: Evaluator) -> bool:
     scoring = as_scoring(metric)
     if not evaluator.has_data or scoring.kind not in (None, evaluator.scorer.task.kind):
         return False
-    scorer, samples = evaluator.scorer, evaluator.splits.live
+    scorer, samples = evaluator.scorer, evaluator.splits.search
     named = choose_metric(scoring, scorer.task, samples[0], scorer.reference(samples, 0))
     return (named and named.traits) == (scorer.metric and scorer.metric.traits)
 

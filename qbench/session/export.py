@@ -1,33 +1,54 @@
 """Writing a candidate, and scoring the file that was written."""
 
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from qbench.analysis.candidate import Candidate
 from qbench.analysis.comparison import Comparison
 from qbench.analysis.evaluator import Evaluator
 from qbench.data.store import SampleStore
 from qbench.model.serialize import saving
+from qbench.quantization.recipe import Recipe
 from qbench.runtime.runner import Runner
-from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.errors import BudgetMissed, QbenchWarning
+from qbench.support.files import PathLike
 from qbench.support.progress import Job
 
 
-@dataclass(frozen=True)
-class Export:
-    """A written model, usable wherever a path is, with the figures of that very file."""
+class Export(type(Path())):  # type: ignore[misc]
+    """The path of a written model, with the recipe that made it and the figures of that very file.
 
-    path: Path
+    It is a `pathlib.Path`, so `str` gives the path. Its `repr`, which a notebook or a prompt shows, gives the verdict.
+    """
+
+    recipe: Recipe
     comparison: Comparison
 
-    def __fspath__(self) -> str:
-        return str(self.path)
+    @classmethod
+    def of(cls, path: Path, recipe: Recipe, comparison: Comparison) -> "Export":
+        export = cls(path)
+        export.recipe, export.comparison = recipe, comparison
+        return export
 
-    __str__ = __fspath__
+    @property
+    def path(self) -> Path:
+        return Path(str(self))
+
+    # A path that is derived from this one, such as its folder, is a plain one. Python 3.11 makes those through the
+    # second method.
+    def with_segments(self, *segments: PathLike) -> Path:
+        return Path(*segments)
+
+    @classmethod
+    def _from_parsed_parts(cls, *parts: Any) -> Any:
+        return type(Path())._from_parsed_parts(*parts)  # type: ignore[attr-defined]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Export.of, (self.path, self.recipe, self.comparison)
 
     def __repr__(self) -> str:
-        return f"Wrote {self.path}\n{self.comparison}"
+        return f"Wrote {self}\n{self.comparison}" if "comparison" in vars(self) else repr(self.path)
 
 
 def write(
@@ -46,10 +67,7 @@ def write(
         else:
             comparison = evaluator.compare_whole(candidate, draft, samples, job)
         if comparison.verdict.is_clear_miss and refuse_clear_miss:
-            raise QbenchError(
-                f"Nothing was written: on the confirming samples, the best recipe found {comparison.verdict.text}. "
-                "Give more samples or a longer time_limit_s, or set a budget that you accept."
-            )
+            raise BudgetMissed(f"on the confirming samples, the best recipe found {comparison.verdict.text}")
     return comparison
 
 

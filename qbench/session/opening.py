@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +47,7 @@ def open_session(
     metric: MetricChoice,
     recipe: Recipe | None,
     quantized: object,
+    ignore_outputs: str | Sequence[str] | None,
     providers: Sequence[Provider] | None,
     memory_mb: float,
     executor: object,
@@ -59,16 +59,17 @@ def open_session(
     channel = None if executor is None else channel_to(executor)
     other = None if quantized is None else load(quantized)
     source, splits = _open_inputs(model, data, validation, recipe, other, job)
-    if metric is None and recipe and splits and (splits.live.labelled or not scoring.needs_labels):
+    if metric is None and recipe and splits and (splits.search.labelled or not scoring.needs_labels):
         metric = recipe.metric
+    if recipe is None:
+        recipe = Recipe() if splits else Recipe(defaults={"precision": "dynamic"})
+    if ignore_outputs:
+        recipe = recipe.replace(ignore_outputs=ignore_outputs)
     if other:
         if splits is None:
             raise QbenchError("Comparing two files needs samples to run them on. Give data.")
         evaluator = Evaluator(source, splits, runtime, metric, memory_mb, channel=channel)
-        candidate = replace(read_candidate(other, evaluator.graph), budget=recipe.budget if recipe else None)
-        return Session(evaluator, recipe or Recipe(), candidate)
-    if recipe is None:
-        recipe = Recipe() if splits else Recipe(defaults={"precision": "dynamic"})
+        return Session(evaluator, recipe, read_candidate(other, evaluator.graph))
     if metric is not None:
         recipe = recipe.replace(metric=scoring.metric if isinstance(scoring.metric, str) else None)
     return Session(Evaluator(source, splits, runtime, metric, memory_mb, channel=channel), recipe)
@@ -89,7 +90,7 @@ def _open_inputs(
         recipe = (recipe or Recipe()).replace(shapes=shapes)
     samples = read_data(data, source, recipe, job)
     if quantized and validation is None:  # nothing is calibrated, so nothing needs holding out
-        return source, Splits(samples[:MAX_CALIBRATION_EXAMPLES], samples, samples, samples, True, ())
+        return source, Splits(samples[:MAX_CALIBRATION_EXAMPLES], samples, samples, True, ())
     scored = None if validation is None else read_data(validation, source, recipe, job, samples.preprocessing)
     return source, split(samples, scored)
 

@@ -18,7 +18,7 @@ from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning, tune
 from qbench.analysis.tuning.trials import Objective, Trial
 from qbench.data.store import SampleStore
 from qbench.quantization.recipe import Budget, Recipe
-from qbench.quantization.selection import Nodes
+from qbench.quantization.selection import Nodes, ignored_outputs
 from qbench.session import edits
 from qbench.session.binding import bind, is_scored_by
 from qbench.session.export import Export, write
@@ -46,7 +46,6 @@ class Session:
         self.history = History(recipe if fixed else bind(recipe, evaluator))
         self._worker = Worker()
         self._editing = threading.RLock()
-        self._has_searched = False
         self._search: Job | None = None
         self.harms: list[Harm] = []  # from the last sensitivity run
         self.tuning: Tuning | None = None  # the last search
@@ -58,15 +57,11 @@ class Session:
 
     @property
     def live_samples(self) -> SampleStore | None:
-        return self.evaluator.splits.live if self.evaluator.has_data else None
+        return self.evaluator.splits.search if self.evaluator.has_data else None
 
-    def verdict_samples(self, recipe: Recipe) -> SampleStore | None:
-        """The confirming samples. A validation set counts whole, until a search has used a part of it."""
-        if not self.evaluator.has_data:
-            return None
-        splits = self.evaluator.splits
-        was_searched = self._has_searched or any(rule.tuned for rule in recipe.rules)
-        return splits.confirm if splits.live is splits.search or was_searched else splits.live
+    @property
+    def confirming_samples(self) -> SampleStore | None:
+        return self.evaluator.splits.confirm if self.evaluator.has_data else None
 
     # Edits
 
@@ -74,12 +69,16 @@ class Session:
         if self.fixed:
             raise QbenchError("This file is already quantized, so it is read-only. Open the float model alone.")
 
-    def edit(self, change: Callable[[Recipe], Recipe]) -> None:
-        """Make a change one undo step, unless it is refused."""
-        self._check_editable()
+    def edit(self, change: Callable[[Recipe], Recipe], is_about_verdict: bool = False) -> None:
+        """Make a change one undo step, unless it is refused. Of a read-only file, only the verdict's terms change."""
+        if not is_about_verdict:
+            self._check_editable()
         with self._editing:
             recipe = change(self.recipe)
-            check_recipe(recipe, self.evaluator)
+            if self.fixed:
+                check_measurable(recipe, self.evaluator, self.evaluator.graph)
+            else:
+                check_recipe(recipe, self.evaluator)
             if self.history.push(recipe):
                 self._changed()
 
@@ -95,7 +94,7 @@ class Session:
         self.edit(lambda recipe: edits.with_range(recipe, self.evaluator.planner, tensor, limits))
 
     def configure(self, options: Mapping[str, Any]) -> None:
-        self.edit(lambda recipe: self._with_options(recipe, options))
+        self.edit(lambda recipe: self._with_options(recipe, options), options.keys() == {"ignore_outputs"})
 
     def configured(self, options: Mapping[str, Any]) -> Recipe:
         """The recipe that `configure` would make, or its refusal."""
@@ -149,7 +148,9 @@ class Session:
     # Work
 
     def candidate(self, recipe: Recipe, job: Job) -> Candidate:
-        return self.fixed or self.evaluator.candidate(recipe, job)
+        if not self.fixed:
+            return self.evaluator.candidate(recipe, job)
+        return replace(self.fixed, budget=recipe.budget, ignored=ignored_outputs(recipe, self.evaluator.graph.outputs))
 
     def timed_on_demand(self, comparison: Comparison, recipe: Recipe) -> Comparison:
         if not self.evaluator.has_data:
@@ -180,13 +181,11 @@ class Session:
         exhaustive: bool = False,
     ) -> list[Harm]:
         self._check_editable()
-        self._has_searched = True
         self.harms = sensitivity(self.evaluator, recipe, job, on_partial, exhaustive)
         return self.harms
 
     def diagnose(self, recipe: Recipe, node: str, job: Job) -> Diagnosis:
         self._check_editable()
-        self._has_searched = True
         return diagnose(self.evaluator, recipe, node, job)
 
     def tune(
@@ -207,7 +206,7 @@ class Session:
                 on_trial(trial)
 
         with self._editing:
-            start, self._search, self._has_searched = self.recipe, job, True
+            start, self._search = self.recipe, job
         try:
             tuning = self.tuning = tune(self.evaluator, start, budget, minimize, time_limit_s, job, note, confirm)
         finally:
@@ -222,9 +221,6 @@ class Session:
     def export(self, recipe: Recipe, path: PathLike, job: Job, refuse_clear_miss: bool = False) -> Export:
         self._check_editable()
         self.evaluator.scaling.refuse_guess()
-        target, samples = self.check_output(path, ".onnx"), self.verdict_samples(recipe)
+        target, samples = self.check_output(path, ".onnx"), self.confirming_samples
         comparison = write(self.evaluator, self.candidate(recipe, job), target, samples, job, refuse_clear_miss)
-        if samples is not None and samples is self.live_samples and self.history.can_move(-1):
-            note = "These samples also showed each edit's effect. For an unbiased verdict, compare on fresh ones."
-            comparison = replace(comparison, notes=(*comparison.notes, note))
-        return Export(target, self.timed_on_demand(comparison, recipe))
+        return Export.of(target, recipe, self.timed_on_demand(comparison, recipe))

@@ -18,7 +18,7 @@ from qbench.support.files import replacing
 Rows = Sequence[Sequence[Array]]
 
 DEFAULT_LIMIT_MB = 2048
-_FORMAT = 2  # raise it whenever the same key would stand for other content
+_FORMAT = 3  # raise it whenever the same key would stand for other content
 _OWN_FILE = re.compile(r"[0-9a-f]{32}\.arrays|\.qbench-[0-9a-f]+\.part")
 _BLOCK_BYTES = 4096
 

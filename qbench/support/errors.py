@@ -1,4 +1,4 @@
-"""The one error and the one warning that qbench raises at its users."""
+"""The errors and the one warning that qbench raises at its users."""
 
 import difflib
 import functools
@@ -12,6 +12,10 @@ R = TypeVar("R")
 
 class QbenchError(Exception):
     """Bad input, or a request that cannot be met. The message names the cause and the fix."""
+
+
+class BudgetMissed(QbenchError):
+    """No recipe was within the default budget, so nothing was written. The input itself was sound."""
 
 
 class QbenchWarning(UserWarning):

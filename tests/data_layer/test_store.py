@@ -72,7 +72,7 @@ def test_held_out_parts_are_disjoint_and_repeatable(feeds, batch, sizes):
     parts = splits.calibration, splits.search, splits.confirm
     assert tuple(map(len, parts)) == sizes
     assert sorted(value for part in parts for value in values(part)) == list(range(feeds))
-    assert (splits.held_out, splits.notes, splits.live.key) == (True, (), splits.search.key)
+    assert (splits.held_out, splits.notes) == (True, ())
     assert split(numbered(range(feeds), batch), None).confirm.key == splits.confirm.key
 
 
@@ -93,12 +93,11 @@ def test_two_feeds_cannot_be_held_out(batch, advice):
     assert advice in splits.notes[0]
 
 
-def test_validation_is_scored_whole_and_halved_for_tuning():
+def test_half_of_the_validation_set_guides_edits_and_the_other_half_confirms():
     splits = split(numbered(range(200)), numbered(range(200, 210)))
     assert len(splits.calibration) == 200
-    assert values(splits.live) == list(range(200, 210))
     assert len(splits.search) == 5
-    assert sorted(values(splits.search) + values(splits.confirm)) == values(splits.live)
+    assert sorted(values(splits.search) + values(splits.confirm)) == list(range(200, 210))
 
 
 def test_examples_in_both_sets_are_called_out_however_they_are_batched():

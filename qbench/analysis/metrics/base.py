@@ -1,6 +1,7 @@
 """What every metric is made of."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 
 _FEWEST_TO_JUDGE_CHANCE = 16
+_ABOVE_CHANCE = 0.02
+# By default, a score may fall by 2 points or 2%, and an error may rise by 5%. Where the float model's own results
+# stand in for labels, every near tie that tips over counts as a loss, and none as a gain.
+MAX_SCORE_DROP, MAX_ERROR_RISE, _MAX_MISMATCH = 0.02, 0.05, 0.1
 
 
 def mean(sums: Array) -> Array:
@@ -44,6 +49,27 @@ class Metric:
     is_share: bool = False  # from 0 to 1, and shown in percent
     against_float: bool = False  # the float model's own outputs stand in for labels
     doubt: Callable[[Array], str] = lambda _: ""  # what is suspect in the float model's rows, if anything
+    reads: Collection[str] = ()  # the outputs that it measures
+    chance: float | None = None  # of a share, what guessing gives
+    # The change that the default budget allows, from the float model's score and rows, if not the usual one.
+    allowance: Callable[[float, Array], float] | None = None
+    skips: str = ""  # which labels it does not count, in words
+    count_skipped: Callable[[Array], int] = lambda _: 0
+
+    def tolerance(self, score: float, rows: Array) -> float:
+        """Return by how much the float model's score may get worse under the default budget."""
+        if self.allowance:
+            return self.allowance(score, rows)
+        if self.is_share:
+            return _MAX_MISMATCH if self.against_float else MAX_SCORE_DROP
+        return abs(score) * (MAX_SCORE_DROP if self.higher_is_better else MAX_ERROR_RISE)
+
+    def beats_chance(self, rows: Array) -> bool:
+        """Return whether these rows are surely better than guessing, as far as the metric has a level for that."""
+        if self.chance is None or self.against_float:
+            return True
+        value = float(self.total(rows.sum(0)))
+        return 0 <= value <= 1 and share(value * len(rows), len(rows)).low > self.chance + _ABOVE_CHANCE
 
     @property
     def traits(self) -> MetricTraits:
@@ -60,6 +86,11 @@ class Metric:
             return Paired(float(self.total(before.sum(0))), float(self.total(after.sum(0))), change)
 
 
+def no_default_limit(*_: object) -> float:
+    """The `allowance` of a metric that the default budget leaves out."""
+    return math.inf
+
+
 def rows_for_mean(values: Array, valid: Array | None = None) -> Array:
     """Each example's sum and count, from values shaped (examples, positions) and which of them count."""
     valid = np.ones(values.shape, bool) if valid is None else valid
@@ -74,7 +105,7 @@ def chance_doubt(name: str, total: Callable[[Array], Array], chance: float) -> C
         if len(rows) < _FEWEST_TO_JUDGE_CHANCE or not 0 <= value <= 1:
             return ""
         _, low, high = share(value * len(rows), len(rows))
-        if low > chance + 0.02 or high >= (1 + chance) / 2:
+        if low > chance + _ABOVE_CHANCE or high >= (1 + chance) / 2:
             return ""
         return (
             f"The float model scores near chance on these labels: {name} {value:.1%}, where guessing gives "

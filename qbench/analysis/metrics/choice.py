@@ -14,11 +14,12 @@ from qbench.data.store import Sample
 def choose_metric(scoring: Scoring, task: Task, sample: Sample, outputs: Outputs) -> Metric | None:
     """`outputs` are the float model's for `sample`."""
     if callable(scoring.metric):
-        return custom(scoring.metric, scoring)
+        return custom(scoring.metric, scoring, sample.label is not None)
     name = scoring.metric_name or next((name for name, kind in TASK_OF_METRIC.items() if kind == task.kind), None)
     is_labelled, output = sample.label is not None, task.output or ""
+    has_classes = is_numeric(sample.label) or (is_labelled and bool(task.decisions) and not is_numeric(outputs[output]))
     match name:
-        case "top1" if scoring.metric_name or is_numeric(sample.label):  # without labels, agreement says the same
+        case "top1" if scoring.metric_name or has_classes:  # without labels, agreement says the same
             return top(1, task, outputs)
         case "top5":
             return top(5, task, outputs)

@@ -27,6 +27,10 @@ def class_numbers(labels: Array, classes: int | None) -> Array:
     return labels.astype(int)
 
 
+def count_negative(labels: Array) -> int:
+    return int((labels < 0).sum()) if is_numeric(labels) else 0
+
+
 def _labels(name: str, label: Array | None, shape: tuple[int, ...], classes: int | None) -> Array:
     count = math.prod(shape)
     if label is not None and is_numeric(label):
@@ -41,7 +45,13 @@ def _labels(name: str, label: Array | None, shape: tuple[int, ...], classes: int
 def _decided(task: Task, outputs: Outputs) -> Array:
     if task.predictions:
         return np.asarray(task.predictions.grid(outputs).argmax(-1))
-    return np.atleast_1d(outputs[task.decisions or ""]).astype(int)
+    decided = np.atleast_1d(outputs[task.decisions or ""])
+    return decided.astype(int if is_numeric(decided) else str)
+
+
+def _as_classes(task: Task, values: Array) -> Array:
+    """Of two classes that are labelled −1 and +1, −1 is class 0."""
+    return np.maximum(values, 0) if task.has_negative_class else values
 
 
 def _class_count(task: Task, outputs: Outputs) -> int | None:
@@ -67,15 +77,33 @@ def top(k: int, task: Task, example: Outputs) -> Metric:
         if not predictions:
             decided = _decided(task, outputs)
             decided = decided.reshape(len(decided), -1)
+            if not is_numeric(decided):
+                if sample.label is None or is_numeric(sample.label) or sample.label.size != decided.size:
+                    raise misfit(name, "a class name for each prediction, as the model gives", sample.label)
+                return rows_for_mean(decided == sample.label.astype(str).reshape(decided.shape))
             labels = _labels(name, sample.label, decided.shape, None)
+            if task.has_negative_class:  # the model may say −1 or 0 for it, unless the labels have both
+                return rows_for_mean(
+                    (decided == labels) | ((labels == -1) & (decided == 0) & (task.labelled_classes == 2))
+                )
             return rows_for_mean(decided == labels, labels >= 0)
         scores = predictions.scores(outputs)
-        labels = _labels(name, sample.label, scores.shape[:2], scores.shape[2])
+        labels = _as_classes(task, _labels(name, sample.label, scores.shape[:2], scores.shape[2]))
         is_right = scores.argmax(-1) == labels if k == 1 else _is_among_best(scores, labels, k)
         mask = token_mask(sample.feed, scores.shape)
         return rows_for_mean(is_right, (labels >= 0) & (True if mask is None else mask))
 
-    return Metric(name, measure, is_share=True, doubt=chance_doubt(name, mean, k / (classes or math.inf)))
+    chance = k / (classes or task.labelled_classes or math.inf)
+    return Metric(
+        name,
+        measure,
+        is_share=True,
+        doubt=chance_doubt(name, mean, chance),
+        reads=[task.output or ""],
+        chance=chance,
+        skips="negative",
+        count_skipped=lambda label: 0 if task.has_negative_class else count_negative(label),
+    )
 
 
 def _map(values: Array) -> Array:
@@ -104,7 +132,7 @@ def mean_iou(task: Task, example: Outputs, is_labelled: bool) -> Metric:
     def truth_of(label: Array | None, decided: Array) -> Array:
         if label is None or not is_numeric(label) or _map(label).ndim != decided.ndim:
             raise misfit("mIoU", f"a map of class numbers, like the model's {list(decided.shape)}", label)
-        label = _map(label)
+        label = _as_classes(task, _map(label))
         if task.predictions and task.predictions.axis is None:  # a mask picture is white where it is on
             label = label != 0 if np.isin(label, (0, 255)).all() else label
         is_skipped = (label == _UNLABELLED_PIXEL) & (classes <= _MAX_DECIDED_CLASSES)
@@ -120,5 +148,19 @@ def mean_iou(task: Task, example: Outputs, is_labelled: bool) -> Metric:
         truth = truth_of(sample.label, decided) if is_labelled else _map(_decided(task, reference))
         return np.stack(list(map(row, _stretched(decided, truth.shape), truth)))
 
-    doubt = chance_doubt("mIoU", _mean_iou, 1 / (2 * classes - 1))
-    return Metric("mIoU", measure, _mean_iou, is_share=True, against_float=not is_labelled, doubt=doubt)
+    def count_skipped(label: Array) -> int:
+        return int((truth_of(label, _map(label)) < 0).sum())
+
+    chance = 1 / (2 * classes - 1)
+    return Metric(
+        "mIoU",
+        measure,
+        _mean_iou,
+        is_share=True,
+        against_float=not is_labelled,
+        doubt=chance_doubt("mIoU", _mean_iou, chance),
+        reads=[task.output or ""],
+        chance=chance,
+        skips="255 or negative",
+        count_skipped=count_skipped,
+    )

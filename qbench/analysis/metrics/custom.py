@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from qbench.analysis.intervals import Interval, jackknife
-from qbench.analysis.metrics.base import Metric, Paired
+from qbench.analysis.metrics.base import Metric, Paired, no_default_limit
 from qbench.analysis.metrics.options import Function, Scoring
 from qbench.analysis.task import Outputs
 from qbench.data.store import Sample, batch_size
@@ -17,6 +17,22 @@ from qbench.support.errors import QbenchError
 
 _GROUPS = 20  # the interval costs two calls of the function for each
 _MAX_KEPT_BYTES = 2**20  # for each example
+
+
+class _Watched(dict[str, Any]):
+    """Outputs that note which of them a function takes by name, since a limit on it measures only those."""
+
+    def __init__(self, outputs: Outputs, taken: set[str]) -> None:
+        super().__init__(outputs)
+        self._taken = taken
+
+    def __getitem__(self, name: str) -> Any:
+        self._taken.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self._taken.update({name} & self.keys())
+        return super().get(name, default)
 
 
 def _numbers(name: str, usage: str, function: Function, outputs: Any, labels: Any) -> Array:
@@ -114,9 +130,17 @@ def _keeper(name: str, keep: Callable[[Outputs], Any]) -> Callable[[Outputs, Sam
     return measure
 
 
-def custom(function: Function, scoring: Scoring) -> Metric:
+def custom(function: Function, scoring: Scoring, is_labelled: bool) -> Metric:
     name = scoring.name or getattr(function, "__name__", "metric").replace("<lambda>", "metric")
+    taken: set[str] = set()
+
+    def watching(call: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda outputs, *labels: call(_Watched(outputs, taken), *labels)
+
     if not scoring.whole_set:
-        return _per_feed(name, function, scoring.higher_is_better)
-    measure = _keeper(name, scoring.keep or dict)
-    return WholeSetMetric(name, measure, higher_is_better=scoring.higher_is_better, function=function)
+        metric = _per_feed(name, watching(function), scoring.higher_is_better)
+    else:
+        measure = _keeper(name, watching(scoring.keep) if scoring.keep else dict)
+        function = function if scoring.keep else watching(function)
+        metric = WholeSetMetric(name, measure, higher_is_better=scoring.higher_is_better, function=function)
+    return replace(metric, reads=taken, allowance=None if is_labelled else no_default_limit)

@@ -72,4 +72,5 @@ def matched_boxes(where: Boxes, is_labelled: bool, min_score: float, min_iou: fl
             "Check the preprocessing, or lower min_score."
         )
 
-    return Metric(_NAME, measure, _f1, is_share=True, against_float=not is_labelled, doubt=doubt)
+    reads = list(filter(None, [where.boxes, where.scores, where.classes]))
+    return Metric(_NAME, measure, _f1, is_share=True, against_float=not is_labelled, doubt=doubt, reads=reads, chance=0)

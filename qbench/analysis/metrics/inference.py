@@ -1,7 +1,7 @@
 """Telling a model's task from its outputs and labels where that is safe, or filling in one that is set."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +9,11 @@ import numpy as np
 from qbench.analysis.metrics.base import is_numeric
 from qbench.analysis.metrics.boxes import find_boxes
 from qbench.analysis.metrics.options import Scoring
-from qbench.analysis.metrics.slices import find_slices
+from qbench.analysis.outputs.slices import find_slices
+from qbench.analysis.outputs.sources import is_class_map, is_squashed
 from qbench.analysis.task import Kind, Outputs, Predictions, Task, is_float_array, token_input, token_mask
 from qbench.data.store import Feed, SampleStore, batch_size
+from qbench.model.graph import Graph
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError, suggestion
 
@@ -19,7 +21,8 @@ _PREDICTION_NAME = re.compile(r"logit|prob|softmax|class|score", re.IGNORECASE)
 _EMBEDDING_NAME = re.compile(r"hidden|embed|feature|pool", re.IGNORECASE)
 _OTHER_NAME = re.compile(r"hidden|embed|feature|pool|present|past|cache|box|state", re.IGNORECASE)
 _CLASS_KINDS = ("classification", "language_model", "segmentation")
-_LABELS_READ = 64
+_LABEL_VALUES_READ = 2**22
+_MAX_LOGIT = 200
 _FEEDS_PROBED = 16
 
 _NEEDS: dict[Kind, str] = {
@@ -40,25 +43,51 @@ def _sums_to_one(values: Array, axis: int) -> bool:
     return bool(values.min() >= 0 and np.allclose(values.sum(axis, dtype=float), 1, atol=1e-2))
 
 
-class _Evidence:
-    """What the first sample, the float model's outputs for it, and the first few labels show."""
+def _is_mask(values: Array) -> bool:
+    """Whether nearly all of a map's probabilities are near 0 or 1, as those of a grey picture or a depth are not."""
+    return values.ndim > 3 and bool((np.abs(values - 0.5) > 0.4).mean() > 0.8)
 
-    def __init__(self, scoring: Scoring, samples: SampleStore, outputs: Outputs, run: Callable[[Feed], Outputs]):
-        self.scoring, self.samples, self.outputs, self.run = scoring, samples, outputs, run
+
+def _is_unit_vector(values: Array, axis: int) -> bool:
+    norms = np.square(values, dtype=float).sum(axis)
+    return values.shape[axis] > 1 and bool(np.allclose(norms, 1, atol=2e-3)) and not _sums_to_one(values, axis)
+
+
+def _label_values(samples: SampleStore) -> Array:
+    """Return the distinct numbers among all the labels or, where those are large maps, among a spread of them."""
+    first = samples.label(0)
+    step = 1 + len(samples) * (0 if first is None else first.size) // _LABEL_VALUES_READ
+    labels = map(samples.label, range(0, len(samples), step))
+    return np.unique(np.concatenate([[], *(np.ravel(a) for a in labels if a is not None and is_numeric(a))]))
+
+
+class _Evidence:
+    """What the graph, the first sample, the float model's outputs for it, and the labels show."""
+
+    def __init__(
+        self,
+        scoring: Scoring,
+        graph: Graph,
+        samples: SampleStore,
+        probes: Sequence[Outputs],
+        run: Callable[[Feed], Outputs],
+    ) -> None:
+        self.scoring, self.graph, self.samples, self.probes, self.run = scoring, graph, samples, probes, run
+        outputs = self.outputs = probes[0]
         self.feed, self.label = samples[0]
         if scoring.output is not None and scoring.output not in outputs:
             raise QbenchError(
                 f"The model has no output {scoring.output!r} to score.{suggestion(scoring.output, outputs)}"
             )
         arrays = {name: value for name, value in outputs.items() if scoring.output in (None, name)}
-        self.floats = {name: value for name, value in arrays.items() if is_float_array(value) and value.size}
-        self.integers = [
-            name for name, value in arrays.items() if isinstance(value, np.ndarray) and value.dtype.kind in "iub"
-        ]
-        labels = map(samples.label, range(0, len(samples), -(-len(samples) // _LABELS_READ)))
-        values = np.concatenate([[], *(np.unique(a) for a in labels if a is not None and is_numeric(a))])
+        self.decisions = [name for name, value in arrays.items() if not is_float_array(value)]
+        # A ZipMap's columns are not class numbers, so labels are held to the decision that stands beside it.
+        maps = [name for name in arrays if self.decisions and is_class_map(graph, name)]
+        self.floats = {name: a for name, a in arrays.items() if is_float_array(a) and a.size and name not in maps}
+        values = self.label_values = _label_values(samples)
         self.has_classes = bool(values.size and (values == np.rint(values)).all())
-        self.has_two_classes = self.has_classes and bool(np.isin(values, (0, 1, 255)).all())
+        self.has_signs = values.tolist() in ([-1, 1], [-1])
+        self.has_two_classes = self.has_signs or (self.has_classes and bool(np.isin(values, (0, 1, 255)).all()))
         self.has_values = bool(values.size) and not self.has_classes
 
     def class_axis(self, value: Array) -> int:
@@ -85,16 +114,25 @@ class _Evidence:
         axis, label = self.class_axis(value), self.label
         if value.size == batch_size(self.feed) or (value.ndim > 1 and value.shape[axis] == 1):
             fits = self.has_two_classes and label is not None and label.size == value.size
-            return self.binary(name) if is_told or fits else None
-        if not value.ndim:
+            is_mask = _is_mask(value) and is_squashed(self.graph, name) and _is_share(value)
+            return self.binary(name) if is_told or fits or is_mask else None
+        if not value.ndim or (_is_unit_vector(value, axis) and not is_told):
             return None
         sums_to_one = _sums_to_one(value, axis)
         # Independent scores between 0 and 1, as a Sigmoid gives, are no distribution.
         is_logits = (is_told or is_named or self.labels_fit(value, axis)) and not _is_share(value)
         if sums_to_one or is_logits:
             return Predictions(name, axis, sums_to_one, True)
-        may_be = value.ndim in (2, 3) and not find_slices(name, value, self.feed)
-        return Predictions(name, axis, False, False) if may_be or is_told else None
+        may_be = is_told or self.labels_fit(value, axis) or self.may_be_logits(name, value)
+        return Predictions(name, axis, False, False) if may_be else None
+
+    def may_be_logits(self, name: str, value: Array) -> bool:
+        """Return whether nothing rules out logits: a length that varies, a Sigmoid, or sizes that logits never have."""
+        if value.ndim not in (2, 3) or len({probe[name].shape[-1:] for probe in self.probes}) > 1:
+            return False
+        axes = range(1 if token_mask(self.feed, value.shape) is None else 2, value.ndim)
+        is_mixed = any(find_slices(name, value, axis) for axis in axes)
+        return bool(np.median(np.abs(value)) < _MAX_LOGIT) and not is_mixed and not is_squashed(self.graph, name)
 
     def labels_fit(self, value: Array, axis: int) -> bool:
         """Whether the labels are a class for each prediction: numbers, one-hot, or a map of any size."""
@@ -141,9 +179,26 @@ class _Evidence:
         fitting = (name for name, value in self.floats.items() if value.size == np.size(self.label))
         return next(fitting, None) if self.has_values or self.label.dtype.kind == "f" else None
 
+    def has_negative_class(self, task: Task) -> bool:
+        """Return whether −1 is a class. Where it could as well mark samples to skip, the labels are refused."""
+        if -1 not in self.label_values or task.kind not in ("classification", "segmentation"):
+            return False
+        if not task.predictions:
+            decided = (self.run(sample.feed)[task.decisions or ""] for sample in self.samples[:_FEEDS_PROBED])
+            return self.has_signs or any(is_numeric(values) and (values == -1).any() for values in decided)
+        classes, values = task.predictions.grid(self.outputs).shape[-1], self.label_values
+        is_scored = self.scoring.metric_name != "none" and not callable(self.scoring.metric)
+        if is_scored and classes > 2 and (self.has_signs or values.tolist() == list(range(-1, classes - 1))):
+            raise QbenchError(
+                f"The labels run from −1 to {values[-1]:g}, but the model has the classes 0 to {classes - 1}. Number "
+                "the labels as the model does. To mark samples that have no label, use −100."
+            )
+        return self.has_signs
+
     def embedding(self) -> str | None:
         """A pooled embedding is what gets used, where the model has one."""
-        names = [name for name, value in self.floats.items() if _EMBEDDING_NAME.search(name) and value.ndim > 1]
+        vectors = ((name, value) for name, value in self.floats.items() if value.ndim > 1)
+        names = [name for name, value in vectors if _EMBEDDING_NAME.search(name) or _is_unit_vector(value, -1)]
         return max(names, key=lambda name: "embed" in name.lower() and self.floats[name].ndim == 2, default=None)
 
 
@@ -156,13 +211,15 @@ def _inferred(evidence: _Evidence) -> Task:
         return Task("regression", name)
     if not certain and (name := evidence.embedding()):
         return Task("embedding", name)
-    if predictions:
+    has_labels = evidence.has_classes or (evidence.label is not None and not is_numeric(evidence.label))
+    if predictions and (certain or not (has_labels and evidence.decisions)):
         return Task(evidence.class_kind(predictions), predictions.output, predictions)
-    if not evidence.integers:
+    if not evidence.decisions:
         return Task()
-    name = evidence.integers[0]
+    name = evidence.decisions[0]
     kind: Kind = "segmentation" if np.ndim(evidence.outputs[name]) > 2 else "classification"
-    return Task(kind if evidence.has_classes else None, name, decisions=name)
+    fits = has_labels and is_numeric(evidence.label) == is_numeric(evidence.outputs[name])
+    return Task(kind if fits else None, name, decisions=name)
 
 
 def _told(kind: Kind, evidence: _Evidence) -> Task | None:
@@ -177,16 +234,22 @@ def _told(kind: Kind, evidence: _Evidence) -> Task | None:
         return Task(kind, name or next(iter(evidence.floats))) if evidence.floats else None
     if predictions := evidence.predictions():
         task = Task(kind, predictions.output, predictions)
-    elif evidence.integers and kind != "language_model":
-        task = Task(kind, evidence.integers[0], decisions=evidence.integers[0])
+    elif evidence.decisions and kind != "language_model":
+        task = Task(kind, evidence.decisions[0], decisions=evidence.decisions[0])
     else:
         return None
     return task if kind == "classification" or np.ndim(evidence.outputs[task.output or ""]) > 2 else None
 
 
-def infer_task(scoring: Scoring, samples: SampleStore, outputs: Outputs, run: Callable[[Feed], Outputs]) -> Task:
-    """`outputs` are the float model's for the first sample, and `run` runs that model on any feed."""
-    evidence, kind = _Evidence(scoring, samples, outputs, run), scoring.kind
+def infer_task(
+    scoring: Scoring, graph: Graph, samples: SampleStore, probes: Sequence[Outputs], run: Callable[[Feed], Outputs]
+) -> tuple[Task, dict[str, Predictions]]:
+    """Return the task, and all the outputs that hold class scores, by name.
+
+    `probes` are the float model's outputs for the first sample, and then for samples of other shapes. `run` runs
+    that model on any feed.
+    """
+    evidence, kind, outputs = _Evidence(scoring, graph, samples, probes, run), scoring.kind, probes[0]
     task = _told(kind, evidence) if kind else _inferred(evidence)
     if not task:
         shapes = ", ".join(f"{name!r} {list(np.shape(value))}" for name, value in outputs.items())
@@ -194,7 +257,19 @@ def infer_task(scoring: Scoring, samples: SampleStore, outputs: Outputs, run: Ca
             f"Scoring this model for {kind} needs {_NEEDS[kind or 'classification']}, but its outputs are "
             f"{shapes}. Choose another metric, or name the output with qbench.Scoring(output=...)."
         )
-    judged_by_kl = task.predictions and task.predictions.is_certain and task.predictions.output
-    others = {name: value for name, value in outputs.items() if is_float_array(value) and name != judged_by_kl}
-    slices = tuple(part for name, value in others.items() for part in find_slices(name, value, evidence.feed))
-    return replace(task, slices=slices, is_inferred=not kind)
+    count = len(evidence.label_values) if evidence.has_classes else 0
+    task = replace(
+        task,
+        labelled_classes=count * (count > 1),
+        has_negative_class=evidence.has_negative_class(task),
+        is_inferred=not kind,
+    )
+    # What the user says, and the labels, are about the task's own outputs.
+    evidence.scoring, evidence.label, own = Scoring(), None, (task.output, *(task.boxes or ()))
+    others = (
+        evidence.predictions_in(name, value)
+        for name, value in outputs.items()
+        if name not in own and is_float_array(value) and value.size
+    )
+    found = filter(None, [task.predictions, *(other for other in others if other and other.is_certain)])
+    return task, {predictions.output: predictions for predictions in found}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qbench.analysis.metrics.base import Metric, is_numeric, mean, misfit, rows_for_mean
-from qbench.analysis.metrics.classes import class_numbers
+from qbench.analysis.metrics.classes import class_numbers, count_negative
 from qbench.analysis.metrics.softmax import log_totals
 from qbench.analysis.task import Outputs, Predictions, token_input, token_mask
 from qbench.data.store import Sample
@@ -50,4 +50,13 @@ def perplexity(predictions: Predictions, example: Outputs) -> Metric:
             return ""
         return f"The float model scores near chance: its perplexity is {value:,.0f}. Check the tokenizer."
 
-    return Metric("perplexity", measure, _total, higher_is_better=False, doubt=doubt)
+    return Metric(
+        "perplexity",
+        measure,
+        _total,
+        higher_is_better=False,
+        doubt=doubt,
+        reads=[predictions.output],
+        skips="negative",
+        count_skipped=count_negative,
+    )

@@ -2,12 +2,21 @@
 
 import numpy as np
 
-from qbench.analysis.metrics.base import Metric, is_numeric, mean, misfit, rows_for_mean
+from qbench.analysis.metrics.base import (
+    MAX_ERROR_RISE,
+    Metric,
+    is_numeric,
+    mean,
+    misfit,
+    no_default_limit,
+    rows_for_mean,
+)
 from qbench.analysis.task import Outputs, token_mask
 from qbench.data.store import Sample
 from qbench.support.cache import Array
 
 _FEWEST_TO_JUDGE_FIT = 16
+_NEGLIGIBLE_ERROR = 0.01  # of the labels' spread; a model that is almost perfect may lose this much
 
 
 def _vectors(values: Array) -> Array:
@@ -27,7 +36,9 @@ def cosine(output: str) -> Metric:
         return rows_for_mean(np.nan_to_num(cosines), token_mask(sample.feed, reference[output].shape))
 
     # A total of its own keeps an exact model's ones from being taken for counts of right answers.
-    return Metric("cosine", measure, lambda sums: mean(sums), against_float=True)
+    return Metric(
+        "cosine", measure, lambda sums: mean(sums), against_float=True, reads=[output], allowance=no_default_limit
+    )
 
 
 def regression_error(name: str, output: str, is_labelled: bool) -> Metric:
@@ -58,4 +69,21 @@ def regression_error(name: str, output: str, is_labelled: bool) -> Metric:
             f"their mean gives {np.sqrt(spread / count):.3g}. Check the preprocessing and the labels' units."
         )
 
-    return Metric(name, measure, total, higher_is_better=False, against_float=not is_labelled, doubt=doubt)
+    def allowance(score: float, rows: Array) -> float:
+        _, count, _, labels, squares = rows.sum(0)
+        return float(
+            max(MAX_ERROR_RISE * score, _NEGLIGIBLE_ERROR * np.sqrt(max(squares - labels**2 / count, 0) / count))
+        )
+
+    return Metric(
+        name,
+        measure,
+        total,
+        higher_is_better=False,
+        against_float=not is_labelled,
+        doubt=doubt,
+        reads=[output],
+        allowance=allowance if is_labelled else no_default_limit,
+        skips="not a number",
+        count_skipped=lambda label: int((~np.isfinite(label)).sum()),
+    )

@@ -12,8 +12,9 @@ from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.feasibility import check_recipe
 from qbench.analysis.sensitivity import sensitivity
 from qbench.analysis.tuning.moves import Move, rank_moves
+from qbench.analysis.tuning.shapes import shape_deciders
 from qbench.analysis.tuning.space import Space
-from qbench.analysis.tuning.trials import Objective, Trial, Trials
+from qbench.analysis.tuning.trials import NOT_SLOWER, Objective, Trial, Trials
 from qbench.quantization.recipe import Budget, Recipe
 from qbench.quantization.settings import BITS, Precision
 from qbench.support.errors import QbenchError
@@ -68,26 +69,50 @@ class _Search:
     def _size(self, family: _Family) -> int:
         return self._evaluator.candidate(self._recipe(family), self._job).size_bytes
 
+    def measure_start(self, recipe: Recipe) -> None:
+        """Make the recipe that the search starts from a candidate, so that no early stop leaves a worse one."""
+        labels = {self._recipe(family): family.label for family in self._families()}
+        self._trials.measure(recipe, labels.get(recipe, "the recipe as it was"), self._job)
+
+    def measure_safe_choices(self) -> None:
+        """After a stop, try weights alone in 8 bits, which need no search, until one is good enough to offer."""
+        trials, safe = self._trials, self._families()[-1]
+        for family in (safe, safe.plus("compensated", rounding="compensated")):
+            if not any(trials.fits(trial) and trial.speedup >= NOT_SLOWER for trial in trials.all.values()):
+                self._measure(family)
+
     def run(self) -> None:
-        trials, families = self._trials, self._families()
-        for family in families[:1] + families[-1:]:  # so that an early stop has a fast and a safe one to offer
-            self._measure(family)
+        trials = self._trials
+        self._measure(self._families()[0])
+        families = self._families()  # which that trial may have changed
+        self._measure(families[-1])  # so that an interrupt has a safe one to offer
         speeds = [latency.speedup for latency in trials.speeds([self._recipe(f) for f in families], self._job)]
         ranked = list(zip(families, speeds, strict=True))
         if len(families) > 1 and speeds[0] < 1.5 and (mixed := self._only_where_faster(families[0])):
             ranked.append((mixed, trials.speeds([self._recipe(mixed)], self._job)[0].speedup))
         ranked.sort(key=lambda item: -item[1] if trials.objective == "latency" else self._size(item[0]))
 
-        short = []
+        short, repaired = [], []
         for family, speedup in ranked:
             is_small_enough = self._size(family) <= trials.max_bytes or family is min(families, key=self._size)
             if is_small_enough and trials.could_win(speedup, self._size(family)):
                 short += self._repair(family)
+                repaired.append(family)
         for family, trial in short:
             if trial.size_bytes <= trials.max_bytes and trials.could_win(trial.speedup, trial.size_bytes):
                 self._move_nodes(family, trial)
 
+        self._time_finalists()
+        # The longer timing may put a precision ahead that had seemed too slow to be worth repairing.
         best = trials.best()
+        if family := next(
+            (f for f, _ in ranked if best and self._recipe(f) == best.recipe and f not in repaired), None
+        ):
+            self._repair(family)
+            self._time_finalists()
+
+    def _time_finalists(self) -> None:
+        trials, best = self._trials, self._trials.best()
         rivals = [t for t in trials.all.values() if best and trials.fits(t) and t.speedup >= 0.88 * best.speedup]
         if len(rivals) > 1:
             trials.retime(rivals, self._job)
@@ -105,8 +130,20 @@ class _Search:
         if self._trials.objective == "size" or self._size(_Family("", {})) > self._trials.max_bytes:
             precisions.append("w4")
         precisions += ["w8"] * target.is_onnxruntime
-        families = [_Family(precision, {"precision": precision}) for precision in precisions]
+        moves, label = self._shape_moves(), ""
+        if moves and not moves.keys() >= set(free):
+            label = ", the layers that decide shapes in float"
+        families = [_Family(name + label, {"precision": name}, moves if label else {}) for name in precisions]
         return [family for family in families if space.allows(self._recipe(family))]
+
+    def _shape_moves(self) -> dict[str, Precision]:
+        """Once a trial has changed an output's shape, return the moves that keep whatever decides it in float."""
+        measured = (limit for trial in self._trials.all.values() for limit in trial.comparison.measured)
+        if not any(limit.check == "shape" for limit in measured):
+            return {}
+        roles = self._space.structure.roles
+        deciders = shape_deciders(self._space.structure.graph) - self._space.held
+        return {name: "float" for name in sorted(deciders) if roles[name].weights}
 
     def _slowdowns(self, recipe: Recipe) -> dict[str, float]:
         """For each node, the share by which the model slows if it computes in float. It may be negative."""
@@ -125,11 +162,11 @@ class _Search:
         if not self._space.structure.target.is_onnxruntime:
             return None
         slowdowns = self._slowdowns(self._recipe(family))
-        layers = [name for name in self._work if self._space.can_move(name, "w8")]
+        layers = [name for name in self._work if self._space.can_move(name, "w8") and name not in family.moves]
         # An island's own conversions are timed with it, but not the layouts that it breaks for its neighbours.
         moves: dict[str, Precision] = {name: "w8" for name in layers if slowdowns[name] < 0.1 / len(layers)}
         return (
-            _Family(f"{family.label} where it is faster", family.settings, moves)
+            _Family(f"{family.label} where it is faster", family.settings, {**family.moves, **moves})
             if 0 < len(moves) < len(layers)
             else None
         )
@@ -164,7 +201,7 @@ class _Search:
         trials, evaluator = self._trials, self._evaluator
         if all(name in self._space.held for name in self._work):
             return
-        harms = sensitivity(evaluator, start.recipe, self._job)
+        harms = sensitivity(evaluator, start.recipe, self._job, by_kl=trials.is_held_back_by_kl(start))
         # A profile is noisy, and misses what a float island costs its neighbours, so work sets a floor.
         floor = max(start.speedup - 1, 0.1) / 2 / max(sum(self._work.values()), 1)
         measured = self._slowdowns(start.recipe)
@@ -214,7 +251,7 @@ def tune(
     on_trial: Callable[[Trial], None],
     confirm: bool = True,
 ) -> Tuning:
-    """If the job is cancelled after a first trial, the best so far is returned, unconfirmed."""
+    """Search from `recipe`, which is itself the first trial. A cancelled job gives the best so far, unconfirmed."""
     if objective not in ("latency", "size"):
         raise QbenchError(f"minimize must be 'latency' or 'size', not {objective!r}.")
     time_limit_s = math.inf if time_limit_s is None else time_limit_s
@@ -225,12 +262,16 @@ def tune(
     trials = Trials(evaluator, budget, objective, on_trial)
     limited, stopped = job.limited(time_limit_s), ""
     try:
+        unlimited = _Search(space, trials, job)
+        unlimited.measure_start(recipe.replace(budget=budget))
         try:
             _Search(space, trials, limited).run()
         except Cancelled:
             job.check()
-            stopped = f"The search stopped at its time limit of {time_limit_s:g} s."
-        best = trials.best() or trials.measure(space.base, "the recipe as it was", job)
+            stopped = f"The search was cut short by its time limit of {time_limit_s:g} s."
+            unlimited.measure_safe_choices()
+        best = trials.best()
+        assert best
         candidate, comparison = evaluator.candidate(best.recipe, job), best.comparison
         if confirm:
             comparison = evaluator.compare_whole(candidate, candidate.graph, evaluator.splits.confirm, job)

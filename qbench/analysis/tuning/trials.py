@@ -1,14 +1,17 @@
 """The recipes that a search has measured, and which of them is best."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from qbench.analysis.comparison import Comparison, accuracy
+from qbench.analysis.accuracy import accuracy
+from qbench.analysis.comparison import Comparison
 from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.intervals import Interval
-from qbench.analysis.verdict import Limit, accuracy_limits, default_limits
+from qbench.analysis.limits import Limit
+from qbench.analysis.scoring import Scores
 from qbench.quantization.recipe import Budget, Recipe
 from qbench.runtime.latency import Latency
 from qbench.support.progress import Job
@@ -16,8 +19,11 @@ from qbench.support.progress import Job
 Objective = Literal["latency", "size"]
 
 SAME_SPEED = 0.96  # timings on a busy machine cannot tell closer ones apart
+NEARLY_AS_FAST, MUCH_MORE_ACCURATE = 0.92, 6  # a few percent of speed are worth a sixth of the error
 SAME_SIZE = 1.03
+SAME_ERROR = 1.15  # a few dozen samples cannot tell closer ones apart
 NOT_SLOWER = 0.95
+_ADDS_NOTHING = 1.005  # to a file's size, as the text of a longer recipe does
 _FIRST_EXAMPLES = 48
 _TIMING_SECONDS = 0.6  # for each model
 # A few hundred samples cannot resolve a drop of one point, so KL stands guard: image and text classifiers
@@ -57,19 +63,31 @@ class Trials:
         self.all: dict[Recipe, Trial] = {}
         self._latencies: dict[object, Latency] = {}
 
+    def _limits(self, comparison: Comparison) -> list[Limit]:
+        """Return the verdict's limits, in a form that a search can steer by."""
+        budget, limits = self._budget, []
+        for limit in comparison.accuracy_limits:
+            value, low, high = limit.figure
+            is_share_of_labels = limit.check == "metric" and limit.unit == " points"
+            if not is_share_of_labels or limit.finding != "met":
+                limits.append(limit._replace(figure=Interval(value, low, value if is_share_of_labels else high)))
+        is_share = bool(comparison.measure and comparison.measure.is_share)
+        if budget and budget.max_drop is not None and is_share and comparison.kl_interval:
+            bound = max(budget.max_drop / _DROP_PER_KL, _MIN_GUARD_KL)
+            limits.append(Limit("KL", comparison.kl_interval, bound, "", "kl", comparison.judged_by_kl))
+        return limits
+
     def _load(self, comparison: Comparison) -> Interval:
-        budget = self._budget
-        loads = [limit.load for limit in accuracy_limits(comparison, budget)]
-        if budget and budget.max_drop is not None and comparison.measure and comparison.measure.is_share:
-            loads[0] = Interval(loads[0].value, loads[0].low, loads[0].value)
-            if comparison.kl_interval:
-                loads.append(
-                    Limit("KL", comparison.kl_interval, max(budget.max_drop / _DROP_PER_KL, _MIN_GUARD_KL)).load
-                )
+        loads = [limit.load for limit in self._limits(comparison)]
         # The margin is about two standard errors. A handful of samples, or one odd one, would ask for far more.
         loads = [Interval(v, low, min(high, v + 1.5 * (v - low), v + max(v, 0.1))) for v, low, high in loads]
         worst = (max((math.inf if math.isnan(x) else x for x in ends), default=0) for ends in zip(*loads, strict=True))
         return Interval(*worst) if loads else Interval(0, 0, 0)
+
+    def is_held_back_by_kl(self, trial: Trial) -> bool:
+        """Return whether the limit that a trial is furthest past is one on the task's own class scores."""
+        worst = max(self._limits(trial.comparison), key=lambda limit: limit.load.value, default=None)
+        return bool(worst and worst.check in ("kl", "metric") and worst.outputs == trial.comparison.judged_by_kl)
 
     def fits(self, trial: Trial) -> bool:
         """With the whole interval inside the budget, so that the confirming samples are likely to agree."""
@@ -124,27 +142,43 @@ class Trials:
 
         def fastest(among: list[Trial]) -> list[Trial]:
             top = max(trial.speedup for trial in among)
-            floor = max(top * SAME_SPEED, min(top, NOT_SLOWER + 0.02))
-            return [trial for trial in among if trial.speedup >= floor]
+            same, near = (max(top * share, min(top, NOT_SLOWER + 0.02)) for share in (SAME_SPEED, NEARLY_AS_FAST))
+            among = [trial for trial in among if trial.speedup >= near]
+            errors = self.errors(among)
+            least = min(error for trial, error in zip(among, errors, strict=True) if trial.speedup >= same)
+            pairs = zip(among, errors, strict=True)
+            return [trial for trial, error in pairs if trial.speedup >= same or error * MUCH_MORE_ACCURATE <= least]
 
         def smallest(among: list[Trial]) -> list[Trial]:
             return [t for t in among if t.size_bytes <= SAME_SIZE * min(trial.size_bytes for trial in among)]
 
         finalists = smallest(fastest(fitting)) if self.objective == "latency" else fastest(smallest(fitting))
-        return min(finalists, key=self._paired_load(finalists))
+        return self.most_accurate(finalists)
 
-    def _paired_load(self, trials: list[Trial]) -> Callable[[Trial], float]:
-        """Trials stop after different numbers of samples, so they are ranked on those that all have seen."""
+    def errors(self, trials: list[Trial]) -> list[float]:
+        """Return a figure for each trial that grows with its error: the geometric mean of its kinds of load.
+
+        KL alone would not do, since it hardly sees the error on samples that the model is sure of. Trials stop after
+        different numbers of samples, so the figures that are kept by sample come from those that all have seen.
+        """
         count = min(len(trial.comparison.scores) for trial in trials)
 
-        def load(trial: Trial) -> float:
-            comparison = replace(trial.comparison, **accuracy(trial.comparison.scores[:count], self.evaluator.scorer))
-            return max((limit.load.value for limit in default_limits(comparison)), default=0)
+        def error(comparison: Comparison) -> float:
+            paired = accuracy(Scores(comparison.scores[:count]), self.evaluator.scorer, comparison.ignored)["measured"]
+            limits = [*paired, *(limit for limit in comparison.measured if limit.check == "variation")]
+            limits = [limit for limit in limits if math.isfinite(limit.bound)]
+            kinds = {limit.check for limit in limits} & {"kl", "sqnr", "variation"} or {"decisions"}
+            worst = (max((limit.severity for limit in limits if limit.check == kind), default=0) for kind in kinds)
+            return statistics.geometric_mean(min(max(load, 1e-9), 1e9) for load in worst)
 
-        return load
+        return [error(trial.comparison) for trial in trials]
 
     def most_accurate(self, trials: list[Trial]) -> Trial:
-        return min(trials, key=self._paired_load(trials))
+        """Return the trial with the least error. A repair that adds to the file must gain enough to be seen."""
+        errors = self.errors(trials)
+        order = sorted(range(len(trials)), key=errors.__getitem__)
+        best = [trials[index] for index in order if errors[index] <= SAME_ERROR * min(errors)]
+        return next(t for t in best if t.size_bytes <= _ADDS_NOTHING * min(trial.size_bytes for trial in best))
 
     def could_win(self, speedup: float, size_bytes: int) -> bool:
         """Whether a model like this would be in the running, were it within the budget."""

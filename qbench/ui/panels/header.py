@@ -23,7 +23,7 @@ class Toolbar(ScenePanel):
         samples = "no data"
         if evaluator.has_data:
             splits = evaluator.splits
-            samples = f"{splits.calibration.examples:,} calibration / {splits.live.examples:,} scored"
+            samples = f"{splits.calibration.examples:,} calibration / {splits.search.examples:,} scored"
         return {
             "model": evaluator.source.name,
             "samples": samples,

@@ -8,7 +8,6 @@ from qbench.analysis.diagnosis import Diagnosis
 from qbench.analysis.sensitivity import Harm
 from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning
 from qbench.analysis.tuning.trials import Objective
-from qbench.analysis.verdict import limits_of
 from qbench.quantization.recipe import Budget, Recipe, make_budget
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
@@ -58,8 +57,6 @@ class Search(ScenePanel):
             self._values[name] = value
 
     def on_budget(self) -> None:
-        if self._budget and self.state.comparison:
-            limits_of(self.state.comparison, self._budget)  # refuses a limit that this model has no figure for
         self.session.configure({"budget": self._budget})
 
     def on_tune(self) -> None:

@@ -1,0 +1,144 @@
+"""From the scores of a run of feeds to a comparison's figures, each with its interval and its default limit."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from qbench.analysis import limits
+from qbench.analysis.intervals import Interval, jackknife, paired_shares, share, skewed_mean
+from qbench.analysis.limits import Limit, Status
+from qbench.analysis.metrics import mean
+from qbench.analysis.metrics.base import Metric
+from qbench.analysis.scoring import Score, Scorer, Scores, decibels
+from qbench.analysis.verdict import BEYOND_DOUBT
+from qbench.support.cache import Array
+
+# A class has surely been damaged if chance would do as much to one of the classes once in 20 times. It may have
+# been, if chance would do so every other time.
+_SURE_LUCK, _SUSPECT_LUCK = 0.05, 0.5
+
+
+def _agreement(rows: Array) -> Interval:
+    is_single = bool((rows[:, 2] == 1).all())
+    agreement = share(rows[:, 1].sum(), len(rows)) if is_single else jackknife(rows[:, 1:], mean)
+    if agreement.low == agreement.high:
+        agreement = share(agreement.value * len(rows), len(rows))
+    return agreement.clipped(0, 1)
+
+
+def _totalled_limits(scores: Scores, scorer: Scorer) -> Iterator[Limit]:
+    """The limits on single columns and classes."""
+    for name, sums in scores.columns.items():
+        output = scorer.outputs[name]
+        assert output.columns
+        whole, worst, index = output.columns.variation(sums)
+        is_vector = output.is_distribution or not output.columns.has_own_units
+        bounds = limits.DEFAULT_MIN_VECTOR_VARIATION_DB if is_vector else limits.DEFAULT_MIN_VARIATION_DB
+        yield Limit(f"centred SQNR of {name}", whole, bounds[0], " dB", "variation", (name,))
+        yield Limit(f"centred SQNR of {name}{index}", worst, bounds[1], " dB", "column", (name,))
+    bound = limits.DEFAULT_MAX_CLASS_CHANGED
+    for (name, noun), counts in scores.classes().items():
+        if (found := counts.worst(bound)) and found.luck < _SUSPECT_LUCK:
+            finding: Status = "missed" if found.luck < _SURE_LUCK else "inconclusive"
+            figure = Interval(found.changed, found.changed if finding == "missed" else 0, 1)
+            yield Limit(
+                f"changed cases of {noun} {found.label} in {name}", figure, bound, "%", "class", (name,), finding
+            )
+
+
+def _metric_figures(
+    feeds: Sequence[Score], metric: Metric, outputs: tuple[str, ...], is_exact: bool
+) -> tuple[dict[str, Any], Limit | None]:
+    before, after = (
+        np.concatenate([score.float_metric for score in feeds]),
+        np.concatenate([score.metric for score in feeds]),
+    )
+    float_metric, value, change = metric.compare(before, after)
+    if change.low == change.high == 0 and (metric.is_share or not is_exact):
+        # No example's score moved, but some may yet, as when no prediction has flipped.
+        unmoved = np.zeros(len(before))
+        scale = 1 if metric.is_share else max(abs(float_metric), 1)
+        change = Interval(*(scale * x for x in paired_shares(unmoved, unmoved)))
+    drop = Interval(*(x + 0.0 for x in change.negated())) if metric.higher_is_better else change
+    with np.errstate(all="ignore"):
+        doubt, beats_chance = metric.doubt(before), metric.beats_chance(before)
+        bound = metric.tolerance(float_metric, before)
+    is_labelled = math.isfinite(bound) and not metric.against_float
+    # Rounding does not make a model clearly better, unless the labels are wrong.
+    is_telling = math.isfinite(float_metric) and beats_chance and not doubt and not (is_labelled and drop.high < -bound)
+    figures = {"measure": metric.traits, "float_metric": float_metric, "metric": value, "change": change}
+    figures |= {"doubt": doubt, "is_metric_telling": is_telling}
+    if not math.isfinite(float_metric):
+        return figures, None
+    finding: Status = "met"
+    if not drop.value <= bound and not doubt:
+        finding = "missed" if not drop.low <= 0 else "inconclusive" if drop.value > BEYOND_DOUBT * bound else "met"
+    label = f"{metric.name} {'drop' if metric.higher_is_better else 'rise'} of {' and '.join(outputs[:3])}"
+    return figures, Limit(label, drop, bound, " points" if metric.is_share else "", "metric", outputs, finding)
+
+
+def accuracy(scores: Scores, scorer: Scorer, ignored: Collection[str] = (), is_final: bool = True) -> dict[str, Any]:
+    """Return the fields of a comparison that come from its samples. The `ignored` outputs get no limits.
+
+    The float model is doubted only once the scores are final, since the first samples of a sorted set may all be hard.
+    """
+    feeds, outputs = scores.feeds, scorer.outputs
+    powers = np.stack([score.power for score in feeds])
+    sqnrs = {
+        part: jackknife(powers[:, index], lambda sums: decibels(sums[..., 0], sums[..., 1]))
+        for index, part in enumerate(scorer.parts)
+    }
+    divergences = {name: np.concatenate([score.divergences[name] for score in feeds]) for name in feeds[0].divergences}
+    divergences = {name: rows for name, rows in divergences.items() if rows[:, 2].any()}
+    agreements = {name: _agreement(rows) for name, rows in divergences.items()}
+    kls = {
+        name: skewed_mean(rows[:, ::2]).clipped(0, np.inf)
+        for name, rows in divergences.items()
+        if outputs[name].predictions
+    }
+    is_exact = bool(sqnrs) and not powers[..., 1].any()
+
+    measured = [Limit(f"KL of {name}", kl, limits.DEFAULT_MAX_KL, "", "kl", (name,)) for name, kl in kls.items()]
+    for part, name in scorer.parts.items():
+        bound = -math.inf if outputs[name].is_distribution else limits.DEFAULT_MIN_SQNR_DB
+        measured.append(Limit(f"SQNR of {part}", sqnrs[part], bound, " dB", "sqnr", (name,)))
+    for name, agreement in agreements.items():
+        if outputs[name].is_decision:
+            changed = Interval(*(1 + x for x in agreement.negated()))
+            changed = Interval(0, 0, 0) if is_exact and not changed.value else changed
+            label = f"changed decisions of {name}"
+            measured.append(Limit(label, changed, limits.DEFAULT_MAX_CHANGED, " points", "decisions", (name,)))
+    for name in dict.fromkeys(name for score in feeds for name in score.reshaped):
+        changed = share(sum(name in score.reshaped for score in feeds), len(feeds))
+        measured.append(Limit(f"changed shapes of {name}", changed, limits.DEFAULT_MAX_CHANGED, "%", "shape", (name,)))
+    measured += _totalled_limits(scores, scorer)
+
+    predictions = scorer.task.predictions
+    judged = [name for name in scorer.float_outputs if name not in ignored]
+    guessed = bool(predictions and not predictions.is_certain)
+    found: dict[str, Any] = {
+        "scores": tuple(feeds),
+        "task": scorer.task.kind,
+        "outputs": sqnrs,
+        "sqnr_interval": min((sqnrs[name] for name in judged), default=None),
+        "kl_interval": next(iter(kls.values()), None),
+        "agreement_interval": next(iter(agreements.values()), None),
+        "judged_by_kl": (predictions.output,) if predictions and not guessed else (),
+        # Of a model's only float output, a limit on KL says that it holds class scores.
+        "guessed_scores": (predictions.output,) if predictions and guessed and len(judged) > 1 else (),
+        "ignored": tuple(name for name in outputs if name in ignored),
+    }
+    notes = [f"Task: {scorer.task.describe()}"]
+    if scorer.metric:
+        read = tuple(name for name in scorer.metric_outputs if name not in ignored)
+        figures, limit = _metric_figures(feeds, scorer.metric, read, is_exact)
+        found |= figures if is_final and read else figures | {"doubt": ""}
+        measured += [limit] if limit and read else []
+        if skipped := sum(score.skipped_labels for score in feeds):
+            notes.append(f"{scorer.metric.name} skips {skipped:,} of the labels, which are {scorer.metric.skips}.")
+    if found["ignored"]:
+        notes.append(f"Left out of the verdict: {', '.join(found['ignored'])}.")
+    found["measured"] = tuple(limit for limit in measured if not set(limit.outputs) <= set(ignored))
+    return found | {"task_notes": tuple(filter(None, [found.get("doubt"), *notes]))}

@@ -1,0 +1,170 @@
+"""The error of each column of an output, against how much that column varies in the float model.
+
+A plain SQNR counts a constant offset as signal, and lets a large column hide a small one. This does neither.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from qbench.analysis.intervals import Interval
+from qbench.analysis.task import token_mask, without_padding
+from qbench.data.store import Feed, batch_size
+from qbench.support.cache import Array
+
+_MAX_COLUMNS = 2**18
+_MAX_OWN_UNITS = 256  # more columns than this are the features or classes of one vector, on one scale
+_MIN_FEATURES = 16
+_CONTRAST = 8  # between the sizes of an axis's largest and its typical entries, if they have different units
+_BLOCK_VALUES = 2**16  # so that the passes over a block find it in the CPU's cache
+# A class that these samples never show has a probability that hardly varies. It is given the variation of this
+# many sure appearances, and of this much spread in every row.
+_UNSEEN_APPEARANCES, _UNSEEN_SPREAD = 4, 0.01
+
+
+class Variation(NamedTuple):
+    """An output's SQNRs against its variation, in decibels."""
+
+    whole: Interval
+    worst: Interval
+    worst_column: str  # as an index, such as "[:, 3]"
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The columns lie along `axes`, which have the given `sizes`. With no axes, the output is one column."""
+
+    axes: tuple[int, ...]
+    sizes: tuple[int, ...]
+    centres: Array  # near each column's mean, so that float32 sums of squares keep their precision
+    are_probabilities: Array
+    has_own_units: bool  # whether a column may be small because of its unit, and not because it is quiet
+    is_rectified: bool
+
+    @classmethod
+    def fitted(cls, probes: Sequence[Array], feed: Feed, class_axis: int | None, is_squashed: bool) -> "Columns":
+        """`probes` are the output for `feed`, and then for feeds of other shapes.
+
+        `is_squashed` says that a Sigmoid or a Softmax writes the output, or a part of it.
+        """
+        first = np.nan_to_num(probes[0].astype(float), posinf=0, neginf=0)
+        axes, has_own_units = _column_axes(first, [probe.shape for probe in probes], feed, class_axis)
+        sizes = tuple(first.shape[axis] for axis in axes)
+        table = _table(first, axes)
+        centres = table.sum((0, 2)) / max(len(table) * table.shape[2], 1)
+        are_shares = np.asarray(((table >= 0) & (table <= 1)).all((0, 2)))
+        has_own_units &= len(centres) <= _MAX_OWN_UNITS
+        centres = centres.astype(np.result_type(probes[0].dtype, np.float32))
+        return cls(axes, sizes, centres, are_shares & is_squashed, has_own_units, bool((first >= 0).all()))
+
+    def tables(self, feed: Feed, before: Array, after: Array) -> tuple[Array, Array] | None:
+        """Return both models' values as (rows, columns, positions), or None if they do not have these columns."""
+        sizes = tuple(before.shape[axis] for axis in self.axes if axis < before.ndim)
+        if before.shape != after.shape or sizes != self.sizes or not before.size:
+            return None
+        axes = self.axes
+        if axes in ((), (2,)):
+            before, after = without_padding(feed, before, after)
+            axes = axes and (before.ndim - 1 if before.ndim < 3 else 2,)
+        return _table(before, axes), _table(after, axes)
+
+    def sums(self, before: Array, after: Array) -> Array:
+        """Return each column's count, the sum and the squares of its centred values, and its squared errors."""
+        sums = np.zeros((4, len(self.centres)))
+        step = max(_BLOCK_VALUES // (before.shape[1] * before.shape[2]), 1)
+        with np.errstate(all="ignore"):
+            for start in range(0, len(before), step):
+                block = before[start : start + step]
+                centred = block - self.centres[:, None]
+                errors = np.subtract(after[start : start + step], block, dtype=centred.dtype)
+                squares, counts = np.einsum("rcp,rcp->c", centred, centred), len(block) * block.shape[2]
+                if not np.isfinite(squares).all():  # a mask, or a NaN of the float model's own, carries no signal
+                    kept = np.abs(block.astype(float)) < 1e30
+                    centred, errors = (np.where(kept, part, 0).astype(float) for part in (centred, errors))
+                    squares, counts = np.einsum("rcp,rcp->c", centred, centred), kept.sum((0, 2))
+                sums[0] += counts
+                sums[1] += np.einsum("rcp->c", centred)
+                sums[2] += squares
+                sums[3] += np.einsum("rcp,rcp->c", errors, errors)
+        sums[3, np.isnan(sums[3])] = np.inf
+        return sums
+
+    def signals(self, sums: Array) -> tuple[Array, Array]:
+        """Return each column's summed variation, and what its error is measured against.
+
+        The two differ for a column that is too quiet in these samples to have a scale of its own.
+        """
+        counts, totals, squares, _ = sums
+        shifts = totals / np.maximum(counts, 1)
+        variations, means = np.maximum(squares - totals * shifts, 0), self.centres + shifts
+        offsets = counts * means**2
+        is_constant = variations <= 1e-12 * (offsets + squares)
+        if is_constant.all():
+            return offsets, np.maximum(offsets, np.median(offsets))
+        is_sparse = (offsets < variations) & (self.is_rectified and len(means) >= _MIN_FEATURES)
+        borrows = is_constant | is_sparse | (not self.has_own_units)
+        signals = np.maximum(
+            variations, np.maximum(is_constant * offsets, borrows * np.median(variations[~is_constant]))
+        )
+        is_unseen = self.are_probabilities & (np.abs(means - 0.5) > 0.25)
+        return variations, np.where(is_unseen, variations + _UNSEEN_APPEARANCES + counts * _UNSEEN_SPREAD**2, signals)
+
+    def variation(self, sums: Array) -> Variation:
+        """Compute the figures from the sums over all feeds."""
+        variations, signals = self.signals(sums)
+        noises, freedom = sums[3], max(sums[0].max() - 1, 1)
+        with np.errstate(all="ignore"):
+            ratios = np.where(noises > 0, noises / signals, 0)
+            worst = int(ratios.argmax())
+            whole, lowest = (
+                -10 * np.log10(x) for x in (noises.sum() and noises.sum() / variations.sum(), ratios[worst])
+            )
+        half = 12 / math.sqrt(freedom)  # the 95% interval of a mean square of normal errors, in decibels
+        # In a few rows, the quietest of many columns is quiet by chance, by about this much.
+        luck = 20 * math.log10(len(ratios)) / freedom if self.has_own_units else 0
+        index = [":"] * (max(self.axes, default=-1) + 1)
+        for axis, place in zip(self.axes, np.unravel_index(worst, self.sizes or (1,)), strict=False):
+            index[axis] = str(place)
+        return Variation(
+            Interval(float(whole), float(whole - half), float(whole + half)),
+            Interval(float(lowest + luck), float(lowest - half), float(lowest + luck + half)),
+            f"[{', '.join(index)}]" if len(ratios) > 1 else "",
+        )
+
+
+def _table(values: Array, axes: tuple[int, ...]) -> Array:
+    start, end = (axes[0], axes[-1] + 1) if axes else (values.ndim, values.ndim)
+    shape = [math.prod(part) for part in (values.shape[:start], values.shape[start:end], values.shape[end:])]
+    return values.reshape(shape if axes else (1, 1, values.size))
+
+
+def _column_axes(
+    value: Array, shapes: Sequence[tuple[int, ...]], feed: Feed, class_axis: int | None
+) -> tuple[tuple[int, ...], bool]:
+    """Return the axes that tell quantities apart, as opposed to examples, tokens or pixels, and `has_own_units`."""
+    shape, last = value.shape, value.ndim - 1
+    first = int(value.ndim > 1 or value.size == batch_size(feed))  # a vector may have no batch axis
+    fixed = [
+        axis
+        for axis in range(first, value.ndim)
+        if 0 < shape[axis] <= _MAX_COLUMNS and all(len(s) == len(shape) and s[axis] == shape[axis] for s in shapes)
+    ]
+    if value.ndim > 3 and class_axis is None:  # the two axes of a picture are more alike than either and its channels
+        gaps = np.abs(np.diff(np.log(np.maximum(shape, 1))))
+        is_last = last in fixed and shape[1] > 1 and (1 not in fixed or gaps[-1] > gaps[1])
+        class_axis = last if is_last else 1
+    elif token_mask(feed, shape) is not None:
+        class_axis = last
+    elif value.ndim == 3 and fixed == [1, 2] and value.size:
+        if shape[1] * shape[2] <= _MAX_OWN_UNITS and min(shape[1:]) > 1:
+            return (1, 2), True
+        sizes = [np.sqrt(np.square(value).mean((0, 3 - axis))) for axis in (1, 2)]
+        contrasts = [size.max() / max(np.quantile(size, 0.25), 1e-30) for size in sizes]
+        if shape[1] < shape[2] and (contrasts[0] > max(_CONTRAST, contrasts[1]) or shape[1] < _MIN_FEATURES):
+            return (1,), True
+        return (2,), contrasts[1] > _CONTRAST or min(shape[1:]) < 2 * _MIN_FEATURES
+    chosen = [axis for axis in fixed if class_axis is None or axis == class_axis % value.ndim]
+    return tuple(chosen[-1:]), True
