@@ -91,7 +91,7 @@ def main() -> None:
     folders = ", ".join(f"suite.Path({str(path.resolve())!r})" for path in (given.models, given.data))
     openings = {
         "resnet50": f"import sys; sys.path.append({str(Path(__file__).resolve().parent)!r}); import suite\n"
-        f"bench = suite.load_case('resnet50', {folders}, validation=64).bench()",
+        f"bench = suite.load_case('resnet50', {folders}, validation=128).bench()",
         "long": "bench = qbench.Workbench('long.onnx', 'calibration.npy', 'validation.npy')",
     }
     suite.print_header("model", "selection", "selection while scoring", "first new figure", "20 rapid edits")

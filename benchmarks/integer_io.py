@@ -22,7 +22,7 @@ def border_over_inside(bench: qbench.Workbench, case: suite.Case) -> float:
         Taps(candidate.graph, [view.name], suite.Runtime(), in_pieces=False),
     )
     errors = sum(
-        ((view.real(next(integers.run(candidate.io.quantize(feed)))[1]) - next(floats.run(feed))[1]) ** 2).mean((0, 1))
+        ((view.real(next(integers.run(feed, candidate.io.quantize))[1]) - next(floats.run(feed))[1]) ** 2).mean((0, 1))
         for feed, _ in case.validation[:64]
     )
     is_inside = np.zeros(errors.shape, bool)
@@ -41,13 +41,13 @@ def main() -> None:
         for integer_io in (False, True):
             with tempfile.TemporaryDirectory() as folder:
                 export = bench.export(Path(folder, "out.onnx"), integer_io=integer_io, format="qoperator")
-                graph = onnx.load(export.path).graph
+                graph, kl = onnx.load(export.path).graph, qbench.compare(case.path, export, case.validation).kl
             ops = [node.op_type for node in graph.node]
             suite.print_row(
                 name,
                 onnx.helper.printable_type(graph.input[0].type),
                 ", ".join(dict.fromkeys(ops[: ops.index("QLinearConv")])),
-                f"{export.comparison.kl:.3g}",
+                f"{kl:.3g}",
                 f"{border_over_inside(bench, case):.2f}×",
                 f"{export.comparison.latency.speedup:.2f}×",
             )

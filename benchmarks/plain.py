@@ -24,7 +24,7 @@ def main() -> None:
             theirs = ort_peer.static(case.path, Path(folder, "ort.onnx"), case.feeds("calibration"))
             speedups = [f"{speedup:.2f}×" for speedup in suite.speedups(case, [ours.path, theirs])]
             rows = {
-                "qbench": (ours.comparison, speedups[0]),
+                "qbench": (suite.score_file(bench, ours.path, case.validation), speedups[0]),
                 "ORT": (suite.score_file(bench, theirs, case.validation), speedups[1]),
                 "ORT, without saturation": (suite.score_file(bench, theirs, case.validation, saturating=False), ""),
             }

@@ -95,6 +95,8 @@ def measure(case: suite.Case, pythons: dict[str, Path], jobs: list[tuple[str, st
             figures[f"{tool} {job}"] = found
             print(case.name, tool, job, json.dumps(found), file=sys.stderr, flush=True)
         if "qbench work" in figures:
+            for file in (folder / "spare").iterdir():  # since only half of a validation set confirms
+                file.rename(folder / "validation" / f"spare-{file.name}")
             command = ["-m", "qbench", "quantize", case.path, "-o", folder / "replayed.onnx"]
             command += [f"--{option}={folder / file}" for option, file in _REPLAY.items()]
             figures["qbench command"] = {"replay": command_seconds(command, folder / "fifth")}

@@ -30,5 +30,5 @@ def write_long_model(folder: Path, blocks: int = 500) -> None:
     graph = helper.make_graph(nodes, "long", ports[:1], ports[1:], constants)
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
     onnx.save(model, folder / "long.onnx")
-    for name in ("calibration", "validation"):
-        np.save(folder / f"{name}.npy", random.normal(size=(64, WIDTH)).astype(np.float32))
+    for name, count in (("calibration", 64), ("validation", 128)):  # an edit is scored on half of the second
+        np.save(folder / f"{name}.npy", random.normal(size=(count, WIDTH)).astype(np.float32))

@@ -56,7 +56,9 @@ def run(case: suite.Case, mode: str, folder: Path, verbose: bool) -> None:
         print(f"    {trial.label}: {trial.load.value:.2f} of the budget, {trial.speedup:.2f}× float")
 
     # With a precision held the search has only a few recipes to pick from, and one point of top-1 needs every sample.
-    evaluator, result = bench.session.evaluator, bench.compare() if mode == "held" else tuning.comparison
+    evaluator, result = bench.session.evaluator, tuning.comparison
+    if mode == "held":
+        result = qbench.compare(case.path, bench.export(folder / "held.onnx"), case.validation)
     candidate = evaluator.candidate(bench.recipe, suite.Job())
     share = integer_share(candidate, evaluator.work(suite.Job()), evaluator.kernels(candidate))
     ours, *theirs = suite.speedups(case, [candidate.graph, *(peer_files(case, folder) if mode == "targets" else ())])

@@ -9,7 +9,7 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import qbench
-from tests.awkward_models import Net
+from tests.awkward_models import CASES, Net
 from tests.helpers import run
 
 WORDS = ["[UNK]", "a", "the", "film", "book", "good", "bad", "very"]
@@ -95,6 +95,12 @@ def write_age_model(path):
     write_labelled(net, path, "faces.npz", lambda ages: ages[:, 0].round())
 
 
+def write_detector(path):
+    case = CASES["output_feeds_relu"]()
+    onnx.save(case.model, path)
+    np.savez("scenes.npz", x=np.concatenate([feed["x"] for feed in case.feeds]))
+
+
 WRITERS = {
     "model.onnx": lambda path: shutil.copy(qbench.demo.MODEL, path),
     "samples.npz": write_demo_samples,
@@ -106,6 +112,7 @@ WRITERS = {
     "sentiment.onnx": write_sentiment_model,
     "decoder.onnx": write_decoder,
     "segmenter.onnx": write_segmenter,
+    "detector.onnx": write_detector,
     "age.onnx": write_age_model,
     "other-tool.onnx": lambda path: qbench.quantize(qbench.demo.MODEL, output=path, precision="w8"),
     "my-recipe.json": lambda path: qbench.Recipe(defaults={"range_method": "mse"}).save(path),

@@ -11,8 +11,9 @@ from PIL import Image
 
 import qbench
 from qbench.cli import main
+from tests.awkward_models import CASES
 from tests.example_files import write_sentiment_model, write_tokenizer
-from tests.helpers import ops
+from tests.helpers import ops, unequal_cnn
 
 
 @pytest.fixture
@@ -186,3 +187,26 @@ def test_lab_tells_the_model_from_the_options_of_jupyter(command, monkeypatch, a
     monkeypatch.setattr("qbench.cli.notebooks.launch", lambda path, options: launched.append((path.name, options)))
     assert command(f"lab {arguments}")[0] == 0
     assert launched == [(notebook, ["--no-browser", "--port", "9000"])]
+
+
+def test_a_search_that_finds_nothing_in_time_says_so_and_exits_with_1(command):
+    case = unequal_cnn()
+    onnx.save(case.model, "unequal.onnx")
+    np.save("unequal.npy", np.concatenate([feed["image"] for feed in case.feeds]))
+    status, _, error = command("quantize unequal.onnx --data unequal.npy --time-limit-s 1e-9")
+    assert status == 1
+    assert "cut short" in error
+    assert not Path("unequal-int8.onnx").exists()
+
+
+def test_an_output_can_be_left_out_of_the_gate(command):
+    case = CASES["output_feeds_relu"]()
+    onnx.save(case.model, "two.onnx")
+    np.save("two.npy", np.concatenate([feed["x"] for feed in case.feeds]))
+    case.model.graph.node[-1].input[0] = "features"  # without the Relu
+    onnx.save(case.model, "broken.onnx")
+    gate = "compare two.onnx broken.onnx --data two.npy --min-sqnr-db 20"
+    assert command(gate)[0] == 1
+    assert command(f"{gate} --ignore-output y")[0] == 0
+    status, text, _ = command("quantize two.onnx --data two.npy --ignore-output y --json")
+    assert (status, json.loads(text)["ignored_outputs"]) == (0, ["y"])

@@ -539,7 +539,7 @@ def test_thousands_are_written_out():
 def test_many_changed_decisions_miss_the_default_budget():
     decisions = np.arange(40) % 4
     verdict = compared("y", decisions, np.where(np.arange(40) < 20, decisions, 0)).verdict
-    assert verdict.text.startswith("missed: changed decisions of y 37.5 points (at most 2)")
+    assert verdict.text.startswith("missed: changed decisions of y 37.5% (at most 2)")
 
 
 def test_a_diagnosis_of_a_model_with_only_decisions_gives_agreement():

@@ -251,9 +251,112 @@ def test_the_time_limit_still_gives_a_confirmed_result(bench):
 
 def test_quantize_writes_nothing_rather_than_a_collapsed_model(out):
     case = unequal_cnn()
-    with pytest.raises(QbenchError, match="Nothing was written"):
+    with pytest.raises(QbenchError, match=r"Nothing was written.* cut short by its time limit.* longer time_limit_s"):
         qbench.quantize(case.model, case.feeds, out, time_limit_s=1e-9)
     assert list(out.parent.iterdir()) == []
+
+
+def unequal_inputs():
+    """One input is 300 times the others, which ruins w8a8. Its weights are as large as the rest, so w8 is safe."""
+    net, units = Net(0), np.r_[300, np.ones(31)]
+    x = net.input("x", [8, 32], draw=lambda shape: net.uniform(shape) * units)
+    net.output(net.op("MatMul", x, net.weight(32, 16, fan_in=32) * (units == 1)[:, None]), "values", [8, 16])
+    return net.case()
+
+
+def test_a_time_limit_leaves_room_for_weights_alone(out):
+    case = unequal_inputs()
+    assert open_case(case).compare().verdict.missed
+    result = qbench.quantize(case.model, case.feeds, out, time_limit_s=1e-9)
+    assert result.comparison.verdict.status == "met"
+    assert "cut short" in result.comparison.notes[-1]
+    assert file_sqnr_db(case, out) > 35
+
+
+@pytest.mark.parametrize("trials", [1, 2])
+def test_cancelling_a_search_keeps_the_rescue_that_it_started_from(int8_speedup, trials):
+    int8_speedup(2)
+    bench = open_case(unequal_cnn())
+    rescued, job, seen = bench.tune(), Job(), []
+
+    def stop(trial):
+        seen.append(trial)
+        if len(seen) == trials:
+            job.cancel()
+
+    assert bench.session.tune(job, on_trial=stop).was_interrupted
+    assert bench.recipe == rescued.recipe
+
+
+def test_a_search_that_runs_out_of_time_keeps_the_rescue_too(int8_speedup):
+    int8_speedup(2)
+    bench = open_case(unequal_cnn())
+    assert bench.tune().recipe == bench.tune(time_limit_s=1e-9).recipe
+
+
+@pytest.mark.parametrize(("slowdown", "is_equalized"), [(1, True), (1.06, True), (1.2, False)])
+def test_far_less_error_is_worth_a_few_percent_of_speed(monkeypatch, slowdown, is_equalized):
+    def time(self, candidates, *_):
+        is_integer = [c.nodes["up"].precision in ("w8a8", "dynamic") for c in candidates]
+        times = [
+            (slowdown if c.plan.affines else 1) / 2 if fast else 1
+            for c, fast in zip(candidates, is_integer, strict=True)
+        ]
+        return [Latency(1, ms, 1 / ms) for ms in times]
+
+    monkeypatch.setattr(Stopwatch, "time", time)
+    net, units = Net(0), np.r_[8, np.ones(63)]
+    x = net.input("x", [16, 64], draw=lambda shape: net.uniform(shape) * units)
+    named(net, "up", net.op("MatMul", net.op("Abs", x), net.weight(64, 512, fan_in=64) / units[:, None]))
+    net.output("up_out", "values", [16, 512])
+    bench = open_case(net.case())
+    tuning = bench.tune(min_sqnr_db=10)
+    assert max(trial.load.high for trial in tuning.trials) < 1
+    assert ("equalized" in tuning.label) == is_equalized
+
+
+def voice_model():
+    """Each sound is repeated for its predicted duration, rounded up, and a vocoder turns the frames into audio."""
+    net = Net(0)
+    sounds = net.input("sounds", ["length", 16])
+    hidden = net.relu(named(net, "encoder", net.gemm(sounds, 16, 32)))
+    durations = net.op("Ceil", net.op("Exp", net.op("Add", named(net, "durations", net.gemm(hidden, 32, 1)), 1.5)))
+    ends = net.op("CumSum", net.op("Reshape", durations, [-1]), np.int64(0))
+    frames = net.op("Range", np.float32(0), net.op("ReduceMax", ends, keepdims=0), np.float32(1))
+    is_past = net.op("Cast", net.op("GreaterOrEqual", net.op("Unsqueeze", frames, [1]), ends), to=7)
+    x = net.op("Gather", hidden, net.op("ReduceSum", is_past, [1], keepdims=0))
+    x = named(net, "vocoder", net.gemm(net.relu(named(net, "widen", net.gemm(x, 32, 128))), 128, 64))
+    net.output(net.op("Reshape", x, [1, -1]), "audio", [1, "time"])
+    return net.case(length=[40, 60, 80])
+
+
+def test_the_layers_that_decide_a_shape_stay_in_float(int8_speedup, out):
+    int8_speedup(2)
+    case = voice_model()
+    bench = open_case(case)
+    assert "changed shapes of audio" in bench.compare().verdict.text
+    assert bench.tune().comparison.verdict.status == "met"
+    precisions = bench.nodes().precision
+    assert set(precisions[["encoder", "durations"]]) == {"float"}
+    assert set(precisions[["widen", "vocoder"]]) <= {"w8a8", "dynamic"}
+    bench.export(out)
+    assert file_sqnr_db(case, out) > 30
+
+
+def test_the_search_repairs_the_head_that_writes_a_small_column(int8_speedup):
+    int8_speedup(2)
+    net, units = Net(0), np.r_[300, np.ones(15)]
+    large = named(
+        net, "large", net.gemm(net.relu(named(net, "body", net.gemm(net.input("a", [8, 16]), 16, 64))), 64, 1)
+    )
+    small = net.input("b", [8, 16], draw=lambda shape: net.uniform(shape) * units)
+    small = named(net, "small", net.op("MatMul", small, net.weight(16, 1, fan_in=16) / units[:, None]))
+    net.output(net.op("Concat", net.op("Mul", large, 1e4), small, axis=1), "values", [8, 2])
+    bench = open_case(net.case())
+    bench.set("*", equalize=False)
+    assert bench.sensitivity().index[0] == "small"
+    assert bench.tune().met
+    assert bench.nodes().precision[["body", "small"]].tolist() in (["w8a8", "float"], ["dynamic", "float"])
 
 
 def test_sensitivity_measures_a_sequence_output():

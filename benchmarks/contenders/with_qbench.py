@@ -17,17 +17,18 @@ from qbench.support.parallel import ordered_map
 LAYERS = 15  # evenly spaced
 
 warnings.simplefilter("ignore", qbench.QbenchWarning)  # the plain recipe may miss the budget
-calibration, validation = feeds("calibration"), feeds("validation")
+# An edit is scored on half of a workbench's validation samples, so it gets twice the peers' number.
+calibration, validation, spare = feeds("calibration"), feeds("validation"), feeds("spare")
 
 
 def candidate(bench: Workbench) -> object:
     return bench.session.call(partial(bench.session.candidate, bench.recipe))
 
 
-def opened(samples: list[dict] = validation) -> Workbench:
+def opened() -> Workbench:
     """Loaded, calibrated and quantized: what the workbench needs to show its table and histograms."""
     with timed("open"):
-        bench = Workbench(MODEL, calibration, samples)
+        bench = Workbench(MODEL, calibration, validation + spare)
         candidate(bench)
     return bench
 
@@ -111,6 +112,7 @@ def work() -> None:
 
 def exports() -> None:
     bench = compare()
+    bench.export(FOLDER / "qbench.onnx")  # so that the float model's runs count for none of the formats
     plain, shapes = bench.recipe, {name: array.shape for name, array in validation[0].items()}
     has_one_shape = all(feed[name].shape == shapes[name] for feed in validation + calibration for name in shapes)
     for name, options in {
@@ -128,7 +130,7 @@ def exports() -> None:
 
 
 def sensitivity() -> None:
-    bench = opened(validation + feeds("spare"))  # of which half guide searches
+    bench = opened()
     with timed("sensitivity"):
         bench.sensitivity()
 

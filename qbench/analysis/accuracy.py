@@ -1,7 +1,7 @@
 """From the scores of a run of feeds to a comparison's figures, each with its interval and its default limit."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,16 @@ from qbench.analysis.verdict import BEYOND_DOUBT
 from qbench.support.cache import Array
 
 # A class has surely been damaged if chance would do as much to one of the classes once in 20 times. It may have
-# been, if chance would do so every other time.
-_SURE_LUCK, _SUSPECT_LUCK = 0.05, 0.5
+# been, if chance would do so once in 10 times.
+_SURE_LUCK, _SUSPECT_LUCK = 0.05, 0.1
+
+
+def _sqnr(powers: Array) -> Interval:
+    """The interval is that of noise over signal. In decibels, it would be endless if one feed held all the noise."""
+    if not powers[:, 1].any():
+        return Interval(math.inf, math.inf, math.inf)
+    ratio = skewed_mean(powers[:, ::-1])
+    return Interval(*(float(decibels(1, x)) for x in (ratio.value, ratio.high, ratio.low)))
 
 
 def _agreement(rows: Array) -> Interval:
@@ -28,14 +36,18 @@ def _agreement(rows: Array) -> Interval:
     return agreement.clipped(0, 1)
 
 
-def _totalled_limits(scores: Scores, scorer: Scorer) -> Iterator[Limit]:
+def _totalled_limits(scores: Scores, scorer: Scorer, sqnrs: Mapping[str, Interval]) -> Iterator[Limit]:
     """The limits on single columns and classes."""
     for name, sums in scores.columns.items():
         output = scorer.outputs[name]
         assert output.columns
-        whole, worst, index = output.columns.variation(sums)
-        is_vector = output.is_distribution or not output.columns.has_own_units
-        bounds = limits.DEFAULT_MIN_VECTOR_VARIATION_DB if is_vector else limits.DEFAULT_MIN_VARIATION_DB
+        plain = sqnrs[name]
+        whole, worst, index = output.columns.variation(sums, plain.value - plain.low if plain.low < plain.value else 0)
+        bounds = limits.DEFAULT_MIN_VARIATION_DB
+        if output.is_distribution or not output.columns.has_own_units:
+            bounds = limits.DEFAULT_MIN_VECTOR_VARIATION_DB
+        if output.is_distribution and output.predictions and output.predictions.axis is None:
+            bounds = bounds[1], bounds[1]  # a mask is one class's column
         yield Limit(f"centred SQNR of {name}", whole, bounds[0], " dB", "variation", (name,))
         yield Limit(f"centred SQNR of {name}{index}", worst, bounds[1], " dB", "column", (name,))
     bound = limits.DEFAULT_MAX_CLASS_CHANGED
@@ -86,10 +98,7 @@ def accuracy(scores: Scores, scorer: Scorer, ignored: Collection[str] = (), is_f
     """
     feeds, outputs = scores.feeds, scorer.outputs
     powers = np.stack([score.power for score in feeds])
-    sqnrs = {
-        part: jackknife(powers[:, index], lambda sums: decibels(sums[..., 0], sums[..., 1]))
-        for index, part in enumerate(scorer.parts)
-    }
+    sqnrs = {part: _sqnr(powers[:, index]) for index, part in enumerate(scorer.parts)}
     divergences = {name: np.concatenate([score.divergences[name] for score in feeds]) for name in feeds[0].divergences}
     divergences = {name: rows for name, rows in divergences.items() if rows[:, 2].any()}
     agreements = {name: _agreement(rows) for name, rows in divergences.items()}
@@ -109,11 +118,11 @@ def accuracy(scores: Scores, scorer: Scorer, ignored: Collection[str] = (), is_f
             changed = Interval(*(1 + x for x in agreement.negated()))
             changed = Interval(0, 0, 0) if is_exact and not changed.value else changed
             label = f"changed decisions of {name}"
-            measured.append(Limit(label, changed, limits.DEFAULT_MAX_CHANGED, " points", "decisions", (name,)))
+            measured.append(Limit(label, changed, limits.DEFAULT_MAX_CHANGED, "%", "decisions", (name,)))
     for name in dict.fromkeys(name for score in feeds for name in score.reshaped):
         changed = share(sum(name in score.reshaped for score in feeds), len(feeds))
         measured.append(Limit(f"changed shapes of {name}", changed, limits.DEFAULT_MAX_CHANGED, "%", "shape", (name,)))
-    measured += _totalled_limits(scores, scorer)
+    measured += _totalled_limits(scores, scorer, sqnrs)
 
     predictions = scorer.task.predictions
     judged = [name for name in scorer.float_outputs if name not in ignored]

@@ -109,7 +109,11 @@ class Comparison:
     def verdict(self) -> Verdict:
         """Against the recipe's budget, and the default budget for all that it does not measure."""
         budget, size = self.budget, Interval(*[self.size_bytes / 1e6] * 3)
-        limits = [Limit("size", size, budget.max_size_mb, " MB", "size")] if budget and budget.max_size_mb else []
+        limits = (
+            [Limit("size", size, budget.max_size_mb, " MB", "size", is_given=True)]
+            if budget and budget.max_size_mb
+            else []
+        )
         verdict = judge([*limits, *self.accuracy_limits], self.samples, self._caveat() if self.samples else "")
         is_unproven = not self.samples and budget and budget.limits_accuracy
         return UNMEASURED if is_unproven and not verdict.missed else verdict

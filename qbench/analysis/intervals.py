@@ -9,6 +9,7 @@ import numpy as np
 from qbench.support.cache import Array
 
 Z = 1.959964
+_MAX_NEEDED = 10**6  # examples; a larger estimate is no more than a guess
 
 
 class Interval(NamedTuple):
@@ -80,6 +81,8 @@ def examples_needed(interval: Interval, limit: float, count: int) -> int | None:
         return None
     ratio = (interval.high - interval.value) / (limit - interval.value)
     # With no failures seen, an interval shrinks with the count, not with its root.
-    needed = math.ceil(count * ratio ** (2 if interval.value else 1))
+    needed = math.ceil(count * min(ratio, _MAX_NEEDED) ** (2 if interval.value else 1))
+    if needed > _MAX_NEEDED:
+        return None
     unit = int(10 ** max(len(str(needed)) - 2, 0))
     return -(-needed // unit) * unit

@@ -10,9 +10,9 @@ from qbench.quantization.recipe import Budget
 DEFAULT_MAX_KL = 0.03
 DEFAULT_MIN_SQNR_DB = 20.0  # an error of a tenth of the signal; for an embedding, a cosine of 0.995
 # Against the variation, for a whole output and for its worst column. Class probabilities, and long vectors, are
-# mostly entries that no decision rests on: a ResNet-50 that keeps its accuracy has 17 dB and 14 dB.
+# mostly entries that no decision rests on: a ResNet-50 that keeps its accuracy can have 15 dB and 12 dB.
 DEFAULT_MIN_VARIATION_DB = 20.0, 14.0
-DEFAULT_MIN_VECTOR_VARIATION_DB = 14.0, 12.0
+DEFAULT_MIN_VECTOR_VARIATION_DB = 12.0, 9.0
 DEFAULT_MAX_CHANGED = 0.02  # of an output's decisions, or of its shapes
 DEFAULT_MAX_CLASS_CHANGED = 0.1  # of one class's cases
 
@@ -32,6 +32,7 @@ class Limit(NamedTuple):
     # A few hundred samples cannot prove that a metric or a rare class is intact. Such a check looks for proof of
     # damage instead, and this is what it found.
     finding: Status | None = None
+    is_given: bool = False  # by the user's budget
 
     @property
     def load(self) -> Interval:
@@ -65,7 +66,7 @@ def within_budget(
     budget = budget or Budget()
     bounds = {"metric": budget.max_drop, "kl": budget.max_kl, "sqnr": budget.min_sqnr_db}
     given = [
-        limit._replace(bound=bound, finding=None)
+        limit._replace(bound=bound, finding=None, is_given=True)
         for limit in measured
         if (bound := bounds.get(limit.check)) is not None
     ]

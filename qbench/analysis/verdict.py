@@ -1,6 +1,5 @@
 """Whether figures are within their limits, and how sure that is."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -55,8 +54,9 @@ def judge(limits: Sequence[Limit], examples: int, caveat: str = "") -> Verdict:
         missed.sort(key=lambda limit: limit.check not in _HEADLINES)
         return Verdict("missed", f"{outcome}: {_named(missed)}", load, not is_close, checks)
     unsure = [limit for limit in checks if limit.status == "inconclusive"]
-    # A size near its limit is no risk, so the nearest limit on accuracy is named too.
-    nearest = [next(limit for limit in checks if (limit.check == "size") == is_size) for is_size in _sizes(checks)]
+    # The user's own limits are named beside the one that came nearest to failing.
+    nearest = [limit for limit in checks if limit.is_given or limit is checks[0]]
+    nearest = list({limit.check: limit for limit in reversed(nearest)}.values())[::-1]
     figures = _named(unsure or nearest)
     if caveat:
         return Verdict("inconclusive", f"inconclusive, since {caveat}: {figures}", load, False, checks)
@@ -64,9 +64,5 @@ def judge(limits: Sequence[Limit], examples: int, caveat: str = "") -> Verdict:
         counts = [examples_needed(limit.load, 1, examples) for limit in unsure]
         needed = f"about {max(filter(None, counts)):,}" if all(counts) else "more"
         return Verdict("inconclusive", f"inconclusive, {needed} samples needed: {figures}", load, False, checks)
-    count = f", the nearest of {len(checks)} checks" if len(checks) > len(nearest) and load > 0 else ""
-    return Verdict("met", f"met: {figures}{count}", min(load, 1) if math.isfinite(load) else 1, False, checks)
-
-
-def _sizes(limits: Sequence[Limit]) -> list[bool]:
-    return sorted({limit.check == "size" for limit in limits})
+    count = f"; all {len(checks)} checks pass" if len(checks) > len(nearest) else ""
+    return Verdict("met", f"met: {figures}{count}", load, False, checks)

@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from importlib.metadata import version
 from typing import NamedTuple
 
+from qbench.analysis.sensitivity import is_ranked_by_kl
 from qbench.analysis.tables import NodeRow, integer_share
 from qbench.analysis.tensor_errors import FEEDS
-from qbench.analysis.wording import Figure, figures, verdict_text
+from qbench.analysis.wording import Figure, figures, limit_parts, verdict_text
 from qbench.plots import overview, tensors
 from qbench.plots.tradeoff import accuracies, index_of, tradeoff
 from qbench.quantization.recipe import Recipe
@@ -61,6 +62,9 @@ class Sections:
     def figures(self) -> list[Figure]:
         return figures(self.comparison, self._latency)
 
+    def checks(self) -> list[tuple[str, ...]]:
+        return [(check.label, *limit_parts(check), check.status) for check in self.comparison.verdict.checks]
+
     def conditions(self) -> dict[str, str]:
         """On what data and machine the figures were measured."""
         here, timing = versions(), self._recipe.timing
@@ -110,6 +114,9 @@ class Sections:
     def sensitivity(self) -> Picture:
         harms = {harm.name: harm.harm for harm in self._session.harms if harm.samples}
         return draw(overview.sensitivity(harms, [row.name for row in self.nodes]))
+
+    def is_harm_kl(self) -> bool:
+        return is_ranked_by_kl(self._evaluator.scorer, self.comparison.ignored)
 
     def tradeoffs(self) -> list[Picture]:
         if not accuracies(self.tried[0].comparison):

@@ -14,14 +14,18 @@ class Example(NamedTuple):
     kl: float  # NaN without predictions
     sqnr_db: float  # of its feed's worst output
     changed: int  # how many of its predictions
-    predicted: tuple[int, int] | None  # the float and the quantized model's class
+    predicted: tuple[int | str, ...] | None  # the float and the quantized model's class
 
 
 def worst_examples(comparison: Comparison) -> list[Example]:
     """Worst first: by KL where there are predictions, and otherwise by SQNR."""
     examples = []
+    is_judged = [
+        part.rpartition("[")[0] not in comparison.ignored and part not in comparison.ignored
+        for part in comparison.outputs
+    ]
     for feed, score in enumerate(comparison.scores):
-        sqnr = min(decibels(*score.power.T).tolist(), default=math.nan)
+        sqnr = min(decibels(*score.power[is_judged].T).tolist(), default=math.nan)
         rows = [(0, 0, 0)] if score.divergence is None else score.divergence.tolist()
         for row, (divergence, equal, count) in enumerate(rows):
             kl = divergence / count if count and comparison.kl_interval else math.nan
@@ -32,7 +36,9 @@ def worst_examples(comparison: Comparison) -> list[Example]:
     return sorted(examples, key=lambda example: example.sqnr_db)
 
 
-def class_name(samples: SampleStore, number: int) -> str:
+def class_name(samples: SampleStore, number: int | str) -> str:
+    if isinstance(number, str):
+        return number
     names = samples.class_names or ()
     return names[number] if 0 <= number < len(names) else f"class {number}"
 

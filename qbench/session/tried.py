@@ -24,9 +24,9 @@ class Tried(NamedTuple):
 def _text(value: Any) -> str:
     if isinstance(value, BaseModel):
         return ", ".join(f"{name} {part}" for name, part in value.model_dump(exclude_defaults=True).items())
-    if isinstance(value, tuple):
-        return " to ".join(f"{end:.4g}" for end in value)
-    return str(value)
+    if isinstance(value, tuple):  # names, or the ends of a range
+        return ", ".join(value) if isinstance(value[0], str) else " to ".join(f"{end:.4g}" for end in value)
+    return "" if value is None else str(value)
 
 
 def differences(before: Recipe, after: Recipe, graph: Graph) -> list[str]:

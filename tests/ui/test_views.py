@@ -178,3 +178,27 @@ def test_a_failure_while_scoring_shows_and_can_be_undone(lab):
     press(ui, "Undo")
     wait_for_figures(ui, 2)
     expect(ui.get_by_role("alert")).to_have_count(0)
+
+
+TWO_OUTPUTS = """import onnx, qbench
+model = onnx.load(qbench.demo.MODEL)
+model.graph.node.append(onnx.helper.make_node("ArgMin", ["logits"], ["least_likely"], axis=1, keepdims=0))
+model.graph.output.append(onnx.helper.make_tensor_value_info("least_likely", onnx.TensorProto.INT64, None))
+bench = qbench.Workbench(model, qbench.demo.samples()[:400], recipe=qbench.Recipe(budget={"max_kl": 5}))
+bench"""
+
+
+def test_an_output_is_left_out_of_the_verdict_by_a_tick(lab):
+    wait_for_figures(ui := lab.run_cell(TWO_OUTPUTS))
+    verdict = ui.locator(".qb-strip .qb-verdict")
+    expect(verdict).to_contain_text("missed: changed decisions of least_likely")
+    open_tab(ui, "Samples")
+    ui.get_by_label("Judge least_likely").click()
+    wait_for_figures(ui, 1)
+    expect(verdict).to_contain_text("met: KL of logits")
+    assert lab.python("bench.recipe.ignore_outputs") == ("least_likely",)
+    ui.get_by_label("Judge logits").click()
+    expect(ui.get_by_role("alert")).to_contain_text("every output")
+    expect(ui.get_by_label("Judge logits")).to_be_checked()
+    press(ui, "Undo")
+    expect(ui.get_by_label("Judge least_likely")).to_be_checked()

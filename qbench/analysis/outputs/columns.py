@@ -112,8 +112,11 @@ class Columns:
         is_unseen = self.are_probabilities & (np.abs(means - 0.5) > 0.25)
         return variations, np.where(is_unseen, variations + _UNSEEN_APPEARANCES + counts * _UNSEEN_SPREAD**2, signals)
 
-    def variation(self, sums: Array) -> Variation:
-        """Compute the figures from the sums over all feeds."""
+    def variation(self, sums: Array, margin_db: float) -> Variation:
+        """Compute the figures from the sums over all feeds.
+
+        `margin_db` is the sampling error of the plain SQNR, which knows that the rows of one feed belong together.
+        """
         variations, signals = self.signals(sums)
         noises, freedom = sums[3], max(sums[0].max() - 1, 1)
         with np.errstate(all="ignore"):
@@ -122,15 +125,21 @@ class Columns:
             whole, lowest = (
                 -10 * np.log10(x) for x in (noises.sum() and noises.sum() / variations.sum(), ratios[worst])
             )
-        half = 12 / math.sqrt(freedom)  # the 95% interval of a mean square of normal errors, in decibels
-        # In a few rows, the quietest of many columns is quiet by chance, by about this much.
-        luck = 20 * math.log10(len(ratios)) / freedom if self.has_own_units else 0
+        half = max(12 / math.sqrt(freedom), margin_db)  # the first is for a mean square of normal errors
+
+        def figure(measured: float, rivals: int, rows: float) -> Interval:
+            # In a few rows, the quietest of the rivals may be this much too quiet by chance, once in 100 times.
+            luck = 20 * math.log10(100 * rivals) / rows
+            return Interval(
+                *(float(measured + x if math.isfinite(measured) else measured) for x in (luck, -half, luck + half))
+            )
+
         index = [":"] * (max(self.axes, default=-1) + 1)
         for axis, place in zip(self.axes, np.unravel_index(worst, self.sizes or (1,)), strict=False):
             index[axis] = str(place)
         return Variation(
-            Interval(float(whole), float(whole - half), float(whole + half)),
-            Interval(float(lowest + luck), float(lowest - half), float(lowest + luck + half)),
+            figure(whole, 1, freedom * len(ratios)),
+            figure(lowest, len(ratios) if self.has_own_units else 1, freedom),
             f"[{', '.join(index)}]" if len(ratios) > 1 else "",
         )
 

@@ -132,7 +132,7 @@ class _Search:
         precisions += ["w8"] * target.is_onnxruntime
         moves, label = self._shape_moves(), ""
         if moves and not moves.keys() >= set(free):
-            label = ", the layers that decide shapes in float"
+            label = " (float for the layers that decide shapes)"
         families = [_Family(name + label, {"precision": name}, moves if label else {}) for name in precisions]
         return [family for family in families if space.allows(self._recipe(family))]
 

@@ -1,13 +1,17 @@
-"""The examples that quantization hurt most, and the error of each output."""
+"""The examples that quantization hurt most, and how each output fares in the verdict."""
 
 from typing import Any
 
+from qbench.analysis.comparison import Comparison
+from qbench.analysis.wording import limit_text
 from qbench.plots.pictures import damage_text, preview
+from qbench.quantization.selection import ignored_outputs
 from qbench.session.examples import Example, class_name, worst_examples
 from qbench.support.cache import Cache
 from qbench.ui.scene import Scene, ScenePanel
 
 _PAGE = 12
+_ORDER = ("missed", "inconclusive", "met")
 
 
 class Samples(ScenePanel):
@@ -21,11 +25,33 @@ class Samples(ScenePanel):
     def on_more(self, group: str) -> None:
         self._counts[group] += 2 * _PAGE
 
+    def on_judge(self, output: str, is_judged: bool) -> None:
+        ignored = ignored_outputs(self.session.recipe, self.scene.graph.outputs)
+        others = [name for name in ignored if name != output]
+        self.session.configure({"ignore_outputs": others if is_judged else [*others, output]})
+
+    def _output_rows(self, comparison: Comparison) -> list[dict[str, Any]]:
+        """Return a row for each output, with the check that it fares worst in, and then one for each slice."""
+        outputs, rows = self.scene.graph.outputs, []
+        ignored = ignored_outputs(self.state.recipe, outputs)
+        for name in dict.fromkeys([*outputs, *comparison.outputs]):
+            checks = [check for check in comparison.verdict.checks if name in check.outputs]
+            worst = min(checks, key=lambda check: _ORDER.index(check.status), default=None)
+            rows.append(
+                {
+                    "name": name,
+                    "judged": name not in ignored if name in outputs else None,
+                    "sqnr": comparison.outputs.get(name),
+                    "check": worst and (worst.status, limit_text(worst)),
+                }
+            )
+        return rows
+
     def inputs(self) -> object:
         comparison = self.state.comparison
         if not self.scene.shows(self.name) or not comparison or not comparison.is_final:
             return None
-        return comparison, "comparison" in self.state.stale
+        return comparison, "comparison" in self.state.stale, self.state.recipe.ignore_outputs
 
     def _card(self, example: Example) -> dict[str, Any]:
         samples = self.session.live_samples
@@ -45,7 +71,7 @@ class Samples(ScenePanel):
             groups["changed"] = [example for example in groups["worst"] if example.changed]
         return {
             "stale": "comparison" in self.state.stale,
-            "outputs": [(name, *interval) for name, interval in comparison.outputs.items()],
+            "outputs": self._output_rows(comparison),
             "groups": {
                 name: {"count": len(examples), "cards": list(map(self._card, examples[: self._counts[name]]))}
                 for name, examples in groups.items()

@@ -6,7 +6,7 @@ import { searchViews } from "./search.js";
 const SIGNS = { met: "✓", missed: "✕", inconclusive: "?", unmeasured: "–" };
 const VERDICT_MEANING =
   "The figures against the budget, on the samples that guide your edits. Export confirms it on the written file. " +
-  "Inconclusive: the figures are within the budget, but their 95% intervals are not.";
+  "Inconclusive: the figures are within the budget, but do not prove it. The Samples view shows how each output fares.";
 
 export function toolbarView(app) {
   const { model, samples, readOnly, hasData } = app.facts;

@@ -1,6 +1,7 @@
-// The examples that quantization hurt most, and the error of each output.
+// The examples that quantization hurt most, and how each output fares in the verdict.
 
 import { button, grid, h, mark, region } from "./dom.js";
+import { verdictChip } from "./header.js";
 
 const GROUPS = {
   changed: ["Changed predictions", "The quantized model predicts otherwise than the float model."],
@@ -27,19 +28,29 @@ export function sampleCard(card) {
   );
 }
 
-function outputs(rows) {
+function outputs(rows, judge) {
   const decibels = (value) => (Number.isFinite(value) ? value.toFixed(1) : +value > 0 ? "exact" : "–");
   const bar = (value) => h(".error-bar", { style: `--bar:${Math.min(Math.max(100 - 2 * value, 0), 100)}%` });
-  const meaning = "Each float output and, where its parts differ widely in size, each slice of it.";
+  const tick = (name, checked) =>
+    h("input", {
+      type: "checkbox",
+      ariaLabel: `Judge ${name}`,
+      title: "Untick to leave this output out of the verdict",
+      checked,
+      onchange: ({ target }) => judge(name, target.checked),
+    });
+  const meaning = "Each output and, where its parts differ widely in size, each slice of it.";
   return [
     h("h4.term", { title: meaning }, "Error by output"),
     grid(
-      ["output", "SQNR (dB)", "95% interval", "error"],
-      rows.map(([name, value, low, high]) => [
+      ["judged", "output", "SQNR (dB)", "95% interval", "error", "worst check"],
+      rows.map(({ name, judged, sqnr, check }) => [
+        judged !== null && tick(name, judged),
         name,
-        decibels(value),
-        `${decibels(low)} to ${decibels(high)}`,
-        bar(value),
+        sqnr && decibels(sqnr[0]),
+        sqnr && `${decibels(sqnr[1])} to ${decibels(sqnr[2])}`,
+        sqnr && bar(sqnr[0]),
+        judged === false ? h("span.muted", "left out") : check && verdictChip(...check),
       ]),
     ),
   ];
@@ -59,13 +70,15 @@ export function samplesView(app) {
     empty
       ? h(".empty", empty)
       : [
-          rows.length > 0 && outputs(rows),
+          outputs(rows, (output, is_judged) => app.send("samples", "judge", { output, is_judged })),
           Object.keys(GROUPS).map((name) => groups[name] && group(name, groups[name])),
         ],
   );
+  let shown;
+  app.onRefusal(() => element.show(shown, true));
   app.watch("samples", (data) => {
     const empty = app.facts.hasData ? "Scoring the samples…" : "The model was opened without data.";
-    element.show(data && app.facts.hasData ? { groups: data.groups, rows: data.outputs } : { empty });
+    element.show((shown = data && app.facts.hasData ? { groups: data.groups, rows: data.outputs } : { empty }));
     mark(element, "stale", data?.stale);
   });
   return element;
