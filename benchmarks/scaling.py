@@ -9,10 +9,14 @@ from qbench.support.parallel import CORES
 
 def measure(case: suite.Case, executor: Client | None) -> tuple[list[float], tuple]:
     bench = case.bench(executor=executor)
-    calibration = seconds(lambda: bench.session.evaluator.candidate(bench.recipe, suite.Job()))
-    validation = seconds(bench.compare)
-    sensitivity = seconds(bench.sensitivity)
-    return [calibration, validation, sensitivity], (bench.compare(), bench.session.harms)
+    evaluator = bench.session.evaluator
+
+    def score_all() -> object:
+        return evaluator.compare(evaluator.candidate(bench.recipe, suite.Job()), case.validation, suite.Job())
+
+    calibration = seconds(lambda: evaluator.candidate(bench.recipe, suite.Job()))
+    validation, sensitivity = seconds(score_all), seconds(bench.sensitivity)
+    return [calibration, validation, sensitivity], (score_all(), bench.session.harms)
 
 
 def main() -> None:

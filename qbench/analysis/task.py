@@ -27,7 +27,8 @@ class Predictions(NamedTuple):
         if self.axis is not None:
             return np.atleast_2d(values if self.axis in (-1, values.ndim - 1) else np.moveaxis(values, self.axis, -1))
         values = np.atleast_1d(values)
-        return np.stack([1 - values if self.are_probabilities else np.zeros_like(values), values], -1)
+        # With the two classes far apart in memory, sums over them run as whole-array operations.
+        return np.moveaxis(np.stack([1 - values if self.are_probabilities else np.zeros_like(values), values]), 0, -1)
 
     def scores(self, outputs: Outputs) -> Array:
         """Shaped (examples, positions, classes)."""

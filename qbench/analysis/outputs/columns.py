@@ -74,7 +74,7 @@ class Columns:
     def sums(self, before: Array, after: Array) -> Array:
         """Return each column's count, the sum and the squares of its centred values, and its squared errors."""
         sums = np.zeros((4, len(self.centres)))
-        step = max(_BLOCK_VALUES // (before.shape[1] * before.shape[2]), 1)
+        step = max(_BLOCK_VALUES // (before.shape[1] * before.shape[2]), 1 if before.shape[2] > 1 else 8)
         with np.errstate(all="ignore"):
             for start in range(0, len(before), step):
                 block = before[start : start + step]

@@ -34,6 +34,9 @@ class ClassCounts(NamedTuple):
     @classmethod
     def of_decisions(cls, before: Array, after: Array, valid: Array, is_changed: Array) -> "ClassCounts":
         """All four are shaped (examples, positions). A difference that is not `is_changed` counts as agreement."""
+        if len(before) == 1 and not is_changed.any():  # most feeds, so it is worth a shortcut
+            labels, cases = np.unique(before[valid], return_counts=True)
+            return cls(labels, np.column_stack([cases, 0 * cases, cases**2.0]))
         examples = np.broadcast_to(np.arange(len(before))[:, None], before.shape)
         classes = np.concatenate([before[valid], after[is_changed]])
         labels, numbers = _numbered(classes)

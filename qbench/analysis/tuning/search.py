@@ -105,11 +105,10 @@ class _Search:
         self._time_finalists()
         # The longer timing may put a precision ahead that had seemed too slow to be worth repairing.
         best = trials.best()
-        if family := next(
-            (f for f, _ in ranked if best and self._recipe(f) == best.recipe and f not in repaired), None
-        ):
-            self._repair(family)
-            self._time_finalists()
+        for family, _ in ranked:
+            if best and self._recipe(family) == best.recipe and family not in repaired:
+                self._repair(family)
+                self._time_finalists()
 
     def _time_finalists(self) -> None:
         trials, best = self._trials, self._trials.best()

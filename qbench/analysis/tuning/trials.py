@@ -66,11 +66,14 @@ class Trials:
     def _limits(self, comparison: Comparison) -> list[Limit]:
         """Return the verdict's limits, in a form that a search can steer by."""
         budget, limits = self._budget, []
+        # A score such as top-1 moves in steps, by luck. An error such as RMSE follows the rounding smoothly.
+        is_noisy = bool(comparison.measure and comparison.measure.higher_is_better) or not comparison.is_metric_telling
         for limit in comparison.accuracy_limits:
-            value, low, high = limit.figure
-            is_share_of_labels = limit.check == "metric" and limit.unit == " points"
-            if not is_share_of_labels or limit.finding != "met":
-                limits.append(limit._replace(figure=Interval(value, low, value if is_share_of_labels else high)))
+            value, low, _ = limit.figure
+            if limit.check == "metric" and limit.unit == " points":
+                limit = limit._replace(figure=Interval(value, low, value))
+            if not (is_noisy and limit.finding == "met"):
+                limits.append(limit)
         is_share = bool(comparison.measure and comparison.measure.is_share)
         if budget and budget.max_drop is not None and is_share and comparison.kl_interval:
             bound = max(budget.max_drop / _DROP_PER_KL, _MIN_GUARD_KL)
@@ -87,7 +90,8 @@ class Trials:
     def is_held_back_by_kl(self, trial: Trial) -> bool:
         """Return whether the limit that a trial is furthest past is one on the task's own class scores."""
         worst = max(self._limits(trial.comparison), key=lambda limit: limit.load.value, default=None)
-        return bool(worst and worst.check in ("kl", "metric") and worst.outputs == trial.comparison.judged_by_kl)
+        scores = trial.comparison.judged_by_kl
+        return bool(scores and worst and worst.check in ("kl", "metric") and worst.outputs == scores)
 
     def fits(self, trial: Trial) -> bool:
         """With the whole interval inside the budget, so that the confirming samples are likely to agree."""
