@@ -136,3 +136,15 @@ def test_patches_are_what_a_conv_multiplies(options):
     tally.add(rows + 100)
     moments = tally.result()
     np.testing.assert_allclose(moments.matrix(centred=True)[0], np.cov(rows[0].T, bias=True), atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [0, 1e-35, 1e-9, 1, 1e30, 3e38])
+@pytest.mark.parametrize("low", [-1, 0, 1])
+def test_channel_means_are_right_at_any_magnitude(size, low):
+    values = (np.random.default_rng(0).uniform(low, 1, (2, 5, 33, 3)) * size).astype(np.float32)
+    values[:, 0] = -np.abs(values[:, 0])
+    tally = Tally(1)
+    tally.add(values)
+    channels = tally.result().summary(1).channels
+    np.testing.assert_allclose(channels.mean, values.mean((0, 2, 3), float), rtol=0, atol=2e-7 * size + 1e-38)
+    assert np.array_equal([channels.minimum, channels.maximum], [values.min((0, 2, 3)), values.max((0, 2, 3))])

@@ -1,4 +1,8 @@
-"""The compiled loops of calibration, many times as fast as their numpy forms."""
+"""The compiled loops of calibration, many times as fast as their numpy forms.
+
+None may use fastmath. It lets the compiler reorder sums, and a freshly compiled loop need not order them as a
+cached one does, so a recipe would not always give the same bytes.
+"""
 
 import numba
 import numpy as np
@@ -36,7 +40,7 @@ def _ordered(bits: np.int32) -> np.int32:
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def _scan_columns(values: Array, least: Array, most: Array, sums: Array) -> None:
     """Four rows at a time. Past the end, the last row stands in, with no share in the sums."""
     bits, last = values.view(np.int32), len(values) - 1
@@ -58,18 +62,24 @@ def _scan_columns(values: Array, least: Array, most: Array, sums: Array) -> None
             )
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def _scan_lines(values: Array, least: Array, most: Array, sums: Array) -> None:
+    """Each line is summed as integers, scaled to its peak, since those give one sum in any order and so vectorize."""
     bits = values.view(np.int32)
     for row in range(values.shape[0]):
         for channel in range(values.shape[1]):
-            low, high, total = least[channel], most[channel], np.float32(0)
+            low, high = np.int32(0x7FFFFFFF), np.int32(-0x80000000)
             for position in range(values.shape[2]):
                 key = _ordered(bits[row, channel, position])
                 low, high = min(low, key), max(high, key)
-                total += values[row, channel, position]
-            least[channel], most[channel] = low, high
-            sums[channel] += total
+            least[channel], most[channel] = min(least[channel], low), max(most[channel], high)
+            # The power of two that brings the peak to just under 2**30.
+            exponent = max(int(high) >> 23, int(~low) >> 23, 30)
+            scale, total = np.int32((283 - exponent) << 23).view(np.float32), np.int64(0)
+            for position in range(values.shape[2]):
+                total += np.int32(values[row, channel, position] * scale)
+            # With few digits, these add up exactly in nearly any order of the samples.
+            sums[channel] += np.float64(np.float32(total)) / scale
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
@@ -90,7 +100,7 @@ def scan_channels(values: Array, lows: Array, highs: Array, sums: Array) -> None
         least[channel], most[channel] = _ordered(least[channel]), _ordered(most[channel])
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def count_by_channel(values: Array, starts: Array, densities: Array, table: Array) -> None:
     """Count finite values shaped (outer, channels, inner) into each channel's own evenly spaced bins."""
     outer, channels, inner = values.shape
