@@ -245,10 +245,7 @@ def test_register_op(monkeypatch):
 def test_an_operator_registered_as_half_gets_no_integers(monkeypatch, op, row):
     monkeypatch.setattr(operators, "OPS", dict(operators.OPS))
     qbench.register_op(op, **row)
-    net = Net(0)
-    x = named(net, "it", net.op(op, net.conv(net.input("x", [1, 3, 4, 4]), 3, 16)))
-    net.output(net.gemm(net.op("Flatten", net.conv(x, 16, 2)), 32, 4), "y", [1, 4])
-    bench = open_case(net.case())
+    bench = open_case(around(op))
     assert bench.nodes().precision["it"] == "float"
     bench.set("it", precision="fp16")
 
@@ -267,3 +264,37 @@ def test_a_registered_precision_must_exist(monkeypatch):
     monkeypatch.setattr(operators, "OPS", dict(operators.OPS))
     with pytest.raises(qbench.QbenchError, match=r"no precision 'fp61'\. Did you mean 'fp16'"):
         qbench.register_op("Neg", kind="half", precisions={"fp61"})
+
+
+def around(op):
+    net = Net(0)
+    x = named(net, "it", net.op(op, net.conv(net.input("x", [1, 3, 4, 4]), 3, 16)))
+    net.output(net.gemm(net.op("Flatten", net.conv(x, 16, 2)), 32, 4), "y", [1, 4])
+    return net.case()
+
+
+@pytest.mark.parametrize("op", ["HardSwish", "Tanh", "Erf"])
+def test_another_kind_brings_its_own_precisions(monkeypatch, op, out):
+    monkeypatch.setattr(operators, "OPS", dict(operators.OPS))
+    qbench.register_op(op, kind="requantize")
+    bench = open_case(case := around(op))
+    assert bench.nodes().precision["it"] == "w8a8"
+    assert file_sqnr_db(case, bench.export(out)) > 25
+
+
+@pytest.mark.parametrize("options", [{}, {"format": "qoperator"}, {"target": "cpu-avx2"}])
+def test_an_open_workbench_keeps_the_table_that_it_was_opened_with(monkeypatch, out, options):
+    monkeypatch.setattr(operators, "OPS", dict(operators.OPS))
+    case = around("LeakyRelu")
+    expected, bench = open_case(case).export(out, **options).read_bytes(), open_case(case)
+    qbench.register_op("LeakyRelu", kind="half")
+    assert bench.export(out, **options).read_bytes() == expected
+    assert open_case(case).export(out, **options).read_bytes() != expected
+
+
+def test_a_row_that_could_do_nothing_is_refused(monkeypatch):
+    monkeypatch.setattr(operators, "OPS", dict(operators.OPS))
+    with pytest.raises(qbench.QbenchError, match="Did you mean 'HardSwish'"):
+        qbench.register_op("Hardswish", kind="requantize")
+    with pytest.raises(qbench.QbenchError, match="needs weights to store"):
+        qbench.register_op("RNN", kind="stored")

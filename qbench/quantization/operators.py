@@ -1,9 +1,11 @@
 """The operator table. Planning, rewriting and lowering all read it, and know no operator beyond it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, NamedTuple, get_args
+
+import onnx
 
 from qbench.model.graph import MICROSOFT, Graph, Node
 from qbench.quantization.settings import PRECISIONS, STATIC
@@ -215,8 +217,14 @@ OPS: dict[str, OpSpec] = {
 LOOKUP = OpSpec("stored", inputs=(), weights=_table, precisions=_ALL)
 
 
-def spec_of(node: Node, graph: Graph) -> OpSpec | None:
-    spec = OPS.get(f"{node.domain}::{node.op}" if node.domain else node.op)
+def registered_ops() -> Mapping[str, OpSpec]:
+    """Return the table as it is now, out of the reach of later calls of `register_op`."""
+    return dict(OPS)
+
+
+def spec_of(node: Node, graph: Graph, ops: Mapping[str, OpSpec] | None = None) -> OpSpec | None:
+    """Return a node's row in `ops`, or by default in the table as it is now."""
+    spec = (ops or OPS).get(f"{node.domain}::{node.op}" if node.domain else node.op)
     return LOOKUP if spec and spec.kind == "move" and spec.weights(node, graph) else spec
 
 
@@ -225,7 +233,12 @@ def register_op(op_type: str, spec: OpSpec | None = None, *, domain: str = "", *
 
     Give an `OpSpec`, or its fields as keywords: those replace the fields of an existing row.
     """
-    key = f"{domain}::{op_type}" if domain else op_type
+    key = op_type if domain in ("", "ai.onnx") else f"{domain}::{op_type}"
+    if key == op_type and not onnx.defs.has(op_type):
+        # ONNX Runtime has a few operators of its own in this domain, so only a slip of case is refused.
+        for schema in onnx.defs.get_all_schemas():
+            if schema.name.lower() == op_type.lower() and not schema.domain:
+                raise QbenchError(f"ONNX has no operator {op_type!r}. Did you mean {schema.name!r}?")
     known = [field.name for field in fields(OpSpec)]
     for name in changes:
         if name not in known:
@@ -240,8 +253,16 @@ def register_op(op_type: str, spec: OpSpec | None = None, *, domain: str = "", *
             hint = suggestion(str(name), PRECISIONS)
             raise QbenchError(f"There is no precision {name!r}.{hint} Give a set of {', '.join(PRECISIONS)}.")
     row = OpSpec(**merged)
-    # The default precisions, and those of a row that had another kind, would put it on integers.
-    if row.kind in _WITHOUT_INTEGERS and "precisions" not in changes and not STATIC.isdisjoint(row.precisions):
-        row = replace(row, precisions=_WITHOUT_INTEGERS[row.kind])
+    if row.kind == "stored" and row.weights is OpSpec.weights:
+        raise QbenchError(
+            f"A 'stored' operator needs weights to store. Say where those of {op_type} are, with weights=."
+        )
+    # The default precisions, and those of a row that had another kind, may not suit this one.
+    runs_on_integers, had_other_kind = row.kind not in _WITHOUT_INTEGERS, base and base.kind != row.kind
+    if "precisions" not in changes:
+        if runs_on_integers and had_other_kind:
+            row = replace(row, precisions=row.precisions | STATIC)
+        elif not runs_on_integers and (had_other_kind or not STATIC.isdisjoint(row.precisions)):
+            row = replace(row, precisions=_WITHOUT_INTEGERS[row.kind])
     OPS[key] = row
     return old

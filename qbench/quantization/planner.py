@@ -17,6 +17,7 @@ from qbench.quantization.equalization import Equalizer
 from qbench.quantization.grids import GridChooser, Key, settings_of
 from qbench.quantization.interface import Entry, Port
 from qbench.quantization.layers import Layers, WeightMaker
+from qbench.quantization.operators import registered_ops
 from qbench.quantization.plan import Plan, may_write_contrib
 from qbench.quantization.qtensor import Grid
 from qbench.quantization.recipe import Recipe
@@ -47,6 +48,7 @@ class Planner:
 
     def __init__(self, graph: Graph, statistics: Statistics | None) -> None:
         self.graph, self.statistics = graph, statistics
+        self._ops = registered_ops()
         self._structures = Cache[tuple[Structure, Layers]](8)
         self._assignments = Memory()
         budget = 2 * graph.weight_bytes + 2**26
@@ -58,7 +60,7 @@ class Planner:
     def _structure(self, recipe: Recipe) -> tuple[Structure, Layers]:
         def build() -> tuple[Structure, Layers]:
             graph = fix_shapes(self.graph, recipe.shapes) if recipe.shapes else self.graph
-            structure = Structure(graph, TARGETS[recipe.target])
+            structure = Structure(graph, TARGETS[recipe.target], self._ops)
             return structure, Layers(structure)
 
         return self._structures.fetch((recipe.target, recipe.shapes), build)

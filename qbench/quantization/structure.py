@@ -1,7 +1,7 @@
 """What a graph's shape alone says about each node: what it could become, and whether that would pay."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -36,8 +36,8 @@ class Role(NamedTuple):
 
 
 class Structure:
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.graph, self.target = graph, target
+    def __init__(self, graph: Graph, target: Target, ops: Mapping[str, OpSpec] | None = None) -> None:
+        self.graph, self.target, self.ops = graph, target, ops
         self.before_softmax = self._upstream((n.inputs[0] for n in self._nodes("Softmax")), _BEFORE_SOFTMAX)
         self.last = self._upstream(graph.outputs, _AFTER_LAST_LAYER)
         self._masks = self._find_masks()
@@ -102,7 +102,7 @@ class Structure:
         return found
 
     def _role(self, node: Node) -> Role:
-        graph, spec = self.graph, spec_of(node, self.graph)
+        graph, spec = self.graph, spec_of(node, self.graph, self.ops)
         producers = (graph.producers.get(name) for name in node.inputs)
         if "quantize" in node.op.lower() or any(p and p.op == "DequantizeLinear" for p in producers):
             return Role(None, refusal=_PREQUANTIZED)

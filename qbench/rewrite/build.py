@@ -49,7 +49,7 @@ def build(plan: Plan, memory: Memory) -> Built:
     graph = raise_opset(editor.finish(nodes, metadata=metadata), plan.opset)
     if plan.recipe.format == "qoperator":
         floats = {name for name, step in plan.steps.items() if step.precision == "float"}
-        graph = lower(graph, may_write_contrib(plan.recipe), spared=floats)
+        graph = lower(graph, may_write_contrib(plan.recipe), floats, plan.assignment.structure.ops)
     forms = context.forms
     return Built(plan, _store_once(graph), {**forms.integers_of}, {**forms.renamed}, {**forms.halves_of})
 

@@ -1,6 +1,6 @@
 """One pass from QDQ to integer operators. It reads the graph alone, so it serves any tool's files."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -35,10 +35,12 @@ class _Side(NamedTuple):
         return Grid(self.scale.item(), self.zero_point.item(), self.zero_point.dtype.name)
 
 
-def lower(graph: Graph, contrib_ops: bool = True, spared: Collection[str] = ()) -> Graph:
+def lower(
+    graph: Graph, contrib_ops: bool = True, spared: Collection[str] = (), ops: Mapping[str, OpSpec] | None = None
+) -> Graph:
     """Replace each DequantizeLinear → operator → QuantizeLinear that has an integer form with one node."""
     graph = _fold_quantized_constants(graph)
-    lowering = _Lowering(graph, contrib_ops)
+    lowering = _Lowering(graph, contrib_ops, ops)
     return lowering.editor.finish(expand(graph.nodes, lambda n: [n] if n.name in spared else lowering.rewrite(n)))
 
 
@@ -62,7 +64,8 @@ def _fold_quantized_constants(graph: Graph) -> Graph:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, contrib_ops: bool) -> None:
+    def __init__(self, graph: Graph, contrib_ops: bool, ops: Mapping[str, OpSpec] | None) -> None:
+        self._ops = ops
         self.graph, self.editor, self._contrib_ops = graph, Editor(graph), contrib_ops
         self._absorbed: set[str] = set()
         self._floats: set[str] = set()  # the float results of lowered products
@@ -71,7 +74,7 @@ class _Lowering:
         if node.name in self._absorbed:
             return []
         self.editor.origin = node.origin
-        spec = spec_of(node, self.graph)
+        spec = spec_of(node, self.graph, self._ops)
         if spec and not self._must_stay(node, spec):
             if spec.kind == "product":
                 self._product(node, spec)
@@ -109,7 +112,7 @@ class _Lowering:
     def _output(self, tensor: str, like: _Side) -> tuple[_Side, list[str]] | None:
         """The quantizer after a tensor, past a Relu or Clip that it implies, and the nodes that it takes up."""
         reader = self.graph.only_reader(tensor)
-        spec = spec_of(reader, self.graph) if reader else None
+        spec = spec_of(reader, self.graph, self._ops) if reader else None
         clamp = reader if reader and spec and spec.clamps and not spec.obstacle(reader, self.graph) else None
         quantizer = self.graph.only_reader(clamp.outputs[0]) if clamp else reader
         side = self._side(quantizer, "QuantizeLinear")
