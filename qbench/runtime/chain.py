@@ -13,6 +13,7 @@ from qbench.runtime.cuts import Cutter, Cutting
 from qbench.runtime.handoff import with_channels_last
 from qbench.runtime.piece import PieceRunner
 from qbench.runtime.runner import Runtime
+from qbench.runtime.value_arena import ValueArena
 from qbench.support.cache import Cache, digest
 from qbench.support.parallel import lanes_for, ordered_map
 from qbench.support.progress import Job
@@ -76,6 +77,7 @@ class Chain(Resident):
         self._links = Cache[list[_Link]](4)
         budget_bytes = host.within_limit(budget_bytes, 0.1)
         self._values = Cache[Values](budget_bytes, lambda v: sum(getattr(a, "nbytes", 0) for a in v.values()))
+        self._arena = ValueArena()
         session_budget = float_bytes + 256 * _SESSION_OVERHEAD_BYTES
         self._sessions = Cache[tuple[PieceRunner, int]](session_budget, lambda entry: entry[1])
         self._versions: dict[str, list[str]] = defaultdict(list)  # the links that ended at a node, the latest last
@@ -150,12 +152,14 @@ class Chain(Resident):
                         job.check()
                         known, sample_key = values[index], samples.sample_keys[index]
                         self._values.drop((replaced[position], sample_key))
-                        known |= (outputs := runner.run(known))
+                        outputs = runner.run(known)
+                        if link.key in kept:
+                            outputs = {name: self._arena.keep(value) for name, value in outputs.items()}
+                            self._values.put((link.key, sample_key), outputs)
+                        known |= outputs
                         for name in link.spent:
                             del known[name]
                         self.pieces_run += 1
-                        if link.key in kept:
-                            self._values.put((link.key, sample_key), outputs)
                     if link is links[-1]:  # at once, since a chunk's outputs together can be huge
                         known = values.pop(index)
                         results.append(finish(index, {name: known[name] for name in graph.outputs}))

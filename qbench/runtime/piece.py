@@ -16,7 +16,7 @@ from qbench.support.errors import QbenchError
 def _load_for_any_shapes(piece: Graph, runtime: Runtime) -> Runner:
     types = distrusting(piece, list(piece.types)).types
     free = {name: piece.type_of(name)._replace(shape=None) for name in piece.inputs}
-    return Runner(replace(piece, types={**types, **free}), runtime, allocator=Allocator.SHARED_ARENA)
+    return Runner(replace(piece, types={**types, **free}), runtime, allocator=Allocator.HEAP)
 
 
 class PieceRunner:
@@ -28,7 +28,7 @@ class PieceRunner:
 
     def __init__(self, piece: Graph, runtime: Runtime) -> None:
         self._piece = piece
-        self._runner = Runner(piece, runtime, allocator=Allocator.SHARED_ARENA)
+        self._runner = Runner(piece, runtime, allocator=Allocator.HEAP)
         self._lenient = Once(partial(_load_for_any_shapes, piece, runtime))
 
     def run(self, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import onnxruntime as ort
 
 from qbench.model.graph import Graph
 from qbench.model.serialize import skeleton
-from qbench.runtime.arena import Allocator, share_arena
+from qbench.runtime.arena import Allocator
 from qbench.support.cache import Array, digest
 from qbench.support.errors import QbenchError, suggestion
 
@@ -67,9 +67,7 @@ class Runner:
         options.intra_op_num_threads = runtime.threads
         # An idle session would spin, and starve the next one in a chain or a timing.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.enable_cpu_mem_arena = allocator != Allocator.HEAP
-        if allocator == Allocator.SHARED_ARENA:
-            share_arena(options, self)
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = allocator != Allocator.HEAP
         if optimized_path:
             options.optimized_model_filepath = str(optimized_path)
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "data")
