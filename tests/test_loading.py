@@ -12,9 +12,10 @@ from onnx import helper, numpy_helper
 import qbench
 from qbench.model import load as loading
 from qbench.model import serialize, wire
+from qbench.model.deserialize import MAX_NESTING
 from qbench.model.load import load
-from tests.awkward_models import Net
-from tests.helpers import flat, run, small_cnn
+from tests.awkward_models import Net, tensor_info
+from tests.helpers import flat, open_case, run, small_cnn, sqnr_db
 from tests.other_guises import FUSED, as_constant_nodes
 
 
@@ -173,3 +174,55 @@ def test_external_data_in_a_functions_default_is_read_from_the_models_folder(tmp
     net.output(net.op("Scale", net.input("x", [1]), domain="local"), "y", [1])
     (tmp_path / "model.onnx").write_bytes(net.case().model.SerializeToString())
     assert [value.array.tolist() for value in load(tmp_path / "model.onnx").graph.constants.values()] == [[3]]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_an_input_with_no_declared_shape_keeps_its_type(dtype, out):
+    net = Net(0, opset=11, dtype=dtype)
+    x = net.op("Softmax", net.input("x", [2, 16]), axis=-1)
+    net.output(net.matmul(x, 16, 8), "y", [2, 8])
+    case = net.case()
+    for port in (*case.model.graph.input, *case.model.graph.output):
+        port.type.tensor_type.ClearField("shape")
+    expected, actual = (flat(run(model, case.feeds)["y"]) for model in (case.model, open_case(case).export(out)))
+    np.testing.assert_allclose(actual, expected, atol=0.01)
+
+
+def nested_ifs(depth):
+    net = Net(0)
+    x = net.input("x", [1, 16])
+    net.output(net.matmul(x, 16, 16), f"y{depth}", [1, 16])
+    case = net.case()
+    graph, (layer,) = case.model.graph, net.nodes
+    graph.ClearField("node")
+    graph.output[0].name = "y0"
+    graph.node.append(helper.make_node("ReduceMax", ["x"], ["peak"]))
+    graph.node.append(helper.make_node("Cast", ["peak"], ["flag"], to=onnx.TensorProto.BOOL))
+    for level in range(depth):  # in place, since protobuf cannot copy what it cannot parse
+        node = graph.node.add(op_type="If", input=["flag"], output=[f"y{level}"])
+        negation = helper.make_node("Neg", ["x"], [f"else{level}"])
+        other = helper.make_graph([negation], "else", [], [tensor_info(f"else{level}", [1, 16])])
+        node.attribute.append(helper.make_attribute("else_branch", other))
+        graph = node.attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+        graph.name = "then"
+        graph.output.append(tensor_info(f"y{level + 1}", [1, 16]))
+    graph.node.append(layer)
+    return case
+
+
+def test_control_flow_is_quantized_to_the_stated_depth(out):
+    case = nested_ifs(MAX_NESTING)
+    out.write_bytes(case.model.SerializeToString())
+    export = qbench.Workbench(out, case.feeds).export(out.with_stem("quantized"))
+    assert 30 < sqnr_db(run(out, case.feeds)["y0"], run(export, case.feeds)["y0"]) < 60
+
+
+@pytest.mark.parametrize("depth", [MAX_NESTING + 1, 60])
+def test_deeper_control_flow_is_refused_as_such(depth, out):
+    model = nested_ifs(depth).model
+    out.write_bytes(model.SerializeToString())
+    with pytest.raises(Exception, match="Protobuf parsing failed"):
+        run(out, [])
+    for given in (model, out):
+        with pytest.raises(qbench.QbenchError, match="nested deeper than the limit of 31 levels"):
+            qbench.Workbench(given)

@@ -12,8 +12,13 @@ from onnx import helper
 from qbench.model.graph import Body, Constant, Dim, Graph, Node, RawAttribute, TensorType
 from qbench.support.errors import QbenchError
 
-MAX_NESTING = 32
+# Protobuf reads 100 levels of messages, in ONNX Runtime too. Each body takes three, and a tensor's shape takes six.
+MAX_NESTING = 31
 _HIDDEN_TYPE = "qbench.type"
+
+
+def nested_too_deeply() -> QbenchError:
+    return QbenchError(f"its control flow is nested deeper than the limit of {MAX_NESTING} levels, which protobuf sets")
 
 
 def walk_protos(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -123,7 +128,7 @@ class _Reader:
 
     def node(self, node: ir.Node, depth: int = 0) -> Node:
         if depth > MAX_NESTING:
-            raise QbenchError(f"its control flow is nested deeper than the limit of {MAX_NESTING} levels")
+            raise nested_too_deeply()
         name = self._node_names.give(node.name, node.op_type)
         attributes, bodies = [], []
         for key, attribute in node.attributes.items():

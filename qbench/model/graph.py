@@ -30,6 +30,11 @@ class TensorType(NamedTuple):
     shape: tuple[Dim, ...] | None = None
     other: bytes = b""
 
+    @property
+    def is_unknown(self) -> bool:
+        """Comparing with `TensorType(None)` would not do, since numpy's float64 equals None."""
+        return self.dtype is None and not self.other
+
 
 class Constant:
     """A weight or another initializer. Its array is shared, so it must never be written to."""

@@ -17,14 +17,15 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx_ir.passes import common as passes
 
 from qbench.model.caffe2 import is_caffe2, to_qdq
-from qbench.model.deserialize import read_graph, to_ir
+from qbench.model.deserialize import MAX_NESTING, nested_too_deeply, read_graph, to_ir
 from qbench.model.external import ExternalData
 from qbench.model.graph import Graph
 from qbench.model.normalize import normalize
 from qbench.model.serialize import PROTOBUF_LIMIT
-from qbench.model.wire import read_apart
+from qbench.model.wire import nests_deeper, read_apart
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
+from qbench.support.files import Stamp
 from qbench.support.parallel import ordered_map
 
 HUB_PREFIX = "hf://"
@@ -154,7 +155,8 @@ def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
     except OSError as error:
         raise QbenchError(f"Cannot read {path}: {error.strerror}.") from error
     except DecodeError:
-        pass
+        if nests_deeper(path, MAX_NESTING):
+            raise _invalid(path.name, nested_too_deeply()) from None
     raise QbenchError(
         f"{path.name} is not an ONNX model, or is cut short. Give a whole .onnx file, such as torch.onnx.export writes."
     )

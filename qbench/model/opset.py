@@ -89,7 +89,7 @@ def raise_opset(graph: Graph, opset: int) -> Graph:
             return [node]
         # A rewritten node reads dequantized copies, whose types are not listed.
         types = tuple(graph.type_of(name) for name in node.inputs)
-        types = tuple(_FLOAT if kind == TensorType(None) else kind for kind in types)
+        types = tuple(_FLOAT if kind.is_unknown else kind for kind in types)
         nodes, constants = _convert(node, types, old, opset)
         names = {name: name for name in ("", *node.inputs, *node.outputs)}
         names |= {name: editor.constant(f"{node.name}/argument", value) for name, value in constants.items()}

@@ -25,7 +25,7 @@ PROTOBUF_LIMIT = 2**31 - 1
 
 
 def value_info(name: str, kind: TensorType | None) -> onnx.ValueInfoProto:
-    if kind is None or (kind.dtype is None and not kind.other):
+    if kind is None or kind.is_unknown:
         return onnx.ValueInfoProto(name=name)
     if kind.dtype is None:
         return helper.make_value_info(name, onnx.TypeProto.FromString(kind.other))

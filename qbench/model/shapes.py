@@ -8,7 +8,7 @@ import onnx
 
 from qbench.model.deserialize import tensor_type, walk_protos
 from qbench.model.editor import Editor
-from qbench.model.graph import Constant, Graph, Node, TensorType, expand
+from qbench.model.graph import Constant, Graph, Node, expand
 from qbench.model.serialize import node_proto, skeleton
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError, suggestion
@@ -38,7 +38,7 @@ def infer_types(graph: Graph) -> Graph:
     for name in (*graph.inputs, *graph.outputs):
         if graph.type_of(name).shape is not None:
             types[name] = graph.type_of(name)
-    return replace(graph, types={name: kind for name, kind in types.items() if kind != TensorType(None)})
+    return replace(graph, types={name: kind for name, kind in types.items() if not kind.is_unknown})
 
 
 def _evaluate(node: Node, arrays: Mapping[str, Array], opsets: Mapping[str, int]) -> Sequence[Array] | None:

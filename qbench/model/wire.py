@@ -18,6 +18,7 @@ Part = bytes | Array
 # Field numbers in onnx.proto.
 GRAPH, NODE, INITIALIZER, RAW_DATA = 7, 1, 5, 9
 INPUT, OUTPUT, VALUE_INFO = 11, 12, 13
+ATTRIBUTE, BODY = 5, 6
 
 LARGE_BYTES = 4096  # ONNX reads shapes and axes from smaller constants, so those always stay inline
 
@@ -77,6 +78,17 @@ def _take(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
             taken.append(message[content:position])
             kept_from = position
     return b"".join([*rest, message[kept_from:]]), taken
+
+
+def nests_deeper(path: Path, levels: int) -> bool:
+    """Whether a model file has bodies within bodies past so many levels, which protobuf may refuse to parse."""
+    messages = [np.memmap(path, mode="r").data]
+    try:
+        for number in (GRAPH, *(NODE, ATTRIBUTE, BODY) * (levels + 1)):
+            messages = [inner for message in messages for inner in _take(message, number)[1]]
+    except DecodeError:
+        return False
+    return bool(messages)
 
 
 def read_apart(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
