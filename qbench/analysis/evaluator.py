@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -39,7 +38,7 @@ from qbench.runtime.kernels import Kernel, read_kernels
 from qbench.runtime.runner import Model, Runner, Runtime, versions
 from qbench.runtime.types import complete_types
 from qbench.support.cache import Cache
-from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.errors import QbenchError, warn
 from qbench.support.progress import Job
 from qbench.support.replay import Memory
 
@@ -267,7 +266,7 @@ class Evaluator:
         )
         if comparison.doubt and not self._has_warned:
             self._has_warned = True
-            warnings.warn(comparison.doubt, QbenchWarning, stacklevel=2)
+            warn(comparison.doubt, stacklevel=2)
         return comparison
 
     def run_whole(self, candidate: Candidate, job: Job) -> list[Outputs]:

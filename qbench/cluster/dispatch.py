@@ -7,7 +7,6 @@ import secrets
 import shutil
 import tempfile
 import time
-import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -23,7 +22,7 @@ from qbench.cluster.station import WORK, Order, Reply, release, serve
 from qbench.cluster.workers import Workers
 from qbench.data.store import SampleStore
 from qbench.model.load import Source, load
-from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.errors import QbenchError, warn
 from qbench.support.progress import Job
 
 T = TypeVar("T")
@@ -113,7 +112,7 @@ class Cluster(Workers):
             courier.returned(running[future])
         if time.monotonic() > self._heard_at + _STALL_S:
             self._heard_at = math.inf
-            _warn(f"No worker has answered for {_STALL_S} s. Check that there are some, with enough memory.")
+            warn(f"No worker has answered for {_STALL_S} s. Check that there are some, with enough memory.")
 
     def _send(self, task: Task) -> None:
         (content, needs), nonce = task.parcel, secrets.token_hex(8)
@@ -145,13 +144,7 @@ class Cluster(Workers):
                 raise QbenchError(f"A worker has {name} {there[name]}, not {here[name]}. Install the same version.")
         if self.are_alike and (differing := [name for name in here if there[name] != here[name]]):
             self.are_alike, name = False, differing[0]
-            _warn(
-                f"A worker has {name} {there[name]}, not {here[name]}, so its figures can differ from this machine's."
-            )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, QbenchWarning, stacklevel=2)
+            warn(f"A worker has {name} {there[name]}, not {here[name]}, so its figures can differ from this machine's.")
 
 
 def _failed(error: Exception) -> QbenchError:

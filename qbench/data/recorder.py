@@ -1,13 +1,12 @@
 """Collecting feeds from the user's own pipeline, for models whose inputs are hard to make."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from qbench.data.shelf import Shelf, Slot
 from qbench.data.store import MEMORY_BUDGET_BYTES, Feed
 from qbench.data.tensors import to_array
-from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.errors import QbenchError, warn
 
 
 class Recorder:
@@ -44,7 +43,7 @@ class Recorder:
 
     def run_with_iobinding(self, *args: Any, **kwargs: Any) -> Any:
         message = "Inputs given by I/O binding cannot be read back, so this run is not recorded. Use run()."
-        warnings.warn(message, QbenchWarning, stacklevel=2)
+        warn(message, stacklevel=2)
         return self._session.run_with_iobinding(*args, **kwargs)
 
     def _keep(self, feed: Mapping[str, Any]) -> None:

@@ -1,13 +1,12 @@
 """Dividing samples among calibrating, guiding the search and confirming, so that none does two of these."""
 
-import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from qbench.data.store import SampleStore
-from qbench.support.errors import QbenchWarning
+from qbench.support.errors import warn
 
 # Ranges settle by about here; further examples do more good narrowing the intervals.
 MAX_CALIBRATION_EXAMPLES = 128
@@ -46,7 +45,7 @@ def _with_validation(data: SampleStore, validation: SampleStore) -> Splits:
             f"{shared} of the {validation.examples} validation examples are also in the calibration data, "
             "so the figures may flatter the quantized model. Pass different samples for the two."
         )
-        warnings.warn(notes[-1], QbenchWarning, stacklevel=3)
+        warn(notes[-1], stacklevel=3)
     return Splits(data, search, confirm, shared < validation.examples, tuple(notes))
 
 

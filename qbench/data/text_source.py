@@ -1,6 +1,5 @@
 """Text and a tokenizer as a source of samples."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from qbench.data.stream import Inputs, RawSample, Stream, counted, spread
 from qbench.data.tables import read_text
 from qbench.data.text_rows import TextLabels, TextRows, is_plain_file, read_texts
 from qbench.data.tokens import IN_MEMORY, LoadedTokenizer, TokenInputs, load_tokenizer
-from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.errors import QbenchError, warn
 
 DEFAULT_MAX_TOKENS = 512  # the positions that BERT and its kin have
 
@@ -56,7 +55,7 @@ class TextSource:
         stream = read(model, tokenizer, length)
         if recipe and recipe.tokenizer_key not in ("", tokenizer.key):
             stream.notes.append(f"The tokenizer ({tokenizer.name}) differs from the one in the recipe.")
-            warnings.warn(stream.notes[-1], QbenchWarning, stacklevel=2)
+            warn(stream.notes[-1], stacklevel=2)
         return stream
 
     def _completed_by(self, recipe: TextPreprocessing) -> "TextSource":

@@ -1,6 +1,5 @@
 """Fitting a recipe to the model and data that are open."""
 
-import warnings
 from pathlib import PurePath
 
 from qbench.analysis.evaluator import Evaluator
@@ -16,7 +15,7 @@ from qbench.quantization.recipe import Provenance, Recipe
 from qbench.quantization.selection import selected, unmatched
 from qbench.runtime.runner import versions
 from qbench.support.cache import digest
-from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.errors import QbenchError, warn
 
 _MAX_LISTED = 5
 
@@ -47,7 +46,7 @@ def bind(recipe: Recipe, evaluator: Evaluator) -> Recipe:
         if here.versions.get(name, was) != was:
             differences.append(f"It was made with {name} {was}, not {here.versions[name]}.")
     if differences:
-        warnings.warn(f"The recipe may give another result here. {' '.join(differences)}", QbenchWarning, stacklevel=2)
+        warn(f"The recipe may give another result here. {' '.join(differences)}", stacklevel=2)
 
     recipe = recipe.replace(made_on=here, preprocessing=_preprocessing_to_record(recipe, evaluator))
     if not there:  # written by hand, so it has never been checked

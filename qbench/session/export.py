@@ -1,6 +1,5 @@
 """Writing a candidate, and scoring the file that was written."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from qbench.data.store import SampleStore
 from qbench.model.serialize import saving
 from qbench.quantization.recipe import Recipe
 from qbench.runtime.runner import Runner
-from qbench.support.errors import BudgetMissed, QbenchWarning
+from qbench.support.errors import BudgetMissed, warn
 from qbench.support.files import PathLike
 from qbench.support.progress import Job
 
@@ -76,4 +75,4 @@ def warn_if_missed(export: Export) -> None:
     if comparison.verdict.missed:
         budget = "its budget" if comparison.budget else "the default budget"
         message = f"{export.path} was written, but against {budget} it {comparison.verdict.text}."
-        warnings.warn(message, QbenchWarning, stacklevel=3)
+        warn(message, stacklevel=3)

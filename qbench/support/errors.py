@@ -3,11 +3,16 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_collected = ContextVar[list[str] | None]("collected_warnings", default=None)
 
 
 class QbenchError(Exception):
@@ -20,6 +25,25 @@ class BudgetMissed(QbenchError):
 
 class QbenchWarning(UserWarning):
     """The work went ahead, but its result deserves a second look."""
+
+
+def warn(message: str, stacklevel: int = 1) -> None:
+    """Issue a `QbenchWarning`, unless this thread is collecting them."""
+    if (collected := _collected.get()) is None:
+        warnings.warn(message, QbenchWarning, stacklevel=stacklevel + 1)
+    else:
+        collected.append(message)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Yield a list that takes this thread's warnings. `warnings.catch_warnings` would take those of every thread."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
 
 
 def suggestion(wanted: str, known: Iterable[str]) -> str:

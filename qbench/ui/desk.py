@@ -5,14 +5,13 @@ import functools
 import logging
 import queue
 import threading
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeVar
 
 from qbench.session.live import explain_failure
 from qbench.session.worker import Pending
-from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.errors import QbenchError, collecting_warnings
 from qbench.support.progress import Cancelled, Job, Progress
 from qbench.ui.page import Page
 
@@ -79,10 +78,9 @@ class Desk(Panel):
     @contextlib.contextmanager
     def showing_warnings(self) -> Iterator[None]:
         """Left alone, they would appear under whichever cell ran last."""
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", QbenchWarning)
+        with collecting_warnings() as texts:
             yield
-        if texts := [str(warning.message) for warning in caught if warning.category is QbenchWarning]:
+        if texts:
             self.post(lambda: self.tell("warning", " ".join(texts)))
 
     def close(self) -> None:

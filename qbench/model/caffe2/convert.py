@@ -1,6 +1,5 @@
 """The walk over a legacy file: each node in turn, then the outputs against what the file declares."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 
 import onnx
@@ -12,7 +11,7 @@ from qbench.model.caffe2.operators import ANY, INT32, OPERATORS, PLAIN, UINT8, O
 from qbench.model.caffe2.standard import convert_standard
 from qbench.model.caffe2.tensors import QdqBuilder, Quantized
 from qbench.model.names import Names
-from qbench.support.errors import QbenchError, QbenchWarning
+from qbench.support.errors import QbenchError, warn
 
 OPSET = 13
 _EXPORTER_OPSET = 9
@@ -45,7 +44,7 @@ def to_qdq(model: onnx.ModelProto) -> onnx.ModelProto:
     converted = conversion.run()
     for doubt in dict.fromkeys(node.doubt for node in conversion.nodes if node.doubt):
         nodes = _listed([node for node in conversion.nodes if node.doubt == doubt])
-        warnings.warn(f"In {nodes}, {doubt}. Compare the results with PyTorch's.", QbenchWarning, stacklevel=2)
+        warn(f"In {nodes}, {doubt}. Compare the results with PyTorch's.", stacklevel=2)
     return converted
 
 
