@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qbench.analysis.comparison import Comparison
-from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.metrics import MetricChoice
 from qbench.analysis.tuning.search import Tuning
-from qbench.model.load import HUB_PREFIX, load
+from qbench.model.load import Source, load
 from qbench.model.serialize import saving
 from qbench.model.shapes import infer_types
 from qbench.quantization.recipe import METADATA_KEY, Budget, Format, Recipe, make_budget, make_rule
-from qbench.quantization.settings import BITS, Precision, Settings
+from qbench.quantization.settings import Precision, Settings
 from qbench.rewrite.lowering import lower
 from qbench.runtime.runner import Provider, Runner, Runtime
+from qbench.session.default_paths import default_model_path
 from qbench.session.edits import OPTIONS, with_options
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe
+from qbench.session.session import Session
 from qbench.support.errors import BudgetMissed, QbenchError, checks_keywords, no_such_option
-from qbench.support.files import PathLike, writable
+from qbench.support.files import PathLike, refuse_input, writable
 from qbench.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def quantize(
     The result is that file's `Path`. It also has the `recipe` and the `comparison`, and shows the verdict as its repr.
 
     A `precision` without 8-bit weights takes the place of "int8" in that name, as in `<stem>-fp16.onnx`.
+    A default name replaces only a file that qbench made from the same model.
 
     It tunes to the default budget, so it never writes a collapsed or a slower model. Given `precision`, it
     holds that, and tunes only ranges, rounding and equalization. Given `recipe`, it replays that. Without
@@ -91,29 +93,34 @@ def quantize_and_score(
 
     start = as_recipe(recipe) or Recipe().with_rule(make_rule(settings=settings))
     start = with_options(start, options | ({"budget": limits} if limits else {}))
-    session = Workbench(model, data, validation, metric, start, providers=providers, executor=executor).session
-    path = session.check_output(output or _default_output(model, session.evaluator.source.path, precision), ".onnx")
+    with Workbench(model, data, validation, metric, start, providers=providers, executor=executor) as bench:
+        return _tune_and_export(bench.session, output, precision, None if recipe is not None else search)
+
+
+def _tune_and_export(
+    session: Session, output: PathLike | None, precision: Precision | None, search: dict[str, Any] | None
+) -> Export:
+    """`search` holds the options of the search, and is None for a recipe that is replayed."""
+    path = session.check_output(output or default_model_path(session.evaluator.source, precision), ".onnx")
     session.evaluator.scaling.refuse_guess()
-    tuning = None
-    if recipe is None and data is not None:
-        tuning = session.call(functools.partial(session.tune, budget=start.budget, confirm=False, **search))
-    refuses = bool(tuning) and not (start.budget or precision)
+    tuning, budget = None, session.recipe.budget
+    if search is not None and session.evaluator.has_data:
+        tuning = session.call(functools.partial(session.tune, budget=budget, confirm=False, **search))
+    refuses = bool(tuning) and not (budget or precision)
     try:
         export = session.call(functools.partial(session.export, session.recipe, path, refuse_clear_miss=refuses))
     except BudgetMissed as error:
         stopped = tuning and tuning.stopped
         advice = f"{stopped} Give a longer time_limit_s" if stopped else "Give more samples"
         raise BudgetMissed(f"Nothing was written: {error}. {advice}, or set a budget that you accept.") from None
-    return _detached(export, session.evaluator, tuning)
+    return _with_findings(export, tuning) if tuning else export
 
 
-def _detached(export: Export, evaluator: Evaluator, tuning: Tuning | None) -> Export:
-    """Return a result that does not hold the open model in memory. If no search timed it, it times the two files."""
-    latency, timer = tuning.comparison.known_latency if tuning else None, None
-    if evaluator.has_data and not latency:
-        timer = evaluator.stopwatch.file_timer(export.path, export.recipe.timing)
-    notes = (*export.comparison.notes, *([tuning.stopped] if tuning and tuning.stopped else []))
-    comparison = replace(export.comparison, timer=timer, known_latency=latency, notes=notes)
+def _with_findings(export: Export, tuning: Tuning) -> Export:
+    """Add the latency that the search measured, and why it stopped early if it did."""
+    comparison, latency = export.comparison, tuning.comparison.known_latency
+    notes = (*comparison.notes, *filter(None, [tuning.stopped]))
+    comparison = replace(comparison, timer=None if latency else comparison.timer, known_latency=latency, notes=notes)
     return Export.of(export.path, export.recipe, comparison)
 
 
@@ -129,19 +136,16 @@ def _take_budget(options: dict[str, Any]) -> Budget | None:
     return single or together
 
 
-def _default_output(model: object, path: Path | None, precision: Precision | None) -> Path:
-    if path is None:
-        raise QbenchError("The model has no file for the result to go beside. Give an output path.")
-    is_cached = isinstance(model, str) and model.startswith(HUB_PREFIX)
-    ending = precision if precision in BITS and BITS[precision].weights != 8 else "int8"
-    return (Path.cwd() if is_cached else path.parent) / f"{path.stem}-{ending}.onnx"
-
-
 @dataclass(frozen=True, repr=False)
 class FileComparison(Comparison):
     """A comparison of two files. Its read-only `workbench` shows their tables, kernels and histograms."""
 
-    workbench: Workbench = field(kw_only=True, compare=False)
+    open_workbench: Callable[[], Workbench] = field(kw_only=True, compare=False)
+
+    @functools.cached_property
+    def workbench(self) -> Workbench:
+        """It is opened when first asked for, so that the figures alone do not keep the models in memory."""
+        return self.open_workbench()
 
     def nodes(self) -> pd.DataFrame:
         return self.workbench.nodes()
@@ -174,11 +178,22 @@ def compare(
         raise QbenchError("No quantized model was given. Pass the file to compare with the float model.")
     budget = make_budget(max_drop=max_drop, max_kl=max_kl, min_sqnr_db=min_sqnr_db, max_size_mb=max_size_mb)
     recipe = Recipe(budget=budget, ignore_outputs=ignore_outputs, timing=timing or {})
-    bench = Workbench(
-        float_model, data, None, metric, recipe, quantized=quantized_model, providers=providers, executor=executor
-    )
-    comparison = bench.compare()
-    return FileComparison(**{f.name: getattr(comparison, f.name) for f in fields(comparison)}, workbench=bench)
+    open_on = functools.partial(Workbench, metric=metric, recipe=recipe, providers=providers)
+    other = load(quantized_model)
+    with open_on(float_model, data, quantized=other, executor=executor) as bench:
+        comparison = _file_comparison(bench, other, open_on)
+        del other  # so that closing frees it
+    return comparison
+
+
+def _file_comparison(bench: Workbench, other: Source, open_on: Callable[..., Workbench]) -> FileComparison:
+    evaluator, fixed = bench.session.evaluator, bench.session.fixed
+    assert fixed
+    splits, floats, quantized = evaluator.splits, evaluator.source.reloader(), other.reloader()
+    timer = evaluator.stopwatch.file_timer(other.content, fixed.io, bench.recipe.timing)
+    comparison = replace(bench.compare(), timer=timer)
+    figures = {part.name: getattr(comparison, part.name) for part in fields(comparison)}
+    return FileComparison(**figures, open_workbench=lambda: open_on(floats(), splits, quantized=quantized()))
 
 
 @checks_keywords
@@ -186,7 +201,7 @@ def convert(model: object, output: PathLike, format: Format = "qdq") -> Path:
     """Rewrite a quantized file: a legacy Caffe2-style one as QDQ, or either as integer operators."""
     Recipe(format=format)  # refuses an unknown format
     source, path = load(model), writable(output)
-    source.protect(path)
+    refuse_input(path, source.files)
     writable(path, ".onnx")
     ops = {node.op for node in source.graph.by_name.values()}
     if "DequantizeLinear" not in ops:

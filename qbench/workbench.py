@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import gc
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from qbench.analysis.comparison import Comparison
 from qbench.analysis.diagnosis import Diagnosis
@@ -19,13 +18,15 @@ from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning
 from qbench.analysis.tuning.trials import Objective
 from qbench.quantization.recipe import Recipe, make_budget
 from qbench.quantization.selection import Nodes
+from qbench.runtime.arena import trim_heap
 from qbench.runtime.runner import Provider
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe, open_session
 from qbench.session.progress_bar import ProgressBar
+from qbench.session.resuming import Reopen, reopener
 from qbench.session.script import Opening, opening_of
 from qbench.session.session import Session
-from qbench.support.errors import QbenchError, QbenchWarning, checks_keywords
+from qbench.support.errors import QbenchError, checks_keywords, warn
 from qbench.support.files import PathLike
 from qbench.support.progress import Job
 
@@ -43,6 +44,8 @@ class Workbench:
         bench.set("/conv1/Conv", precision="float")
         bench.compare()
         bench.export("model-int8.onnx")
+
+    In a `with` statement, it is closed at the end of the block.
 
     Args:
         model: A path, an `onnx.ModelProto`, "hf://org/repo/file.onnx", or a `torch.nn.Module`.
@@ -76,17 +79,23 @@ class Workbench:
     ) -> None:
         self._opened: tuple[Session, Opening] | None = None
         self._app: App | None = None
+        self._reopen: Reopen | None = None
         first = self._first_recipe = as_recipe(recipe)
 
         def open_inputs(
-            read: Sequence[Any], given: Sequence[Any], job: Job, metric: MetricChoice = metric
+            read: Sequence[Any],
+            given: Sequence[Any],
+            job: Job,
+            metric: MetricChoice = metric,
+            recipe: Recipe | None = first,
         ) -> tuple[Session, Opening]:
             """Both hold a model, data, validation data and a quantized file. The loader reads them ahead."""
             model, data, validation, quantized = read
             session = open_session(
-                model, data, validation, metric, first, quantized, ignore_outputs, providers, memory_mb, executor, job
+                model, data, validation, metric, recipe, quantized, ignore_outputs, providers, memory_mb, executor, job
             )
-            opening = opening_of(given[0], given[1], first, validation=given[2], metric=metric, providers=providers)
+            opening = opening_of(given[0], given[1], recipe, validation=given[2], metric=metric, providers=providers)
+            self._reopen = reopener(open_inputs, session, given, metric)
             self._opened = session, opening
             return self._opened
 
@@ -101,7 +110,9 @@ class Workbench:
     @property
     def session(self) -> Session:
         if self._opened is None:
-            raise QbenchError("No model is open. Choose one in the loader, or pass one to Workbench().")
+            raise QbenchError(
+                "No model is open, or it was closed. Choose one in the loader, or pass one to Workbench()."
+            )
         return self._opened[0]
 
     @property
@@ -204,7 +215,7 @@ class Workbench:
             survives_interrupt=True,
         )
         if not tuning.met:
-            warnings.warn(f"The nearest recipe found {tuning.comparison.verdict.text}.", QbenchWarning, stacklevel=3)
+            warn(f"The nearest recipe found {tuning.comparison.verdict.text}.", stacklevel=3)
         return tuning
 
     @checks_keywords
@@ -241,15 +252,26 @@ class Workbench:
         if self._app:
             self._app.close()
         if self._opened:
-            self.session.evaluator.workers.close()
-        self._app = self._opened = self._opener = None
+            self.session.close()
+        self._app = self._opened = self._opener = self._reopen = None
         gc.collect()  # a session refers to itself, so its gigabytes would wait for Python's rare full collection
+        trim_heap()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _resume(self, recipe: Recipe, job: Job) -> tuple[Session, Opening]:
+        assert self._reopen
+        return self._reopen(recipe, job)
 
     def _interface(self) -> App:
         from qbench.ui.app import App
 
         if self._app is None:
-            self._app = App()
+            self._app = App(self._resume)
             if self._opened:
                 self._app.open(*self._opened)
             elif self._opener:

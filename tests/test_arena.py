@@ -1,13 +1,12 @@
-"""The memory that pieces share. Each test has a process of its own, since any open workbench would keep the arena."""
+"""The memory that pieces use. Each test has a process of its own, whose memory and allocator nothing else touches."""
 
 import multiprocessing
 import re
-import threading
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 import qbench
@@ -16,14 +15,15 @@ from qbench.runtime import taps
 from qbench.runtime.runner import Runtime
 from qbench.runtime.taps import Taps
 from tests.awkward_models import Net
+from tests.helpers import small_cnn
 
 STATUS = Path("/proc/self/status")
 
 pytestmark = pytest.mark.skipif(not STATUS.exists(), reason="it reads Linux's figure of memory")
 
 
-def megabytes():
-    return int(re.findall(r"VmRSS:\s*(\d+)", STATUS.read_text())[0]) / 1024
+def megabytes(figure="VmRSS"):
+    return int(re.findall(rf"{figure}:\s*(\d+)", STATUS.read_text())[0]) / 1024
 
 
 def in_new_process(function):
@@ -41,7 +41,7 @@ def tap_twenty_tensors_of_40_mb():
     graph, feed = load(net.case(size=[1]).model).normalized, {"x": np.ones(10 * 2**20, np.float32)}
     start, tapped = megabytes(), Taps(graph, graph.activations, Runtime())
     assert sum(1 for _ in tapped.run(feed)) == 21
-    during = megabytes() - start
+    during = megabytes("VmHWM") - start
     del tapped
     return during, megabytes() - start
 
@@ -75,34 +75,26 @@ def test_edits_reuse_memory_and_closing_gives_it_back():
     assert used[-1] - closed > 0.9 * values
 
 
-def fork_while_pieces_run():
-    def taps_of(count):
-        net = Net(0)
-        x = net.input("x", [1, "size"])
-        for _ in range(count):
-            x = net.op("Slice", net.op("Concat", x, x, axis=1), [1], [9], [1])
-        net.output(x, "y", [1, 8])
-        return partial(Taps, load(net.case(size=[8]).model).normalized, ["y"], Runtime(threads=1), in_pieces=False)
+def use_qbench_beside_a_limited_arena():
+    place = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(place, ort.OrtArenaCfg({"max_mem": 2**20}))
+    options, case = ort.SessionOptions(), small_cnn()
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.log_severity_level = 4
 
-    def run(tapped):
-        assert len(list(tapped.run({"x": np.ones((1, 8), np.float32)}))) == 1
+    def check_limit():
+        session = ort.InferenceSession(case.model.SerializeToString(), options)
+        with pytest.raises(Exception, match="Available memory"):
+            session.run(None, {"image": np.zeros((1024, 3, 8, 8), np.float32)})
 
-    def keep_busy():
-        while not done.is_set():
-            run(long)
-
-    long, short, done = taps_of(400)(), taps_of(1), threading.Event()
-    threading.Thread(target=keep_busy).start()
-    try:
-        for _ in range(40):
-            child = multiprocessing.get_context("fork").Process(target=lambda: run(short()))
-            child.start()
-            child.join(30)
-            child.kill()
-            assert child.exitcode == 0
-    finally:
-        done.set()
+    check_limit()
+    with qbench.Workbench(
+        case.model, [{"image": np.repeat(feed["image"], 200, 0)} for feed in case.feeds[:4]]
+    ) as bench:
+        bench.compare()
+        check_limit()
+    check_limit()
 
 
-def test_a_forked_worker_does_not_wait_for_its_parent_s_threads():
-    in_new_process(fork_while_pieces_run)
+def test_the_user_s_shared_allocator_is_neither_replaced_nor_used():
+    in_new_process(use_qbench_beside_a_limited_arena)

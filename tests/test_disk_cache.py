@@ -1,15 +1,20 @@
 import os
 import shutil
 import stat
+import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
+import onnx
 import pytest
 
 import qbench
 from qbench.analysis import reference
+from qbench.analysis.evaluator import Evaluator
 from qbench.runtime import runner
 from qbench.runtime.taps import Taps
+from qbench.support.cache import Once
 from qbench.support.disk import DiskCache
 from tests.helpers import open_case, small_cnn
 
@@ -110,3 +115,76 @@ def test_it_can_be_turned_off_or_be_out_of_reach(cnn, out, folder, monkeypatch):
     monkeypatch.setenv("QBENCH_CACHE_MB", "2 GB")
     with pytest.raises(qbench.QbenchError, match="QBENCH_CACHE_MB must be a whole number"):
         open_case(cnn)
+
+
+def scale_weights(path, factor):
+    """Write over a data file in place, and put its time back, as `cp -p` can."""
+    before = path.stat()
+    with path.open("rb+") as file:
+        content = np.frombuffer(file.read(), np.float32) * np.float32(factor)
+        file.seek(0)
+        file.write(content.tobytes())
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.fixture
+def weights(files):
+    onnx.save(onnx.load("model.onnx"), "split.onnx", save_as_external_data=True, location="split.data")
+    return files / "split.data"
+
+
+@pytest.mark.parametrize("moment", ["before calibrating", "while calibrating", "before scoring the file"])
+def test_weights_that_change_while_open_are_noticed_and_leave_nothing_cached(weights, folder, out, moment):
+    expected = qbench.Workbench("split.onnx", "samples.npy").export(out).comparison
+    shutil.rmtree(folder)
+    out.unlink()
+    bench, change = qbench.Workbench("split.onnx", "samples.npy"), Once(lambda: scale_weights(weights, 4))
+    owner, name = (Evaluator, "compare_whole") if moment == "before scoring the file" else (Taps, "__init__")
+    step = getattr(owner, name)
+    if moment == "before calibrating":
+        change()
+    with (
+        mock.patch.object(owner, name, lambda *arguments: (change(), step(*arguments))[1]),
+        pytest.raises(qbench.QbenchError, match=r"split\.data, which holds the weights of split\.onnx, was changed"),
+    ):
+        bench.export(out)
+    assert not out.exists()
+    scale_weights(weights, 1 / 4)
+    assert qbench.Workbench("split.onnx", "samples.npy").export(out).comparison == expected
+
+
+def test_weights_that_are_cut_short_are_not_read(weights):
+    bench = qbench.Workbench("split.onnx", "samples.npy")
+    weights.write_bytes(b"")  # reading the map would now kill the process
+    for use in (bench.compare, lambda: bench.set("conv1", precision="fp16")):
+        with pytest.raises(qbench.QbenchError, match="was changed"):
+            use()
+
+
+def test_weights_that_are_replaced_by_another_file_stay_as_they_were(weights):
+    expected = qbench.Workbench("model.onnx", "samples.npy").compare().kl
+    with mock.patch.dict(os.environ, QBENCH_CACHE_MB="0"):
+        bench = qbench.Workbench("split.onnx", "samples.npy")
+    weights.unlink()
+    weights.write_bytes(b"other")
+    assert bench.compare().kl == pytest.approx(expected)
+
+
+SUMS = """
+import numpy as np
+from qbench.calibration.loops import scan_channels
+for inner in (1, 7, 49, 784):
+    values = np.random.default_rng(0).normal(size=(6, 9, inner)).astype(np.float32)
+    scan_channels(values, np.zeros(9, np.float32), np.zeros(9, np.float32), sums := np.zeros(9))
+    print(sums.tolist())
+"""
+
+
+def test_the_loops_give_the_same_sums_whether_fresh_cached_or_interpreted(tmp_path):
+    """If they equal the interpreter's, the compiler has not reordered them, and so cannot on another CPU."""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "numba")}
+    fresh, cached, interpreted = (
+        subprocess.check_output([sys.executable, "-c", SUMS], env=environment | {"NUMBA_DISABLE_JIT": switch})
+        for switch in "001"
+    )
+    assert fresh == cached == interpreted and any((tmp_path / "numba").rglob("*.nbc"))

@@ -9,7 +9,11 @@ from PIL import Image
 
 import qbench
 from qbench import QbenchError, Recipe
+from qbench.session.resuming import needs_reopening
+from qbench.session.script import script
+from qbench.support.progress import Job
 from qbench.ui.sources import data_source
+from tests.example_files import WRITERS
 from tests.helpers import open_case
 
 pytestmark = pytest.mark.filterwarnings("error::qbench.QbenchWarning")
@@ -109,3 +113,43 @@ def test_images_for_a_torch_module_are_read_as_the_recipe_says(cnn, photos, monk
     monkeypatch.setattr("qbench.session.opening.is_torch_module", lambda _: True)
     monkeypatch.setattr("qbench.session.opening.export_torch", export_torch)
     assert qbench.Workbench(object(), photos, recipe=HALVES).recipe.preprocessing == HALVES.preprocessing
+
+
+def resumed(bench, recipe):
+    assert needs_reopening(recipe, bench.session)
+    return bench._resume(recipe, Job())[1]
+
+
+@pytest.mark.parametrize(("then", "now"), [("top5", None), (None, "top5"), ("none", "top1")])
+def test_resuming_restores_the_metric_even_of_samples_that_were_read_once(then, now):
+    samples = qbench.demo.samples()[:16]
+    first = qbench.Workbench(qbench.demo.MODEL, samples, metric=then)
+    bench = qbench.Workbench(qbench.demo.MODEL, iter(samples), metric=now)
+    resumed(bench, first.recipe)
+    assert (bench.recipe, bench.compare()) == (first.recipe, first.compare())
+
+
+@pytest.mark.parametrize("options", [{"max_tokens": 9}, {"columns": "other"}, {"tokenizer": "second.json"}])
+def test_resuming_reads_text_as_it_was_read_and_so_does_the_generated_code(files, options):
+    for name in ("sentiment.onnx", "tokenizer.json"):
+        WRITERS[name](name)
+    Path("second.json").write_text(Path("tokenizer.json").read_text().replace("very", "so"))
+    rows = (f"a {'very ' * count}good film,the {'bad ' * count}book" for count in range(12))
+    Path("rows.csv").write_text("\n".join(["text,other", *rows]))
+    usual = {"tokenizer": "tokenizer.json", "columns": "text", "max_tokens": 50}
+    first, bench = (
+        qbench.Workbench("sentiment.onnx", qbench.texts("rows.csv", **usual | own)) for own in (options, {})
+    )
+    opening = resumed(bench, first.recipe)
+    names = {}
+    exec(script(opening, bench.recipe, bench.recipe, bench.session.evaluator.planner, "out.onnx"), names)
+    assert bench.recipe == first.recipe == names["bench"].recipe
+    assert bench.export("resumed.onnx").read_bytes() == first.export("first.onnx").read_bytes()
+
+
+def test_resuming_does_not_put_a_guess_in_the_place_of_a_stated_scaling(cnn, photos):
+    guessed = qbench.Workbench(cnn.model, qbench.images(photos, resize=12)).recipe
+    bench = qbench.Workbench(cnn.model, qbench.images(photos, mean=0.5, std=0.5))
+    with pytest.warns(qbench.QbenchWarning, match="other samples"):
+        resumed(bench, guessed)
+    assert (bench.recipe.preprocessing.resize, bench.recipe.preprocessing.mean) == (12, (0.5,))

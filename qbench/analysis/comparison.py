@@ -84,10 +84,12 @@ class Comparison:
     def is_final(self) -> bool:
         return self.samples == self.total
 
-    @cached_property
+    @property
     def latency(self) -> Latency | None:
         """Measured when first asked for, which takes about a second."""
-        return self.timer() if self.timer else self.known_latency
+        if self.timer:  # which may hold the model, and a notebook keeps every result that it has shown
+            vars(self).update(known_latency=self.timer(), timer=None)
+        return self.known_latency
 
     @property
     def accuracy_limits(self) -> list[Limit]:
@@ -145,7 +147,6 @@ class Comparison:
 
     def __reduce__(self) -> tuple[Any, ...]:
         kept = {part.name: getattr(self, part.name) for part in fields(Comparison) if part.name != "timer"}
-        kept["known_latency"] = vars(self).get("latency", self.known_latency)
         return partial(Comparison, **kept), ()
 
     def __repr__(self) -> str:

@@ -83,7 +83,11 @@ class Evaluator:
         reference = self._reference = Reference(source, self._lane_runtime) if splits else None
         with _first_run(source, reference, splits):
             self.graph = complete_types(source.normalized, runtime)
-            statistics = Statistics(self.graph, splits.calibration, runtime, self.workers) if splits else None
+            statistics = (
+                Statistics(self.graph, splits.calibration, runtime, self.workers, source.check_weights)
+                if splits
+                else None
+            )
             if statistics and channel is None:
                 statistics.warm_up()
         self._metric_choice = metric

@@ -38,7 +38,8 @@ class Reference:
         self._source, self._runtime = source, runtime
         self._graph = with_seeded_draws(source.graph)
         self.runner = Once(partial(_load, source, self._graph, runtime))
-        self._disk = DiskCache("outputs", source.graph.key, runtime.fingerprint) if uses_disk else None
+        scope = "outputs", source.graph.key, runtime.fingerprint
+        self._disk = DiskCache(*scope, check_scope=source.check_weights) if uses_disk else None
         self._shelf, self._room = Shelf(int(host.within_limit(_MEMORY_BYTES, 0.02))), _KEPT_BYTES
         self._slots: dict[str, dict[str, Slot]] = {}
         self._lock = threading.Lock()

@@ -4,18 +4,23 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from qbench.analysis.candidate import Candidate
-from qbench.data.store import Feed, SampleStore
-from qbench.model.load import Source, read_metadata
+from qbench.data.store import Feed, Sample, SampleStore
+from qbench.model.load import Source
 from qbench.quantization.interface import IntegerIO
 from qbench.quantization.recipe import Timing
 from qbench.runtime.latency import Latency, resized, time_interleaved
 from qbench.runtime.profile import node_times
 from qbench.runtime.runner import Runner, Runtime
 from qbench.support.cache import Cache
+from qbench.support.files import Stamp
 from qbench.support.progress import Job
 
 _FEEDS = 8
 _SECONDS = 1.0
+
+
+def _feeds(samples: Sequence[Sample], timing: Timing) -> list[Feed]:
+    return [resized(sample.feed, timing.batch_size, timing.shapes) for sample in samples]
 
 
 class Stopwatch:
@@ -36,7 +41,7 @@ class Stopwatch:
         """Time candidates afresh, in turns with each other and with the float model."""
         self._make_room()
         runtime = self._runtime.with_threads(timing.threads or 0)
-        feeds = self._feeds(timing)
+        feeds = _feeds(self._samples, timing)
         floats = self._floats.fetch(runtime.threads, lambda: Runner(self._source.unchanged_content(), runtime))
         contenders = [(floats, feeds)]
         for candidate in candidates:
@@ -44,23 +49,24 @@ class Stopwatch:
             contenders.append((Runner(candidate.graph, runtime), [candidate.io.quantize(feed) for feed in feeds]))
         return time_interleaved(contenders, seconds, job)
 
-    def file_timer(self, path: Path, timing: Timing) -> Callable[[], Latency | None]:
-        """Return a function that times a written file against the float one, and holds neither in memory."""
-        floats, runtime = self._source.content, self._runtime.with_threads(timing.threads or 0)
-        feeds, path, stamp = self._feeds(timing), path.absolute(), path.stat().st_mtime_ns
+    def file_timer(self, model: Path | bytes, io: IntegerIO, timing: Timing) -> Callable[[], Latency | None]:
+        """Return a function that times a file against the float one, and keeps neither open.
+
+        It gives None once either has changed.
+        """
+        floats, model = self._source.content, model.absolute() if isinstance(model, Path) else model
+        stamps = dict(zip(self._source.files, self._source.stamps, strict=True))
+        stamps |= {model: Stamp.of(model)} if isinstance(model, Path) else {}
+        runtime, samples = self._runtime.with_threads(timing.threads or 0), list(self._samples)
 
         def time_files() -> Latency | None:
-            files = [file for file in (floats, path) if isinstance(file, Path)]
-            if not all(map(Path.exists, files)) or path.stat().st_mtime_ns != stamp:
+            if any(Stamp.of(file) != stamp for file, stamp in stamps.items()):
                 return None
-            io = IntegerIO.from_metadata(read_metadata(path))
-            contenders = (Runner(floats, runtime), feeds), (Runner(path, runtime), list(map(io.quantize, feeds)))
+            feeds = _feeds(samples, timing)
+            contenders = (Runner(floats, runtime), feeds), (Runner(model, runtime), list(map(io.quantize, feeds)))
             return time_interleaved(contenders, _SECONDS, Job())[0]
 
         return time_files
-
-    def _feeds(self, timing: Timing) -> list[Feed]:
-        return [resized(sample.feed, timing.batch_size, timing.shapes) for sample in self._samples]
 
     def node_times(self, candidate: Candidate) -> Mapping[str, float]:
         """Milliseconds a run, by node. The profiler adds a few microseconds to each."""

@@ -41,10 +41,14 @@ def channels_first(graph: Graph) -> set[str]:
 
 
 class Statistics:
-    def __init__(self, graph: Graph, samples: SampleStore, runtime: Runtime, workers: Workers) -> None:
+    def __init__(
+        self, graph: Graph, samples: SampleStore, runtime: Runtime, workers: Workers, check_weights: Callable[[], None]
+    ) -> None:
         self.graph, self.samples = graph, samples
         self._passes, self._workers = Passes(graph, samples, runtime, workers), workers
-        self._disk = DiskCache("statistics", graph.key, samples.sample_keys, runtime.fingerprint)
+        self._disk = DiskCache(
+            "statistics", graph.key, samples.sample_keys, runtime.fingerprint, check_scope=check_weights
+        )
         self._first_axis = channels_first(graph)
         self._summaries: dict[str, Summary] = {}
         self._spreads: dict[str, Spread] = {}

@@ -159,13 +159,15 @@ def report(
     validation: Validation = None,
     recipe: RecipePath = None,
     quantized: Annotated[str | None, Option(help="Report on this quantized file, from any tool.")] = None,
-    output: Annotated[str, Option("--output", "-o")] = "report.html",
+    output: Annotated[str | None, Option("--output", "-o", help="By default, report.html.")] = None,
     include_samples: Annotated[bool, Option("--include-samples", help="Show your pictures or text in it.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML file that a reviewer can read offline."""
+    from qbench.session.default_paths import default_report_path
+
     bench = qbench.Workbench(model, recipe=recipe, quantized=quantized, **samples.arguments(validation))
-    path = bench.report(output, include_samples=include_samples)
+    path = bench.report(output or default_report_path(bench.session.evaluator.source), include_samples=include_samples)
     print(json.dumps({"output": str(path)}) if as_json else f"Wrote {path}")
 
 

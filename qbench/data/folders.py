@@ -7,6 +7,7 @@ from pathlib import Path
 
 from qbench.data.stream import counted, listed
 from qbench.support.errors import QbenchError, suggestion
+from qbench.support.files import protect_data
 
 
 def natural_order(paths: Iterable[Path]) -> list[Path]:
@@ -53,8 +54,8 @@ def skipped_note(files: Iterable[Path], used: Iterable[Path], reason: str) -> li
 
 
 def existing(path: Path) -> Path:
-    """Return the path, or refuse it and suggest the nearest name beside it."""
+    """Return the path of an input, or refuse it and suggest the nearest name beside it."""
     if not path.exists():
         neighbours = [entry.name for entry in path.parent.glob("*")]
         raise QbenchError(f"There is no file or folder {path}.{suggestion(path.name, neighbours)}")
-    return path
+    return protect_data(path)

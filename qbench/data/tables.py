@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from qbench.data.stream import listed
 from qbench.support.errors import QbenchError, suggestion
+from qbench.support.files import protect_data
 
 JSON_SUFFIXES = (".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
@@ -58,7 +59,7 @@ def column_key(name: str) -> str:
 def read_text(path: Path) -> str:
     """A file's text, with every line ending as a newline."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = protect_data(path).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise QbenchError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

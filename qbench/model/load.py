@@ -6,7 +6,7 @@ import multiprocessing.util
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +41,7 @@ class Source:
     files: tuple[Path, ...]  # the model file and its external data, which are never written to
     size_bytes: int
     graph: Graph  # as written, with functions inlined and names made unique
-    stamps: tuple[object, ...]  # of the files, on opening
+    stamps: tuple[Stamp | None, ...]  # of the files, on opening
     hub_address: str | None = None  # hf://org/repo/file.onnx, if it was opened by that
 
     @property
@@ -58,9 +58,18 @@ class Source:
         return state.hexdigest()
 
     def unchanged_content(self) -> Path | bytes:
-        if _stamps(self.files) != self.stamps:
-            raise QbenchError(f"{self.name} was changed or moved after it was opened. Open it again, with recipe=.")
+        _check_unchanged(self.name, self.files, self.stamps)
         return self.content
+
+    def reloader(self) -> Callable[[], "Source"]:
+        """Return a function that opens this very model again. Of a file, it holds nothing in memory meanwhile."""
+        name, files, stamps, where = self.name, self.files, self.stamps, self.path or self.content
+
+        def reload() -> Source:
+            _check_unchanged(name, files, stamps)
+            return load(where) if isinstance(where, Path) else from_copy(name, where, None)
+
+        return reload
 
     def copy(self) -> bytes | dict[str, bytes]:
         """The model's bytes or, with external data, those of each of its files, for `from_copy`."""
@@ -94,14 +103,27 @@ class Source:
                 if path and path.is_file():
                     yield path, folder == folders[0]
 
-    def protect(self, output: Path) -> None:
-        """Refuse an output path that would replace the model or its data."""
-        if output.exists() and any(file.exists() and output.samefile(file) for file in self.files):
-            raise QbenchError(f"{output} belongs to the input model, which is never overwritten. Choose another name.")
+    def check_weights(self) -> None:
+        """Refuse to go on if external data was written to. It is mapped, so the weights in memory changed with it.
+
+        A file that was deleted or replaced by another does no harm, since the map keeps the old one.
+        """
+        for file, was in zip(self.files[1:], self.stamps[1:], strict=True):
+            now = Stamp.of(file)
+            if was and now and now.inode == was.inode and (now != was or now.ctime_ns != was.ctime_ns):
+                raise QbenchError(
+                    f"{file.name}, which holds the weights of {self.name}, was changed after it was opened. "
+                    "Open the model again, with recipe=."
+                )
 
 
-def _stamps(files: tuple[Path, ...]) -> tuple[object, ...]:
-    return tuple(file.exists() and (file.stat().st_size, file.stat().st_mtime_ns) for file in files)
+def _stamps(files: tuple[Path, ...]) -> tuple[Stamp | None, ...]:
+    return tuple(map(Stamp.of, files))
+
+
+def _check_unchanged(name: str, files: tuple[Path, ...], stamps: tuple[Stamp | None, ...]) -> None:
+    if _stamps(files) != stamps:
+        raise QbenchError(f"{name} was changed or moved after it was opened. Open it again, with recipe=.")
 
 
 def _invalid(name: str, error: BaseException) -> QbenchError:

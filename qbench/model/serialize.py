@@ -18,7 +18,8 @@ from qbench.model import wire
 from qbench.model.graph import Body, Constant, Graph, Node, RawAttribute, TensorType
 from qbench.model.wire import Part
 from qbench.support.cache import Array
-from qbench.support.files import replacing
+from qbench.support.errors import QbenchError
+from qbench.support.files import followed, replacing
 
 _INT64 = np.dtype(np.int64)
 PROTOBUF_LIMIT = 2**31 - 1
@@ -166,6 +167,11 @@ def saving(graph: Graph, path: Path, limit: int = PROTOBUF_LIMIT) -> Iterator[Pa
     """
     parts, location, data = _files(graph, limit)
     data_path = path.parent / location
+    if data and not followed(path).parent.samefile(path.parent):
+        raise QbenchError(
+            f"{path} is a link to another folder, and a model this large needs its weights in a file beside it. "
+            f"Write to {followed(path)} itself."
+        )
     is_data_new = bool(data) and not data_path.exists()
     try:
         if data:

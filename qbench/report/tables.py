@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qbench.analysis.comparison import strict_json
+from qbench.quantization.recipe import Recipe
 from qbench.support.errors import QbenchError
-from qbench.support.files import PathLike, as_path, replacing
+from qbench.support.files import PathLike, as_path, replacing, writable
 
 _STARTS_FORMULA = ("=", "+", "-", "@")
 
@@ -29,15 +30,25 @@ def _cell(value: Any) -> Any:
     return value
 
 
+def _table_path(path: PathLike) -> Path:
+    """Refuse a path that a table must not be written to."""
+    path = as_path(path)
+    if path.suffix.lower() not in (".csv", ".json"):
+        raise QbenchError(f"Cannot write a table as {path.name}. Name it *.csv or *.json.")
+    writable(path, path.suffix.lower())
+    try:
+        Recipe.load(path)
+    except QbenchError:
+        return path
+    raise QbenchError(f"Writing {path} would replace a recipe with a table. Choose another name.")
+
+
 def write_table(rows: Sequence[NamedTuple], path: PathLike) -> Path:
     """Write CSV or JSON, as the suffix says. In JSON, a number that is not finite is null."""
-    path = as_path(path)
-    suffix = path.suffix.lower()
-    if suffix not in (".csv", ".json"):
-        raise QbenchError(f"Cannot write a table as {path.name}. Name it *.csv or *.json.")
+    path = _table_path(path)
     records = [{name: _plain(value) for name, value in row._asdict().items()} for row in rows]
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        if suffix == ".json":
+        if path.suffix.lower() == ".json":
             json.dump(strict_json(records), file, indent=2, allow_nan=False, ensure_ascii=False)
             file.write("\n")
         elif records:

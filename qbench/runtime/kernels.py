@@ -1,9 +1,7 @@
 """Which kernel ONNX Runtime really runs for each node, read back from its optimized graph."""
 
 import re
-import tempfile
 from collections import defaultdict, deque
-from pathlib import Path
 from typing import NamedTuple
 
 import onnx
@@ -12,6 +10,7 @@ from qbench.model.deserialize import walk_protos
 from qbench.model.graph import Graph, Node
 from qbench.runtime.runner import Runner, Runtime
 from qbench.runtime.tags import TAG, tagged
+from qbench.support.files import scratch_folder
 
 _CONVERSIONS = frozenset({"QuantizeLinear", "DequantizeLinear", "ReorderInput", "ReorderOutput"})
 _INTEGER_PREFIXES = ("QLinear", "QGemm", "QAttention", "DynamicQuantize", "MatMulInteger", "ConvInteger")
@@ -30,8 +29,8 @@ class Kernel(NamedTuple):
 
 
 def _optimized_nodes(graph: Graph, runtime: Runtime) -> list[onnx.NodeProto]:
-    with tempfile.TemporaryDirectory(prefix="qbench-") as folder:
-        path = Path(folder, "optimized.onnx")
+    with scratch_folder() as folder:
+        path = folder / "optimized.onnx"
         Runner(graph, runtime, optimized_path=path)
         optimized = onnx.load_model(path, load_external_data=False)
     return [node for body in walk_protos(optimized.graph) for node in body.node]

@@ -1,10 +1,8 @@
 """How long each node takes, from ONNX Runtime's profiler."""
 
 import json
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +10,7 @@ from qbench.data.store import Feed
 from qbench.model.graph import Graph
 from qbench.runtime.runner import Runner, Runtime
 from qbench.runtime.tags import TAG, tagged
+from qbench.support.files import scratch_folder
 
 _RUNS = 5
 
@@ -19,8 +18,8 @@ _RUNS = 5
 def node_times(graph: Graph, feeds: Sequence[Feed], runtime: Runtime) -> dict[str, float]:
     """Median milliseconds a run, by the float model's node. Conversions count for the node they serve."""
     nodes = list(graph.by_name.values())
-    with tempfile.TemporaryDirectory(prefix="qbench-") as folder:
-        runner = Runner(tagged(graph), runtime, profile_prefix=Path(folder, "profile"))
+    with scratch_folder() as folder:
+        runner = Runner(tagged(graph), runtime, profile_prefix=folder / "profile")
         for run in range(_RUNS + 1):
             runner.run(feeds[run % len(feeds)])
         events = json.loads(runner.end_profile().read_bytes())

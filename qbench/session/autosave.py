@@ -3,13 +3,16 @@
 import contextlib
 import os
 import secrets
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
 from qbench.quantization.recipe import Recipe
 from qbench.support.errors import QbenchError
 
-_KEPT = 5  # for each model
+_KEPT = 10  # different recipes for each model, of those made by hand and again of those made by code
+_COPIES = 2  # of each, since one may be that of a workbench that is still open, and moves on
+_BY_CODE = "code-"  # starts the name of a file
 
 
 class Saved(NamedTuple):
@@ -17,48 +20,77 @@ class Saved(NamedTuple):
     time: float
     recipe: Recipe
 
+    @property
+    def by_hand(self) -> bool:
+        return not self.path.name.startswith(_BY_CODE)
+
 
 def state_folder() -> Path:
     base = os.environ.get("XDG_STATE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".local/state"
     return Path(base) / "qbench"
 
 
+def choices(recipe: Recipe) -> Recipe:
+    """Return what is equal for two runs of one notebook, even if it draws other samples each time."""
+    return recipe.model_copy(update={"made_on": None})
+
+
 class Autosave:
-    """Each workbench has a file of its own, so that two on one model never overwrite each other's work."""
+    """Each workbench has a file of its own, so that two on one model never overwrite each other's work.
+
+    Code makes its recipe again when it is run again, so its recipes never push out those that were made by hand.
+    """
 
     def __init__(self, opened_on: Recipe) -> None:
         assert opened_on.made_on
         self._folder = state_folder() / opened_on.made_on.model[:16]
-        self.path = self._folder / f"{secrets.token_hex(4)}.json"
+        self._name = f"{secrets.token_hex(4)}.json"
+        self.path = self._folder / f"{_BY_CODE}{self._name}"
         self._last = opened_on
 
-    def _newest_first(self) -> list[tuple[float, Path]]:
-        files = []
+    def _newest_first(self) -> list[Saved]:
+        found = []
         for path in self._folder.glob("*.json"):
-            with contextlib.suppress(OSError):  # another kernel may remove it
-                files.append((path.stat().st_mtime, path))
-        return sorted(files, reverse=True)
+            # Another kernel may remove it, and a newer qbench may have written it.
+            with contextlib.suppress(OSError, QbenchError):
+                found.append(Saved(path, path.stat().st_mtime, Recipe.load(path)))
+        return sorted(found, key=lambda saved: -saved.time)
 
     def earlier(self) -> list[Saved]:
-        """What other workbenches left for this model, newest first, without repeats."""
+        """Return what other workbenches left for this model, without repeats: by hand first, and the newest first."""
         found: dict[Recipe, Saved] = {}
-        for time, path in self._newest_first():
-            with contextlib.suppress(QbenchError):  # a newer qbench may have written it
-                recipe = Recipe.load(path)
-                found.setdefault(recipe, Saved(path, time, recipe))
-        return [saved for recipe, saved in found.items() if recipe != self._last]
+        for saved in sorted(self._newest_first(), key=lambda saved: not saved.by_hand):
+            if saved.path != self.path:
+                found.setdefault(choices(saved.recipe), saved)
+        return list(found.values())
 
-    def save(self, recipe: Recipe) -> None:
+    def save(self, recipe: Recipe, by_hand: bool = False) -> None:
+        """Save a recipe if it is a change. After one change by hand, all of this workbench's work counts as such."""
         if recipe == self._last:
             return
-        self._last = recipe
+        self._last, before = recipe, self.path
+        self.path = self._folder / self._name if by_hand else before
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
+            is_new = not self.path.exists()
             recipe.save(self.path)
-            for _, path in self._newest_first()[_KEPT:]:
-                path.unlink(missing_ok=True)
+            if before != self.path:
+                before.unlink(missing_ok=True)
+            if is_new:
+                self._prune()
         except (OSError, QbenchError) as error:
             raise QbenchError(
                 f"The recipe cannot be saved automatically in {self._folder}. "
                 "Save it from Export, or set XDG_STATE_HOME to a folder that can be written."
             ) from error
+
+    def _prune(self) -> None:
+        """Delete the surplus of the other files. This workbench's own is not counted, as it may yet be a repeat."""
+        groups = defaultdict[bool, dict[Recipe, list[Path]]](dict)
+        for saved in self._newest_first():
+            if saved.path != self.path:
+                groups[saved.by_hand].setdefault(choices(saved.recipe), []).append(saved.path)
+        for group in groups.values():
+            for rank, copies in enumerate(group.values()):
+                for path in copies[_COPIES if rank < _KEPT else 0 :]:
+                    path.unlink(missing_ok=True)

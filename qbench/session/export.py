@@ -65,6 +65,7 @@ def write(
             comparison = evaluator.compare(candidate, None, job)
         else:
             comparison = evaluator.compare_whole(candidate, draft, samples, job)
+        evaluator.source.check_weights()
         if comparison.verdict.is_clear_miss and refuse_clear_miss:
             raise BudgetMissed(f"on the confirming samples, the best recipe found {comparison.verdict.text}")
     return comparison

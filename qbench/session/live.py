@@ -118,6 +118,10 @@ class Live:
             if self._subscribers:
                 self._job = self._worker.submit(self._refresh, self.show_progress).job
 
+    def close(self) -> None:
+        """Wait for the work that edits left behind. The session's own worker must have ended."""
+        self._aside.close()
+
     def show_progress(self, progress: Progress) -> None:
         now = time.monotonic()
         if self._subscribers and (now > self._progress_shown + _PROGRESS_S or progress.done == progress.total):
@@ -157,7 +161,9 @@ class Live:
         try:
             self._deliver(job, progress=None)
             if self.state.stale:
+                self._session.evaluator.source.check_weights()
                 self._compute(self.state.recipe, job)
+                self._session.evaluator.source.check_weights()
             self._deliver(job, progress=None, failure="")
         except Cancelled:
             pass

@@ -84,8 +84,8 @@ def _open_inputs(
         names, arrays, data = _first_sample(data, recipe.preprocessing if recipe else None)
         model = export_torch(model, names, arrays)
     source = load(model)
-    if data is None:
-        return source, None
+    if data is None or isinstance(data, Splits):
+        return source, data
     if quantized and (shapes := fixed_shapes(quantized.graph, source.graph)):
         recipe = (recipe or Recipe()).replace(shapes=shapes)
     samples = read_data(data, source, recipe, job)

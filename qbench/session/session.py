@@ -17,8 +17,9 @@ from qbench.analysis.tables import NodeRow, TensorRow, node_rows, tensor_rows
 from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning, tune
 from qbench.analysis.tuning.trials import Objective, Trial
 from qbench.data.store import SampleStore
-from qbench.quantization.recipe import Budget, Recipe
+from qbench.quantization.recipe import METADATA_KEY, Budget, Recipe
 from qbench.quantization.selection import Nodes, ignored_outputs
+from qbench.runtime.latency import Latency
 from qbench.session import edits
 from qbench.session.binding import bind, is_scored_by
 from qbench.session.export import Export, write
@@ -27,7 +28,7 @@ from qbench.session.live import Live
 from qbench.session.tried import Tried
 from qbench.session.worker import Pending, Worker, wait_for
 from qbench.support.errors import QbenchError
-from qbench.support.files import PathLike, writable
+from qbench.support.files import PathLike, as_path, protect_model, refuse_input, writable
 from qbench.support.progress import Job, Progress
 
 T = TypeVar("T")
@@ -50,6 +51,9 @@ class Session:
         self.harms: list[Harm] = []  # from the last sensitivity run
         self.tuning: Tuning | None = None  # the last search
         self.live = Live(self, self._worker)
+        self._while_open = [self]  # through which results reach the session, so that none holds it after `close`
+        if METADATA_KEY not in evaluator.source.graph.metadata:  # the cell that exported it may well be run again
+            protect_model(evaluator.source.files, self)
 
     @property
     def recipe(self) -> Recipe:
@@ -63,6 +67,13 @@ class Session:
     def confirming_samples(self) -> SampleStore | None:
         return self.evaluator.splits.confirm if self.evaluator.has_data else None
 
+    def close(self) -> None:
+        """End the session's threads, and free what its workers hold. Subscribers must have left."""
+        self._while_open.clear()
+        self._worker.close()
+        self.live.close()
+        self.evaluator.workers.close()
+
     # Edits
 
     def _check_editable(self) -> None:
@@ -73,6 +84,7 @@ class Session:
         """Make a change one undo step, unless it is refused. Of a read-only file, only the verdict's terms change."""
         if not is_about_verdict:
             self._check_editable()
+        self.evaluator.source.check_weights()
         with self._editing:
             recipe = change(self.recipe)
             if self.fixed:
@@ -135,8 +147,16 @@ class Session:
             on_progress(progress)
             self.live.show_progress(progress)
 
+        def checked(job: Job) -> T:
+            self.evaluator.source.check_weights()
+            result = work(job)
+            self.evaluator.source.check_weights()
+            return result
+
+        if not self._while_open:
+            raise QbenchError("This workbench was closed. Open another.")
         self.live.pause()
-        pending = self._worker.submit(work, report)
+        pending = self._worker.submit(checked, report)
         self.live.resume()
         return pending
 
@@ -152,17 +172,13 @@ class Session:
             return self.evaluator.candidate(recipe, job)
         return replace(self.fixed, budget=recipe.budget, ignored=ignored_outputs(recipe, self.evaluator.graph.outputs))
 
-    def timed_on_demand(self, comparison: Comparison, recipe: Recipe) -> Comparison:
-        if not self.evaluator.has_data:
-            return comparison
-        timer = functools.partial(
-            self.call, lambda job: self.evaluator.stopwatch.latency(self.candidate(recipe, job), recipe.timing, job)
-        )
-        return replace(comparison, timer=timer)
+    def latency(self, recipe: Recipe, job: Job) -> Latency:
+        return self.evaluator.stopwatch.latency(self.candidate(recipe, job), recipe.timing, job)
 
     def compare(self, recipe: Recipe, job: Job) -> Comparison:
         comparison = self.evaluator.compare(self.candidate(recipe, job), self.live_samples, job)
-        return self.timed_on_demand(comparison, recipe)
+        timer = functools.partial(_latency_if_open, self._while_open, recipe)
+        return replace(comparison, timer=timer) if self.evaluator.has_data else comparison
 
     def nodes(self, recipe: Recipe, job: Job) -> list[NodeRow]:
         evaluator, candidate = self.evaluator, self.candidate(recipe, job)
@@ -215,12 +231,18 @@ class Session:
         return tuning
 
     def check_output(self, path: PathLike, *suffixes: str) -> Path:
-        self.evaluator.source.protect(writable(path))
+        refuse_input(as_path(path), self.evaluator.source.files)
         return writable(path, *suffixes)
 
     def export(self, recipe: Recipe, path: PathLike, job: Job, refuse_clear_miss: bool = False) -> Export:
         self._check_editable()
         self.evaluator.scaling.refuse_guess()
         target, samples = self.check_output(path, ".onnx"), self.confirming_samples
-        comparison = write(self.evaluator, self.candidate(recipe, job), target, samples, job, refuse_clear_miss)
-        return Export.of(target, recipe, self.timed_on_demand(comparison, recipe))
+        candidate = self.candidate(recipe, job)
+        comparison = write(self.evaluator, candidate, target, samples, job, refuse_clear_miss)
+        timer = self.evaluator.stopwatch.file_timer(target, candidate.io, recipe.timing) if samples else None
+        return Export.of(target, recipe, replace(comparison, timer=timer))
+
+
+def _latency_if_open(sessions: list[Session], recipe: Recipe) -> Latency | None:
+    return sessions[0].call(functools.partial(sessions[0].latency, recipe)) if sessions else None

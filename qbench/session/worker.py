@@ -35,6 +35,7 @@ class Worker:
     def __init__(self, in_background: bool = False) -> None:
         self._pool = ThreadPoolExecutor(1, "qbench-worker", yield_cores if in_background else None)
         self._thread_id: int | None = None
+        self._jobs = weakref.WeakSet[Job]()
 
     @property
     def is_current(self) -> bool:
@@ -43,6 +44,7 @@ class Worker:
     def submit(self, work: Callable[[Job], T], on_progress: Callable[[Progress], None]) -> Pending[T]:
         job = Job(on_progress)
         _unfinished.add(job)
+        self._jobs.add(job)
 
         def run() -> T:
             self._thread_id = threading.get_ident()
@@ -50,6 +52,12 @@ class Worker:
             return work(job)
 
         return Pending(self._pool.submit(run), job)
+
+    def close(self) -> None:
+        """Cancel the work, and wait for the thread to end."""
+        for job in list(self._jobs):
+            job.cancel()
+        self._pool.shutdown()
 
 
 def wait_for(submit: Callable[[Callable[[Progress], None]], Pending[T]], survives_interrupt: bool) -> T:

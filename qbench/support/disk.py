@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from qbench.support.files import replacing
 Rows = Sequence[Sequence[Array]]
 
 DEFAULT_LIMIT_MB = 2048
-_FORMAT = 3  # raise it whenever the same key would stand for other content
+_FORMAT = 4  # raise it whenever the same key would stand for other content
 _OWN_FILE = re.compile(r"[0-9a-f]{32}\.arrays|\.qbench-[0-9a-f]+\.part")
 _BLOCK_BYTES = 4096
 
@@ -39,8 +39,9 @@ def _bytes_of(array: Array) -> memoryview:
 class DiskCache:
     """Drops the least recently used files to stay within its limit. Threads and processes may share it."""
 
-    def __init__(self, *scope: object) -> None:
-        """`scope` is a part of every key."""
+    def __init__(self, *scope: object, check_scope: Callable[[], None] = lambda: None) -> None:
+        """`scope` is a part of every key. `check_scope` raises if it no longer stands for what results come from."""
+        self._check_scope = check_scope
         self._scope, self._limit = digest(_FORMAT, *scope), _limit_bytes()
         self._folder = Path(os.environ.get("QBENCH_CACHE_DIR") or platformdirs.user_cache_dir("qbench")).expanduser()
         self._room = 0.0  # as of the last look at the folder, less what has been written since
@@ -68,6 +69,7 @@ class DiskCache:
         return rows if is_whole and checksum == digest(path.name, *arrays) else None
 
     def put(self, key: object, rows: Rows) -> None:
+        self._check_scope()
         path, arrays = self._path(key), [array for row in rows for array in row]
         layout = [[(array.dtype.str, array.shape) for array in row] for row in rows]
         size = sum(array.nbytes + 64 for array in arrays) + _BLOCK_BYTES

@@ -7,8 +7,10 @@ from IPython.display import display
 
 from qbench.quantization.recipe import Recipe
 from qbench.session.live import State
+from qbench.session.resuming import Reopen
 from qbench.session.script import Opening
 from qbench.session.session import Session
+from qbench.support.progress import Job
 from qbench.ui.desk import Desk, Panel
 from qbench.ui.panels.export import Exporter
 from qbench.ui.panels.graph import Colouring
@@ -25,8 +27,8 @@ from qbench.ui.summary import Summary
 
 
 class App:
-    def __init__(self) -> None:
-        self._desk = Desk()
+    def __init__(self, reopen: Reopen) -> None:
+        self._desk, self._reopen = Desk(), reopen
         self._summary = Summary(self._desk.page.model_id)
         self._desk.page.summary_id = self._desk.page.model_id
         self._scene: Scene | None = None
@@ -37,7 +39,7 @@ class App:
 
     def open(self, session: Session, opening: Opening) -> None:
         desk = self._desk
-        scene = self._scene = Scene(desk, session)
+        scene = self._scene = Scene(desk, session, self._scene)
 
         def take(state: State) -> None:
             # An edit from the interface takes its state at once, ahead of the older ones in the queue.
@@ -49,15 +51,31 @@ class App:
         panels: list[Panel] = [scene, *(kind(scene) for kind in quickest_first), Exporter(scene, opening)]
         if not session.fixed:
             panels += [
-                Resume(scene),
+                Resume(scene, self._resume),
                 *([Diagnoser(scene), Search(scene)] if session.evaluator.has_data else []),
             ]
         desk.post(functools.partial(desk.add, *panels))
         self._unsubscribe = session.live.subscribe(lambda state: desk.post(functools.partial(take, state)))
 
+    def _resume(self, recipe: Recipe) -> None:
+        """Put a session that is opened on the recipe in the place of the one that is shown."""
+        assert self._scene
+        shown = self._scene.session
+
+        def reopen(job: Job) -> tuple[Session, Opening]:
+            with self._desk.showing_warnings():
+                return self._reopen(recipe, job)
+
+        def show(opened: tuple[Session, Opening]) -> None:
+            self._unsubscribe()
+            shown.close()
+            self.open(*opened)
+
+        self._scene.run("Resuming", reopen, show)
+
     def close(self) -> None:
+        self._desk.close()
         self._unsubscribe()
-        self._desk.post(self._desk.close)
 
     @property
     def selection(self) -> list[str]:

@@ -43,22 +43,26 @@ class Desk(Panel):
         self.page = Page()
         self.progress: Progress | None = None
         self.failure = ""  # of the current recipe, so it cannot be dismissed
+        self.is_used = False  # whether anything was done in the browser, beyond choosing a model and looking at it
         self._notice: tuple[str, str] | None = None
+        self._is_closed = False
         self._refusals = 0  # counted, since two in a row may have the same message
         self._tasks: dict[Job, str] = {}
         self._panels: dict[str, Panel] = {self.name: self}
         self._drawn: dict[str, object] = {}
         self._queue = queue.SimpleQueue[Callable[[], object]]()
         self.page.on_msg(lambda _, message, buffers: self.post(functools.partial(self._act, message, buffers)))
-        threading.Thread(target=self._serve, name="qbench-interface", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name="qbench-interface", daemon=True)
+        self._thread.start()
 
     def add(self, *panels: Panel) -> None:
         """Panels are drawn in this order, and then the desk's own, which shows what failed in them."""
         self._panels |= {panel.name: panel for panel in panels}
         self._panels[self.name] = self._panels.pop(self.name)
+        self._drawn.clear()
 
     def post(self, action: Callable[[], object]) -> None:
-        """Run an action on the desk's thread. No other method may be called from another thread."""
+        """Run an action on the desk's thread. Apart from `close`, no other method may be called from another thread."""
         self._queue.put(action)
 
     def tell(self, kind: Literal["note", "warning", "failure"], text: str) -> None:
@@ -84,7 +88,12 @@ class Desk(Panel):
             self.post(lambda: self.tell("warning", " ".join(texts)))
 
     def close(self) -> None:
-        """Cancel the tasks, remove the widgets, and end the thread."""
+        """Cancel the tasks, remove the widgets, and wait for the desk's thread to end. Call it from another."""
+        self.post(self._clear)
+        self._thread.join()
+
+    def _clear(self) -> None:
+        self._is_closed = True
         self.on_cancel()
         self._panels.clear()
         for widget in filter(None, (self.page.graph, self.page)):
@@ -115,6 +124,7 @@ class Desk(Panel):
         panel, action = self._panels[message["panel"]], message["action"]
         if panel.name != "selection":  # looking around should not clear a message that is being read
             self._notice = None
+        self.is_used |= panel.name not in ("selection", "loader")
         self._drawn.pop(panel.name, None)
         try:
             getattr(panel, f"on_{action}")(*buffers, **message["arguments"])
@@ -137,7 +147,7 @@ class Desk(Panel):
             self.tell("failure", explain_failure(error))
 
     def _serve(self) -> None:
-        while self._panels:
+        while not self._is_closed:
             self._guarded(self._queue.get())
             for _ in range(self._queue.qsize()):
                 self._guarded(self._queue.get())

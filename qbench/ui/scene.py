@@ -24,7 +24,8 @@ class Scene(Panel):
 
     name = "selection"
 
-    def __init__(self, desk: Desk, session: Session) -> None:
+    def __init__(self, desk: Desk, session: Session, before: "Scene | None" = None) -> None:
+        """`before` is the scene that this one replaces, on a page that stays as it is."""
         self.desk, self.session, self.graph = desk, session, session.evaluator.graph
         self.state = session.live.state
         self.nodes: tuple[str, ...] = ()
@@ -33,7 +34,8 @@ class Scene(Panel):
         self._origin = ""
         self._harms: Mapping[str, Harm] = {}
         self._finished_harms: Sequence[Harm] = ()
-        self._tabs: dict[str, str] = {}  # by view, since a workbench can be shown more than once
+        # By view, since a workbench can be shown more than once.
+        self._tabs: dict[str, str] = before._tabs if before else {}
 
     def take(self, state: State) -> None:
         self.state, self.desk.progress, self.desk.failure = state, state.progress, state.failure

@@ -1,5 +1,6 @@
 """The generated code, autosave, summaries and uploads, which need no browser."""
 
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -68,9 +69,33 @@ def test_autosave_keeps_the_latest_work_of_each_workbench(bench):
     first.path.with_name("damaged.json").write_text("{")
     assert {saved.recipe for saved in Autosave(plain).earlier()} == set(recipes[1:])
 
-    for _ in range(8):
-        Autosave(plain).save(recipes[0])
-    assert len(list(first.path.parent.iterdir())) == 5
+
+def run_a_notebook(plain, *recipes, by_hand=False):
+    autosave = Autosave(plain)
+    for recipe in recipes:
+        autosave.save(recipe, by_hand)
+    time.sleep(0.005)  # the file system's clock is coarse
+
+
+def test_repeats_push_out_no_other_work(bench):
+    plain = bench.recipe
+    first, step, last = (plain.replace(max_opset=opset) for opset in (19, 20, 21))
+    run_a_notebook(plain, first)
+    run_a_notebook(plain, step)
+    for number in range(30):
+        run_a_notebook(plain, step, last.replace(made_on=dict(plain.made_on) | {"data": str(number)}))
+    assert [saved.recipe.max_opset for saved in Autosave(plain).earlier()] == [21, 20, 19]
+    assert len(list(Autosave(plain).path.parent.iterdir())) <= 5
+
+
+def test_what_code_makes_never_pushes_out_work_by_hand(bench):
+    plain = bench.recipe
+    by_hand = Autosave(plain)
+    by_hand.save(plain.replace(max_opset=18))
+    by_hand.save(plain.replace(max_opset=19), by_hand=True)
+    for opset in range(20, 50):
+        run_a_notebook(plain, plain.replace(max_opset=opset))
+    assert [saved.recipe.max_opset for saved in Autosave(plain).earlier()] == [19, *range(49, 38, -1)]
 
 
 def test_autosave_says_when_it_cannot_write(bench, tmp_path):

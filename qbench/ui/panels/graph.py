@@ -14,7 +14,8 @@ class Colouring(ScenePanel):
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
-        self._view = self.desk.page.graph = GraphView(scene.graph)
+        self._view = self.desk.page.graph = self.desk.page.graph or GraphView(scene.graph)
+        self._view.unobserve_all("selected")  # of a panel that this one replaces
         self._view.observe(self._clicked, "selected")
         self._shared = ""  # the selection that both sides know
         if not self.session.evaluator.has_data:

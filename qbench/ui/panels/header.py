@@ -1,10 +1,13 @@
 """The toolbar, the verdict strip, and the offer to resume."""
 
 import time
+from collections.abc import Callable
 
 from qbench.analysis.comparison import Comparison
 from qbench.analysis.wording import figures, size_text, verdict_text
-from qbench.session.autosave import Autosave
+from qbench.quantization.recipe import Recipe
+from qbench.session.autosave import Autosave, Saved, choices
+from qbench.session.resuming import needs_reopening
 from qbench.session.tried import change_label
 from qbench.ui.scene import Scene, ScenePanel
 
@@ -83,28 +86,58 @@ class Resume(ScenePanel):
 
     name = "resume"
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, reopen: Callable[[Recipe], None]) -> None:
         super().__init__(scene)
-        self._opened_on = self.session.recipe
+        self._opened_on, self._reopen = self.session.recipe, reopen
         self._autosave = Autosave(self._opened_on)
-        self._offers = self._autosave.earlier()
+        self._offers = self._earlier()
+        self._is_open = not self.desk.is_used
+        self._drawn = self._opened_on
 
-    def on_resume(self, index: int) -> None:
-        self.scene.restore(self._offers[index].recipe)
+    def _earlier(self) -> dict[Saved, str]:
+        """Return the saved work of other workbenches, each with the text that stands for it."""
+        offers = {}
+        for saved in self._autosave.earlier():
+            when = time.strftime("%b %d, %H:%M", time.localtime(saved.time))
+            parts = [when, "by hand" if saved.by_hand else "by code", *self._changes(saved.recipe)]
+            offers[saved] = " · ".join(parts)
+        return offers
+
+    def _changes(self, recipe: Recipe) -> list[str]:
+        before = self._opened_on
+        changes = [change_label(before, recipe.replace(preprocessing=before.preprocessing), self.scene.graph)]
+        if recipe.metric != before.metric:
+            changes.append(f"metric {recipe.metric or 'auto'}")
+        if recipe.preprocessing and recipe.preprocessing != before.preprocessing:
+            changes.append(recipe.preprocessing.describe())
+        return changes
+
+    def on_resume(self, name: str) -> None:
+        recipe = next(saved.recipe for saved in self._offers if saved.path.name == name)
+        if needs_reopening(recipe, self.session):
+            self._reopen(recipe)
+        else:
+            self.scene.restore(recipe)
+            self._autosave = Autosave(self._drawn)  # so that the work that was open stays on offer
+            self._offers = self._earlier()
         self.on_dismiss()
 
     def on_dismiss(self) -> None:
-        self._offers = []
+        self._is_open = False
+
+    def on_show(self) -> None:
+        self._offers, self._is_open = self._earlier(), True
 
     def inputs(self) -> object:
         return self.state.revision
 
     def draw(self) -> object:
-        if self.state.recipe != self._opened_on:  # whoever edits has chosen to start afresh
-            self._offers = []
-        self._autosave.save(self.state.recipe)
-        return [
-            f"{time.strftime('%b %d, %H:%M', time.localtime(saved.time))} · "
-            + change_label(self._opened_on, saved.recipe, self.scene.graph)
-            for saved in self._offers
+        recipe = self.state.recipe
+        if recipe != self._drawn and self.desk.is_used:  # whoever edits here has seen the offer
+            self._is_open = False
+        self._drawn = recipe
+        self._autosave.save(recipe, by_hand=self.desk.is_used)
+        offers = [
+            (saved.path.name, text) for saved, text in self._offers.items() if choices(saved.recipe) != choices(recipe)
         ]
+        return {"offers": offers, "open": self._is_open}

@@ -9,7 +9,7 @@ const VERDICT_MEANING =
   "Inconclusive: the figures are within the budget, but do not prove it. The Samples view shows how each output fares.";
 
 export function toolbarView(app) {
-  const { model, samples, readOnly, hasData } = app.facts;
+  const { model, readOnly, hasData } = app.facts;
   const move = (steps) => () => app.send("toolbar", "move", { steps });
   const undo = button("Undo", "Go back one edit (Ctrl+Z)", move(-1));
   const redo = button("Redo", "Go forward one edit (Ctrl+Shift+Z)", move(1));
@@ -20,11 +20,16 @@ export function toolbarView(app) {
     svg("path", { d: "M1 4V1h3M8 1h3v3M11 8v3H8M4 11H1V8" }),
   );
   const meaning = "Calibration samples set the ranges. Other samples are scored after each edit.";
+  const counts = h("span.muted.grow", { title: meaning });
+  app.watch("toolbar", ({ samples }) => (counts.textContent = samples));
+  const saved = button("Saved work", "Resume earlier work on this model", () => app.send("resume", "show"));
+  app.watch("resume", (resume) => (saved.hidden = !resume?.offers.length || resume.open));
   const search = !readOnly && hasData && searchViews(app);
   const bar = h(
     ".toolbar",
     h("b.title", { title: model }, model),
-    h("span.muted.grow", { title: meaning }, samples),
+    counts,
+    saved,
     readOnly ? h("span.chip", { title: "Open the float model to edit." }, "read-only") : [undo, redo, search.buttons],
     !readOnly && button("Export…", "Write the quantized model", () => app.open("export"), ".primary"),
     Object.assign(
@@ -37,25 +42,20 @@ export function toolbarView(app) {
 
 export function resumeView(app) {
   const element = region(".message.note.resume", (offers) => {
-    const saved = menu(
-      "Saved work",
-      offers.map((text, index) => [index, text]),
-      0,
-      () => {},
-    );
+    const saved = menu("Earlier work", offers, offers[0][0], () => {});
     return [
       "You have earlier work on this model:",
-      offers.length > 1 ? saved : h("span", offers[0]),
+      offers.length > 1 ? saved : h("span", { title: offers[0][1] }, offers[0][1]),
       button(
         "Resume",
-        "Restore that recipe. Undo comes back here.",
-        () => app.send("resume", "resume", { index: saved.selectedIndex }),
+        "Restore that recipe, with its preprocessing and metric",
+        () => app.send("resume", "resume", { name: offers[saved.selectedIndex][0] }),
         ".primary",
       ),
       button("Not now", "Keep the recipe that is open", () => app.send("resume", "dismiss")),
     ];
   });
-  app.watch("resume", (offers) => element.show(offers?.length ? offers : null));
+  app.watch("resume", (resume) => element.show(resume?.open && resume.offers.length ? resume.offers : null));
   return element;
 }
 

@@ -1,0 +1,34 @@
+"""The names of outputs that the user did not name. Each replaces only a file that qbench made from the same model."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from qbench.model.load import Source
+from qbench.quantization.recipe import Recipe
+from qbench.quantization.settings import BITS, Precision
+from qbench.support.errors import QbenchError
+from qbench.support.files import writable
+
+
+def default_model_path(source: Source, precision: Precision | None) -> Path:
+    if source.path is None:
+        raise QbenchError("The model has no file for the result to go beside. Give an output path.")
+    ending = precision if precision in BITS and BITS[precision].weights != 8 else "int8"
+    path = (Path.cwd() if source.hub_address else source.path.parent) / f"{source.path.stem}-{ending}.onnx"
+    return _free_or_ours(path, source, lambda: getattr(Recipe.load(path).made_on, "model", None) == source.sha256)
+
+
+def default_report_path(source: Source) -> Path:
+    path = Path("report.html")
+    return _free_or_ours(path, source, lambda: source.sha256.encode() in path.read_bytes())
+
+
+def _free_or_ours(path: Path, source: Source, is_of_source: Callable[[], bool]) -> Path:
+    with suppress(QbenchError, OSError):  # what cannot be read is not known to be ours
+        if not path.exists() or is_of_source():
+            return path
+    raise QbenchError(
+        f"{writable(path)} exists, and qbench did not make it from this version of {source.name}. "
+        "Give an output path, which may be this one if you mean to replace it."
+    )
