@@ -158,7 +158,12 @@ def test_an_offset_is_no_signal(offset):
 
 
 @pytest.mark.parametrize(
-    ("shape", "index", "label"), [((5, 3), np.s_[:, 4, 2], "[:, 4, 2]"), ((6, 200), np.s_[:, 4], "[:, 4]")]
+    ("shape", "index", "label"),
+    [
+        ((5, 3), np.s_[:, 4, 2], "[:, 4, 2]"),
+        ((6, 200), np.s_[:, 4], "[:, 4]"),
+        ((1, 17, 3), np.s_[..., 2], "[:, :, :, 2]"),
+    ],
 )
 def test_a_small_column_is_found_on_any_axis(shape, index, label):
     before = 100 * normal(100, *shape)
@@ -167,6 +172,20 @@ def test_a_small_column_is_found_on_any_axis(shape, index, label):
     after[index] *= 0.5
     missed = [check for check in verdict({"y": before}, {"y": after}).checks if check.status == "missed"]
     assert f"centred SQNR of y{label}" in [check.label for check in missed]
+
+
+def test_a_long_vector_may_have_many_columns_in_a_smaller_unit():
+    before = normal(200, 399) * np.float32([50, 50, 0.2] * 133)
+    assert verdict({"y": before}, {"y": slightly_off(before)}).status == "met"
+    assert verdict({"y": before}, {"y": with_column(before, np.s_[2::3], 0)}).missed
+
+
+@pytest.mark.parametrize("shape", [(300, 4), (500, 1), (1, 24, 24), (3, 16, 16)])
+@pytest.mark.parametrize("batch", [1, 10])
+def test_a_pattern_that_all_examples_share_is_no_signal(shape, batch):
+    pattern, own = 100 * normal(1, *shape, seed=3), normal(40, *shape)
+    assert verdict({"y": pattern + own}, {"y": pattern + slightly_off(own)}, batch=batch).status == "met"
+    assert verdict({"y": pattern + own}, {"y": pattern + 0 * own}, batch=batch).missed
 
 
 def test_every_head_gets_a_kl():
@@ -210,11 +229,21 @@ def test_a_rare_class_counts_in_a_map_of_class_numbers():
     assert "class 7 in mask" in verdict({"mask": before}, {"mask": before % 7}).text
 
 
-def test_a_rare_tag_counts():
+@pytest.mark.parametrize("name", ["logits", "out"])
+def test_a_small_object_counts_in_a_map_of_scores(name):
+    before = normal(40, 3, 32, 32) + np.float32([8, 0, 0])[:, None, None]
+    before[:, 2, 5:7, 5:7] = before[:, 0, 5:7, 5:7] + 0.5
+    lost = before.copy()
+    lost[:, 2, 5:7, 5:7] -= 1
+    assert f"class 2 in {name} 100%" in verdict({name: before}, {name: lost}).text
+
+
+@pytest.mark.parametrize("name", ["tags", "y"])
+def test_a_rare_tag_counts(name):
     before = np.float32(np.where(np.random.default_rng(0).random((400, 40)) < 0.3, 5, -5))
     before[:, 9] = np.where(np.arange(400) < 4, 0.8, -5)
-    found = verdict({"tags": before}, {"tags": with_column(before, 9, np.minimum(before[:, 9], -0.2))})
-    assert found.text == "missed: changed cases of tag 9 in tags 100% (at most 10)"
+    found = verdict({name: before}, {name: with_column(before, 9, np.minimum(before[:, 9], -0.2))})
+    assert found.text == f"missed: changed cases of tag 9 in {name} 100% (at most 10)"
 
 
 def tree_names():

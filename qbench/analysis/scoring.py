@@ -162,7 +162,7 @@ class Scorer(Resident):
                 continue
             powers.append((choices and choices.power) or power(*without_padding(feed, before, after)))
             if by_column and (tables := output.columns.tables(feed, before, after)):
-                columns[name] = output.columns.sums(*tables)
+                columns[name] = output.columns.sums(*tables, samples.batch_sizes[index])
                 if tags := output.tags(*tables, samples.batch_sizes[index]):
                     classes[name, "tag"] = tags
         for part in self._slices:

@@ -48,6 +48,12 @@ def _is_mask(values: Array) -> bool:
     return values.ndim > 3 and bool((np.abs(values - 0.5) > 0.4).mean() > 0.8)
 
 
+def _is_decisive_map(values: Array, axis: int) -> bool:
+    """Whether a map has the signs and sizes of logits, and a clear best channel in most places, unlike a picture."""
+    second, best = np.moveaxis(np.partition(values, -2, axis), axis, 0)[-2:]
+    return bool(-_MAX_LOGIT < values.min() < 0 and values.max() < _MAX_LOGIT and np.median(best - second) > 2)
+
+
 def _is_unit_vector(values: Array, axis: int) -> bool:
     norms = np.square(values, dtype=float).sum(axis)
     return values.shape[axis] > 1 and bool(np.allclose(norms, 1, atol=2e-3)) and not _sums_to_one(values, axis)
@@ -128,7 +134,9 @@ class _Evidence:
 
     def may_be_logits(self, name: str, value: Array) -> bool:
         """Return whether nothing rules out logits: a length that varies, a Sigmoid, or sizes that logits never have."""
-        if value.ndim not in (2, 3) or len({probe[name].shape[-1:] for probe in self.probes}) > 1:
+        if value.ndim > 3:
+            return _is_decisive_map(value, self.class_axis(value))
+        if value.ndim < 2 or len({probe[name].shape[-1:] for probe in self.probes}) > 1:
             return False
         axes = range(1 if token_mask(self.feed, value.shape) is None else 2, value.ndim)
         is_mixed = any(find_slices(name, value, axis) for axis in axes)

@@ -18,6 +18,8 @@ from qbench.support.cache import Array
 _MAX_COLUMNS = 2**18
 _MAX_OWN_UNITS = 256  # more columns than this are the features or classes of one vector, on one scale
 _MIN_FEATURES = 16
+_MAX_POSITION_VALUES = 2**20  # of one example, for each position to get a mean of its own
+_MIN_EXAMPLES = 8  # to tell those means from the variation
 _CONTRAST = 8  # between the sizes of an axis's largest and its typical entries, if they have different units
 _BLOCK_VALUES = 2**16  # so that the passes over a block find it in the CPU's cache
 # A class that these samples never show has a probability that hardly varies. It is given the variation of this
@@ -43,6 +45,7 @@ class Columns:
     are_probabilities: Array
     has_own_units: bool  # whether a column may be small because of its unit, and not because it is quiet
     is_rectified: bool
+    positions: int  # how many values of a column each example has, if that is fixed and worth following; else 0
 
     @classmethod
     def fitted(cls, probes: Sequence[Array], feed: Feed, class_axis: int | None, is_squashed: bool) -> "Columns":
@@ -58,7 +61,11 @@ class Columns:
         are_shares = np.asarray(((table >= 0) & (table <= 1)).all((0, 2)))
         has_own_units &= len(centres) <= _MAX_OWN_UNITS
         centres = centres.astype(np.result_type(probes[0].dtype, np.float32))
-        return cls(axes, sizes, centres, are_shares & is_squashed, has_own_units, bool((first >= 0).all()))
+        values, rest = divmod(first.size, batch_size(feed))
+        is_fixed = len({probe.shape[1:] for probe in probes}) == 1 and token_mask(feed, first.shape) is None
+        is_followed = is_fixed and not rest and len(centres) < values <= _MAX_POSITION_VALUES
+        positions = values // len(centres) * is_followed
+        return cls(axes, sizes, centres, are_shares & is_squashed, has_own_units, bool((first >= 0).all()), positions)
 
     def tables(self, feed: Feed, before: Array, after: Array) -> tuple[Array, Array] | None:
         """Return both models' values as (rows, columns, positions), or None if they do not have these columns."""
@@ -71,9 +78,16 @@ class Columns:
             axes = axes and (before.ndim - 1 if before.ndim < 3 else 2,)
         return _table(before, axes), _table(after, axes)
 
-    def sums(self, before: Array, after: Array) -> Array:
-        """Return each column's count, the sum and the squares of its centred values, and its squared errors."""
-        sums = np.zeros((4, len(self.centres)))
+    def sums(self, before: Array, after: Array, examples: int) -> Array:
+        """Return each column's count, the sum and the squares of its centred values, and its squared errors.
+
+        With `positions`, the number of examples follows, and then the sum of the centred values at each position.
+        """
+        sums = np.zeros((5 + self.positions, len(self.centres)))
+        if before.size == examples * self.positions * len(self.centres) and not len(before) % examples:
+            totals = before.reshape(examples, -1, *before.shape[1:]).sum(0, float)
+            sums[4], sums[5:] = examples, totals.transpose(0, 2, 1).reshape(self.positions, -1)
+            sums[5:] -= examples * self.centres.astype(float)
         step = max(_BLOCK_VALUES // (before.shape[1] * before.shape[2]), 1 if before.shape[2] > 1 else 8)
         with np.errstate(all="ignore"):
             for start in range(0, len(before), step):
@@ -97,7 +111,7 @@ class Columns:
 
         The two differ for a column that is too quiet in these samples to have a scale of its own.
         """
-        counts, totals, squares, _ = sums
+        counts, totals, squares = sums[:3]
         shifts = totals / np.maximum(counts, 1)
         variations, means = np.maximum(squares - totals * shifts, 0), self.centres + shifts
         offsets = counts * means**2
@@ -106,11 +120,19 @@ class Columns:
             return offsets, np.maximum(offsets, np.median(offsets))
         is_sparse = (offsets < variations) & (self.is_rectified and len(means) >= _MIN_FEATURES)
         borrows = is_constant | is_sparse | (not self.has_own_units)
-        signals = np.maximum(
-            variations, np.maximum(is_constant * offsets, borrows * np.median(variations[~is_constant]))
-        )
+        own = np.where(is_constant, offsets, self._between_examples(sums, variations))
+        signals = np.maximum(own, borrows * _typical(own, ~is_constant, is_constant | is_sparse))
         is_unseen = self.are_probabilities & (np.abs(means - 0.5) > 0.25)
         return variations, np.where(is_unseen, variations + _UNSEEN_APPEARANCES + counts * _UNSEEN_SPREAD**2, signals)
+
+    def _between_examples(self, sums: Array, variations: Array) -> Array:
+        """Return the variations without a pattern that all examples share, such as a detector's anchors or a season."""
+        examples = sums[4]
+        with np.errstate(all="ignore"):
+            left = (sums[2] - np.square(sums[5:]).sum(0) / examples) * examples / (examples - 1)
+        is_known = (examples >= _MIN_EXAMPLES) & (sums[0] == examples * self.positions)
+        # The squares are summed in float32, so a smaller rest may be their rounding alone.
+        return np.where(is_known & (left > 1e-6 * sums[2]), np.minimum(left, variations), variations)
 
     def variation(self, sums: Array, margin_db: float) -> Variation:
         """Compute the figures from the sums over all feeds.
@@ -144,6 +166,16 @@ class Columns:
         )
 
 
+def _typical(variations: Array, is_varying: Array, is_quiet: Array) -> Array:
+    """Return for each column the median of all or, if many others have its far smaller unit, the median of those."""
+    ordered = np.sort(variations[is_varying])
+    typical = np.full(len(variations), np.median(ordered))
+    for size in np.flatnonzero(ordered[1:] > _CONTRAST**2 * ordered[:-1])[::-1] + 1:
+        if size >= _MIN_FEATURES:
+            typical[(variations < ordered[size]) & ~is_quiet] = np.median(ordered[:size])
+    return typical
+
+
 def _table(values: Array, axes: tuple[int, ...]) -> Array:
     start, end = (axes[0], axes[-1] + 1) if axes else (values.ndim, values.ndim)
     shape = [math.prod(part) for part in (values.shape[:start], values.shape[start:end], values.shape[end:])]
@@ -163,8 +195,9 @@ def _column_axes(
     ]
     if value.ndim > 3 and class_axis is None:  # the two axes of a picture are more alike than either and its channels
         gaps = np.abs(np.diff(np.log(np.maximum(shape, 1))))
-        is_last = last in fixed and shape[1] > 1 and (1 not in fixed or gaps[-1] > gaps[1])
-        class_axis = last if is_last else 1
+        is_table = shape[last] < min(shape[-2], _MIN_FEATURES)  # such as keypoints, behind an axis of one entry
+        is_last = is_table if shape[1] == 1 else 1 not in fixed or gaps[-1] > gaps[1]
+        class_axis = last if is_last and last in fixed else 1
     elif token_mask(feed, shape) is not None:
         class_axis = last
     elif value.ndim == 3 and fixed == [1, 2] and value.size:

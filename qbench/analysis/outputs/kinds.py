@@ -19,6 +19,7 @@ from qbench.support.cache import Array
 
 _TAG_NAME = re.compile(r"logit|mask|tag|label", re.IGNORECASE)
 _MAX_TAGS = 4096  # more are a vocabulary
+_MAX_TAG_LOGIT = 50
 
 
 class Choices(NamedTuple):
@@ -54,7 +55,7 @@ class Output:
         columns = Columns.fitted([probe[name] for probe in probes], feed, certain and certain.axis, is_probability)
         is_sliced = len(columns.axes) == 1 and not certain
         slices = find_slices(name, value, columns.axes[0], columns.are_probabilities) if is_sliced else []
-        may_be_logits = not is_probability and bool(_TAG_NAME.search(name))
+        may_be_logits = not is_probability and (bool(_TAG_NAME.search(name)) or _are_mostly_off(value))
         return cls(name, columns, tuple(slices), predictions, is_class_map(graph, name), may_be_logits)
 
     @property
@@ -111,3 +112,8 @@ class Output:
             for flags in (was_on | is_changed, is_changed)
         )
         return ClassCounts.of_examples(np.flatnonzero(is_tag), cases, changed)
+
+
+def _are_mostly_off(values: Array) -> bool:
+    """Return whether values have the size of logits, and most would be clear refusals."""
+    return bool(values.size and np.median(values) < -1 and np.abs(values).max() < _MAX_TAG_LOGIT)
