@@ -1,12 +1,12 @@
 """Stand-ins for the reader's own files, which the examples in the docs name. Each goes to the working folder."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import onnx
 from PIL import Image
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 import qbench
 from tests.awkward_models import CASES, Net
@@ -32,10 +32,28 @@ def write_photos(folder):
     Path("labels.csv").write_text("\n".join(lines))
 
 
-def write_tokenizer(path):
-    tokenizer = Tokenizer(models.WordLevel({word: index for index, word in enumerate(WORDS)}, unk_token="[UNK]"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(path)
+def write_tokenizer(path, words=WORDS, like_bert=False, **settings):
+    """Write a tokenizer.json as the hub has them, which every version of tokenizers reads."""
+
+    def piece(name, type_id):
+        return {"SpecialToken" if name in words else "Sequence": {"id": name, "type_id": type_id}}
+
+    vocabulary = {word: index for index, word in enumerate(words)}
+    content = {
+        "version": "1.0",
+        "added_tokens": [],
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"},
+        "pre_tokenizer": {"type": "Whitespace"},
+    }
+    if like_bert:
+        single = [piece(name, 0) for name in ("[CLS]", "A", "[SEP]")]
+        content["post_processor"] = {
+            "type": "TemplateProcessing",
+            "single": single,
+            "pair": [*single, piece("B", 1), piece("[SEP]", 1)],
+            "special_tokens": {n: {"id": n, "ids": [vocabulary[n]], "tokens": [n]} for n in ("[CLS]", "[SEP]")},
+        }
+    Path(path).write_text(json.dumps(content | settings))
     return path
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloa
 
 from qbench.data.preprocessing import Channels
 from qbench.data.scalings import Scaling
-from qbench.data.tables import read_text
+from qbench.data.text_files import read_text
 from qbench.model.load import Source
 from qbench.support.errors import QbenchError
 

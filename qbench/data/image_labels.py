@@ -7,10 +7,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 from unicodedata import normalize
 
-from qbench.data.classes import Classes, Labels, Written, class_names, interpret, is_class
+from qbench.data.class_lists import Classes
+from qbench.data.classes import Labels, Written, class_names, interpret, is_class
+from qbench.data.json_files import json_table, read_json
 from qbench.data.pixels import IMAGE_SUFFIXES
 from qbench.data.stream import counted, listed
-from qbench.data.tables import LABEL_COLUMNS, Row, read_table
+from qbench.data.table_files import holds_json, read_table
+from qbench.data.tables import LABEL_COLUMNS, Row, Table, column_key
 from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike
 
@@ -27,7 +30,7 @@ def label_images(folder: Path, paths: list[Path], labels: ImageLabels | None, cl
         return Labels(None, class_names(classes))
     if isinstance(labels, str | os.PathLike):
         path = Path(labels).expanduser()
-        return _from_names(folder, paths, _table_entries(path), classes, path.name)
+        return _from_names(folder, paths, _file_entries(path), classes, path.name)
     if isinstance(labels, Mapping):
         entries = [(str(name), Written(f"labels[{name!r}]", label)) for name, label in labels.items()]
         return _from_names(folder, paths, entries, classes, "the dict given")
@@ -61,8 +64,20 @@ def _from_subfolders(folder: Path, paths: list[Path], classes: Classes | None) -
     return Labels(None, known, (note,) if uneven else ())
 
 
-def _table_entries(path: Path) -> list[tuple[str, Written]]:
-    table = read_table(path, (*_FILE_COLUMNS, *LABEL_COLUMNS))
+def _file_entries(path: Path) -> list[tuple[str, Written]]:
+    expected = {column_key(name) for name in (*_FILE_COLUMNS, *LABEL_COLUMNS)}
+    if not holds_json(path):
+        return _table_entries(path, read_table(path, expected))
+    content = read_json(path)
+    is_flat = isinstance(content, dict) and not any(isinstance(label, list | dict) for label in content.values())
+    if is_flat and expected.isdisjoint(map(column_key, content)):  # its keys are the images
+        return [(name, Written(f"{path}, {name!r}", label)) for name, label in content.items()]
+    return _table_entries(path, json_table(path, content, expected))
+
+
+def _table_entries(path: Path, table: Table) -> list[tuple[str, Written]]:
+    if not table.columns and all(len(row.cells) == 2 for row in table.rows):  # a JSON array of pairs
+        return [(str(name), Written(place, label)) for place, (name, label) in table.rows]
     rows, file_column, label_column = list(table.rows), table.find(_FILE_COLUMNS), table.find(LABEL_COLUMNS)
     named = [position for position, column in enumerate(table.columns) if column]
     if len(named) == 2:  # no choice is left, whatever the columns are called
@@ -91,7 +106,7 @@ def _from_names(
                 f"There is no label for {path.relative_to(folder)} in {origin}. Add one, or remove the image."
             )
         first, *others = (entries[position][1] for position in matches)
-        if clash := next((other for other in others if str(other.value) != str(first.value)), None):
+        if clash := next((other for other in others if _spelling(other) != _spelling(first)), None):
             raise QbenchError(f"{first.place} and {clash.place} label {path.name} differently. Keep one.")
         chosen.append(matches)
     _refuse_shared_entries(paths, chosen, entries)
@@ -142,6 +157,10 @@ def _endings(name: str) -> list[tuple[str, ...]]:
     """a/b/c, b/c and c. Tables are written on systems that differ in slashes, case and accents."""
     parts = PurePosixPath(normalize("NFC", name).replace("\\", "/").casefold()).parts
     return [parts[start:] for start in range(len(parts))]
+
+
+def _spelling(label: Written) -> str:
+    return normalize("NFC", str(label.value))
 
 
 def _is_given(label: Written) -> bool:

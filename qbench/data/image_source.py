@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qbench.data.classes import Classes
+from qbench.data.class_lists import Classes
 from qbench.data.folders import existing, list_files, skipped_note, with_suffix
 from qbench.data.image_labels import ImageLabels, label_images
 from qbench.data.image_steps import ImageOptions, PerChannel, Sides, settle

@@ -1,26 +1,19 @@
-"""Tables and lines of text, as people and spreadsheets save them."""
+"""A table of samples, labels or classes, whatever it was read from."""
 
-import csv
-import io
-import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from qbench.data.stream import listed
 from qbench.support.errors import QbenchError, suggestion
-from qbench.support.files import protect_data
 
-JSON_SUFFIXES = (".jsonl", ".ndjson")
-TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
 LABEL_COLUMNS = ("label", "labels", "class", "class_id", "category", "target", "sentiment", "score", "y")
+HEAD_ROWS = 30  # how far down titles and comments may push the header
 
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
-_HEAD_LINES = 30  # how far down titles and comments may push the header
 
 
 class Row(NamedTuple):
@@ -53,50 +46,38 @@ class Table:
 
 
 def column_key(name: str) -> str:
-    return re.sub(r"(?<=.)[\s_-]+", "", name.strip()).casefold()
+    return re.sub(r"(?<=.)[\s_-]+", "", normalize("NFC", name).strip()).casefold()
 
 
-def read_text(path: Path) -> str:
-    """A file's text, with every line ending as a newline."""
-    try:
-        text = protect_data(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise QbenchError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise QbenchError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from error
-    if "\0" in text:
-        raise QbenchError(f"{path} holds NUL bytes, so it is damaged or not UTF-8 text. Save it as UTF-8.")
-    return text
+def header_candidates(
+    head: Sequence[Sequence[Any]], expected: Collection[str]
+) -> Iterator[tuple[tuple[int, int], int]]:
+    """Yield how well each row would serve as the header, and its number.
+
+    The fit is the number of its cells that are `expected` column keys, and then the number of rows of its width.
+    """
+    widths = Counter(len(cells) for cells in head if any(cells))
+    for number, cells in enumerate(head):
+        if any(cells):
+            names = len({column_key(str(cell)) for cell in cells}.intersection(expected))
+            yield (names, widths[len(cells)] if sum(map(bool, cells)) > 1 else 0), number
 
 
-def read_lines(path: Path) -> list[Row]:
-    """The lines that are not blank, each as a row of one cell."""
-    lines = enumerate(read_text(path).split("\n"), start=1)
-    return [Row(f"{path}, line {number}", [line.strip()]) for number, line in lines if line.strip()]
-
-
-def read_table(path: Path, expected: Iterable[str]) -> Table:
-    """Read CSV, TSV or JSON Lines. The column names in `expected` show where the header is."""
-    if path.suffix.lower() in JSON_SUFFIXES:
-        return from_records(str(path), ((row.place, _parse_record(row)) for row in read_lines(path)))
-    lines = io.StringIO(read_text(path)).readlines()
-    if not any(line.strip() for line in lines):
-        raise QbenchError(f"{path} is empty. It needs a header and a row for each sample.")
-    delimiter, start = _find_header(path, lines[:_HEAD_LINES], {column_key(name) for name in expected})
-    header, *body = _parse(path, lines, start, delimiter)
+def from_rows(name: str, header: Row, body: Iterable[Row]) -> Table:
+    """Make a table from the rows of a sheet, filling up the short ones."""
     width = len(header.cells)
-    rows = []
-    for place, cells in body:
-        if any(cells[width:]):
-            raise QbenchError(
-                f"{place} has {len(cells)} cells, but the header has {width}. "
-                f"Put quotes around text that holds {delimiter!r}."
-            )
-        if cells != header.cells:  # files joined end to end repeat it
-            rows.append(Row(place, [*cells, *[""] * width][:width]))
-    if rows and width > 1 and _TOTAL.fullmatch(rows[-1].cells[0]):
+    # Files that were joined end to end repeat the header.
+    rows = [Row(place, [*cells, *[""] * width][:width]) for place, cells in body if cells != header.cells]
+    if rows and width > 1 and _TOTAL.fullmatch(str(rows[-1].cells[0])):
         raise QbenchError(f"{rows[-1].place} seems to be a row of totals, not a sample. Remove it.")
-    return Table(str(path), tuple(header.cells), rows)
+    return Table(name, tuple(map(str, header.cells)), rows)
+
+
+def records_of(frame: Any) -> list[dict[str, Any]]:
+    """Return the rows of a pandas DataFrame, with None for a missing value. A named index counts as a column."""
+    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(named)
+    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
 
 
 def from_records(name: str, records: Iterable[tuple[str, Mapping[str, Any]]]) -> Table:
@@ -110,65 +91,3 @@ def from_records(name: str, records: Iterable[tuple[str, Mapping[str, Any]]]) ->
             raise QbenchError(f"{place} has keys that differ only in case or spacing. Rename all but one.")
         rows.append(Row(place, [cells.get(key) for key in columns]))
     return Table(name, tuple(columns.values()), rows)
-
-
-def _parse_record(line: Row) -> Mapping[str, Any]:
-    try:
-        record = json.loads(line.cells[0])
-    except (ValueError, RecursionError) as error:
-        raise QbenchError(f"{line.place} is not JSON: {error}. Write one object on each line.") from error
-    if not isinstance(record, dict):
-        raise QbenchError(f"{line.place} is not a JSON object. Write one object on each line.")
-    return record
-
-
-def _find_header(path: Path, head: list[str], expected: set[str]) -> tuple[str, int]:
-    """Choose the delimiter and the line that give the most expected names, or else the most even rows."""
-    usual = {".csv": ",;\t|", ".tsv": "\t,;|"}.get(path.suffix.lower(), "\t,;| ")
-    candidates = []
-    for rank, delimiter in enumerate(usual):
-        split = [[cell.strip().strip("\"'") for cell in line.split(delimiter)] for line in head]
-        widths = Counter(len(cells) for cells in split if any(cells))
-        for number, cells in enumerate(split):
-            if any(cells):
-                names = len(expected.intersection(map(column_key, cells)))
-                evenness = widths[len(cells)] if sum(map(bool, cells)) > 1 else 0
-                candidates.append(((names, evenness, -number, -rank), delimiter, number))
-    if not candidates:
-        raise QbenchError(f"{path} has no header in its first {_HEAD_LINES} lines. Remove the blank ones.")
-    return max(candidates)[1:]
-
-
-def _parse(path: Path, lines: list[str], start: int, delimiter: str) -> list[Row]:
-    if delimiter != "\t":
-        return _split(path, lines, start, delimiter, quoted=True)
-    # Spreadsheets quote the cells of a TSV file, but data sets leave quotation marks as part of the text.
-    plain = _split(path, lines, start, delimiter, quoted=False)
-    rectangular = len({len(row.cells) for row in plain}) == 1
-    try:
-        quoted = _split(path, lines, start, delimiter, quoted=True)
-    except QbenchError:
-        return plain
-    shapes_agree = [len(row.cells) for row in quoted] == [len(row.cells) for row in plain]
-    return plain if rectangular and not shapes_agree else quoted
-
-
-def _split(path: Path, lines: list[str], start: int, delimiter: str, quoted: bool) -> list[Row]:
-    reader = csv.reader(
-        islice(lines, start, None),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
-    rows, number = [], start + 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                rows.append(Row(f"{path}, line {number}", [cell.strip() for cell in cells]))
-            number = start + reader.line_num + 1
-    except csv.Error as error:
-        raise QbenchError(f"{path}, line {number} cannot be read: {error}. Check its quotes.") from error
-    if not rows:
-        raise QbenchError(f"{path} is empty. It needs a header and a row for each sample.")
-    return rows

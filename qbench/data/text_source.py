@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from qbench.data.classes import Classes
-from qbench.data.folders import existing
+from qbench.data.class_lists import Classes
 from qbench.data.preprocessing import Preprocessing, TextPreprocessing
 from qbench.data.stream import Inputs, RawSample, Stream, counted, spread
-from qbench.data.tables import read_text
-from qbench.data.text_rows import TextLabels, TextRows, is_plain_file, read_texts
-from qbench.data.tokens import IN_MEMORY, LoadedTokenizer, TokenInputs, load_tokenizer
+from qbench.data.text_rows import TextLabels, TextRows, read_running_text, read_texts
+from qbench.data.tokens import IN_MEMORY, LoadedTokenizer, TokenInputs
 from qbench.support.errors import QbenchError, warn
 
 DEFAULT_MAX_TOKENS = 512  # the positions that BERT and its kin have
@@ -49,7 +46,7 @@ class TextSource:
                 "Text needs the model's tokenizer. Pass qbench.texts(path, tokenizer='tokenizer.json'), "
                 "or --tokenizer on the command line."
             )
-        tokenizer = load_tokenizer(settled.tokenizer)
+        tokenizer = LoadedTokenizer(settled.tokenizer)
         length = settled._length(model, tokenizer)
         read = settled._windows if settled.window else settled._each_text
         stream = read(model, tokenizer, length)
@@ -90,13 +87,8 @@ class TextSource:
         return Stream(samples, len(chosen), notes, steps, rows.labels.class_names)
 
     def _windows(self, model: TokenInputs, tokenizer: LoadedTokenizer, length: int) -> Stream:
-        columns: tuple[str, ...] = ()
-        if is_plain_file(self.source) and not self.columns:
-            text = read_text(existing(Path(self.source).expanduser()))
-        else:
-            rows = read_texts(self.source, self.columns, False, None, self.recipe, allow_blank=True)
-            text, columns = "\n".join(part for row in rows.texts for part in row.parts), rows.columns
-        ids = tokenizer.compiled.encode(text, add_special_tokens=False, padding=None, truncation=None).ids
+        text, columns = read_running_text(self.source, self.columns, self.recipe)
+        ids = tokenizer.plain_ids(text)
         if len(ids) < length:
             raise QbenchError(
                 f"The text has {counted(len(ids), 'token')}, fewer than one window of {length}. "
@@ -107,7 +99,7 @@ class TextSource:
         def samples() -> Iterator[RawSample]:
             for index in chosen:
                 window = ids[index * length : (index + 1) * length]
-                shown = tokenizer.compiled.decode(window, skip_special_tokens=False)
+                shown = tokenizer.decode(window)
                 yield RawSample(model.example(window, [1] * length, [0] * length), origins=(shown,))
 
         steps = TextPreprocessing(
@@ -128,22 +120,20 @@ def _encode(
     length: int,
     notes: list[str],
 ) -> Iterator[RawSample]:
-    from tokenizers import Truncation
-
-    encode = tokenizer.compiled.encode_batch
-    padding, truncation = tokenizer.padding(model.length), Truncation(max_length=length)
     batch, cut = model.batch or 1, 0
     for start in range(0, len(chosen), batch):
         indices = chosen[start : start + batch]
-        texts = [rows.texts[index] for index in indices]
-        contents = [parts if len(parts) == 2 else parts[0] for _, parts in texts]
-        try:
-            cut += sum(len(whole) > length for whole in encode(contents, padding=None, truncation=None))
-            encodings = encode(contents, padding=padding, truncation=truncation)
-        except ValueError as error:
-            raise QbenchError(f"{texts[0].place} cannot be tokenized: {error}.") from error
-        for index, (place, parts), tokens in zip(indices, texts, encodings, strict=True):
-            values = model.example(tokens.ids, tokens.attention_mask, tokens.type_ids)
+        texts, encoded = [rows.texts[index] for index in indices], []
+        for place, parts in texts:
+            try:
+                encoded.append(tokenizer.encode(parts, length))
+            except Exception as error:  # which is the very type that tokenizers 0.x raises
+                raise QbenchError(f"{place} cannot be tokenized: {error}.") from error
+        cut += sum(tokens.is_cut for tokens in encoded)
+        width = model.length or max(len(tokens.ids) for tokens in encoded)
+        for index, (place, parts), tokens in zip(indices, texts, encoded, strict=True):
+            ids, mask, types, _ = tokenizer.padded(tokens, width)
+            values = model.example(ids, mask, types)
             label = None if rows.labels.values is None else rows.labels.values[index]
             yield RawSample(values, label, ("\n".join(parts),), place)
     if cut:
@@ -163,7 +153,8 @@ def texts(
 ) -> TextSource:
     """Use text as data.
 
-    source: a file of lines, CSV, TSV or JSON Lines; a list of texts or pairs; a dataset or DataFrame of rows.
+    source: a file of lines; a table in CSV, JSON, a spreadsheet or Parquet; a list of texts or pairs; a dataset
+        or DataFrame of rows.
     tokenizer: a tokenizer.json, a folder or hf://org/repo that has one, or a tokenizer object.
         It may be left out where a recipe names one.
     columns: the column with the text, or the two with a pair. The usual names are found by themselves.

@@ -1,25 +1,21 @@
 """Loading a tokenizer, and turning its tokens into a model's inputs."""
 
-from __future__ import annotations
-
+import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qbench.data.store import Feed
 from qbench.data.stream import Inputs, listed
-from qbench.data.tables import read_text
 from qbench.data.tensors import fixed
-from qbench.model.load import HUB_PREFIX
+from qbench.data.text_files import read_text
+from qbench.model.hub import HUB_PREFIX, HubFile, hub_hint, is_hub_name
 from qbench.support.cache import digest
 from qbench.support.errors import QbenchError
-
-if TYPE_CHECKING:
-    from tokenizers import CompiledTokenizer, Padding
 
 IN_MEMORY = "a tokenizer object"
 
@@ -33,37 +29,78 @@ _ROLES = {
 }
 
 
-class LoadedTokenizer(NamedTuple):
-    compiled: CompiledTokenizer
-    name: str
-    key: str
-    max_tokens: int | None  # where the tokenizer itself truncates
-    own_padding: Padding | None
-
-    def padding(self, length: int | None) -> Padding:
-        """Padding to a length, or to the longest text of a batch."""
-        from tokenizers import Padding
-
-        if own := self.own_padding:
-            return Padding(own.direction, own.pad_id, own.pad_type_id, own.pad_token, length)
-        pad_id = self.compiled.token_to_id("[PAD]") or self.compiled.token_to_id("<pad>") or 0
-        return Padding(pad_id=pad_id, length=length)
+class Tokens(NamedTuple):
+    ids: list[int]
+    mask: list[int]
+    types: list[int]
+    is_cut: bool = False
 
 
-def load_tokenizer(source: Any) -> LoadedTokenizer:
-    """Load a tokenizer.json, a folder or hf://org/repo that has one, or a tokenizer object."""
-    from tokenizers import Tokenizer
+class LoadedTokenizer:
+    """A tokenizer.json, a folder or hf://org/repo that has one, or a tokenizer object.
 
-    is_named = isinstance(source, str | os.PathLike)
-    name = os.fspath(source) if is_named else IN_MEMORY
-    content = read_text(_tokenizer_file(name)) if is_named else _serialized(source)
-    try:
-        tokenizer = Tokenizer.from_str(content)
-        compiled = tokenizer.compile()
-    except ValueError as error:
-        raise QbenchError(f"{name} is not a tokenizer: {error}. Pass the model's tokenizer.json.") from error
-    max_tokens = tokenizer.truncation.max_length if tokenizer.truncation else None
-    return LoadedTokenizer(compiled, name, digest(content), max_tokens, tokenizer.padding)
+    transformers needs tokenizers 0.x, whose calls for padding and truncation differ from those of 1.x. So these are
+    read and set in the JSON, which both share.
+    """
+
+    def __init__(self, source: Any) -> None:
+        is_named = isinstance(source, str | os.PathLike)
+        self.name = os.fspath(source) if is_named else IN_MEMORY
+        content = read_text(_tokenizer_file(self.name)) if is_named else _serialized(source)
+        self.key = digest(content)
+        try:
+            self._config = json.loads(content)
+            self._whole = self._built(None)
+        except Exception as error:  # which is the very type that tokenizers 0.x raises
+            raise QbenchError(f"{self.name} is not a tokenizer: {error}. Pass the model's tokenizer.json.") from error
+        self._truncating: dict[int, Any] = {}
+        self.max_tokens: int | None = (self._config.get("truncation") or {}).get("max_length")
+
+    def _built(self, max_tokens: int | None) -> Any:
+        import tokenizers
+
+        truncation = max_tokens and {
+            "max_length": max_tokens,
+            "direction": "Right",
+            "strategy": "LongestFirst",
+            "stride": 0,
+        }
+        built: Any = tokenizers.Tokenizer.from_str(
+            json.dumps(self._config | {"padding": None, "truncation": truncation})
+        )
+        return built if tokenizers.__version__.startswith("0.") else built.compile()
+
+    def plain_ids(self, text: str) -> list[int]:
+        """Encode running text, with no special tokens added."""
+        return list(self._whole.encode(text, add_special_tokens=False).ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._whole.decode(ids, skip_special_tokens=False))
+
+    def encode(self, parts: tuple[str, ...], max_tokens: int) -> Tokens:
+        """Encode a text or a pair, cut to `max_tokens`."""
+        batch = [parts if len(parts) == 2 else parts[0]]
+        (encoding,) = self._whole.encode_batch(batch)
+        if is_cut := len(encoding) > max_tokens:
+            if max_tokens not in self._truncating:
+                self._truncating[max_tokens] = self._built(max_tokens)
+            (encoding,) = self._truncating[max_tokens].encode_batch(batch)
+        return Tokens(list(encoding.ids), list(encoding.attention_mask), list(encoding.type_ids), is_cut)
+
+    def padded(self, tokens: Tokens, length: int) -> Tokens:
+        """Pad as the tokenizer itself does or, if it does not, on the right."""
+        own = self._config.get("padding") or {}
+        usual_id = self._whole.token_to_id("[PAD]") or self._whole.token_to_id("<pad>") or 0
+
+        def pad(values: list[int], filler: int) -> list[int]:
+            padding = [filler] * (length - len(values))
+            return padding + values if own.get("direction", "").lower() == "left" else values + padding
+
+        return tokens._replace(
+            ids=pad(tokens.ids, own.get("pad_id", usual_id)),
+            mask=pad(tokens.mask, 0),
+            types=pad(tokens.types, own.get("pad_type_id", 0)),
+        )
 
 
 def _serialized(tokenizer: Any) -> str:
@@ -77,25 +114,17 @@ def _serialized(tokenizer: Any) -> str:
 
 
 def _tokenizer_file(name: str) -> Path:
-    if name.startswith(HUB_PREFIX):
-        return _download(name)
+    if is_hub_name(name):
+        file = HubFile.parse(name)
+        return file._replace(path=file.path or "tokenizer.json").download()
     path = Path(name).expanduser()
     path = path / "tokenizer.json" if path.is_dir() else path
     if not path.is_file():
         raise QbenchError(
             f"There is no tokenizer at {path}. Pass the path of a tokenizer.json, or {HUB_PREFIX}org/repo."
+            f"{hub_hint(name)}"
         )
     return path
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    parts = name.removeprefix(HUB_PREFIX).strip("/").split("/")
-    try:
-        return Path(hf_hub_download("/".join(parts[:2]), "/".join(parts[2:]) or "tokenizer.json"))
-    except Exception as error:  # the hub's client raises its own kinds, and those of its HTTP library
-        raise QbenchError(f"Cannot fetch {name}: {error}. Check the name, or pass a local file.") from error
 
 
 class TokenInputs:

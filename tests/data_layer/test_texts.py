@@ -8,7 +8,9 @@ from qbench.data.preprocessing import Preprocessing
 from qbench.data.read import read_samples
 from qbench.data.text_source import texts
 from qbench.support.errors import QbenchError, QbenchWarning
+from tests.data_layer.conftest import WORDS
 from tests.data_layer.inputs import labels_of, tensor
+from tests.example_files import write_tokenizer
 
 
 def bert(*shape):
@@ -135,7 +137,7 @@ def test_a_misspelt_column_suggests_the_nearest(read_file):
     ],
 )
 def test_texts_in_memory_with_a_tokenizer_object(tokenizer, source, labels):
-    store = read_samples(texts(source, tokenizer=Tokenizer.from_file(tokenizer), labels=labels), BERT)
+    store = read_samples(texts(source, tokenizer=Tokenizer.from_file(str(tokenizer)), labels=labels), BERT)
     assert (column(store), labels_of(store)) == ([[2, 4, 3], [2, 5, 3]], [1, 0])
 
 
@@ -144,6 +146,17 @@ def test_fixed_shapes_are_padded(tokenizer, shape, padding):
     store = read_samples(texts(["good", "bad film"], tokenizer=tokenizer.parent), bert(*shape))
     assert column(store)[0] == [2, 4, 3] + [1] * padding
     assert column(store, "attention_mask")[0] == [1, 1, 1] + [0] * padding
+
+
+def test_a_tokenizers_own_padding_and_truncation_are_followed(tmp_path):
+    padding = {"strategy": {"Fixed": 9}, "direction": "Left", "pad_id": 8, "pad_type_id": 1, "pad_token": ","}
+    truncation = {"max_length": 4, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
+    path = write_tokenizer(tmp_path / "t.json", WORDS, like_bert=True, padding=padding, truncation=truncation)
+    for given in (path, Tokenizer.from_file(str(path))):
+        store = read_samples(texts(["good", "very very bad film"], tokenizer=given), bert(2, "tokens"))
+        assert column(store) == [[8, 2, 4, 3], [2, 7, 7, 3]]
+        assert column(store, "attention_mask") == [[0, 1, 1, 1], [1, 1, 1, 1]]
+        assert column(store, "token_type_ids")[0] == [1, 0, 0, 0]
 
 
 def test_running_text_in_windows_for_a_decoder(tmp_path, tokenizer):
