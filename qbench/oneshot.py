@@ -17,7 +17,7 @@ from qbench.model.shapes import infer_types
 from qbench.quantization.recipe import METADATA_KEY, Budget, Format, Recipe, make_budget, make_rule
 from qbench.quantization.settings import Precision, Settings
 from qbench.rewrite.lowering import lower
-from qbench.runtime.runner import Provider, Runner, Runtime
+from qbench.runtime.runner import CustomOps, Provider, Runner, Runtime
 from qbench.session.default_paths import default_model_path
 from qbench.session.edits import OPTIONS, with_options
 from qbench.session.export import Export, warn_if_missed
@@ -30,7 +30,7 @@ from qbench.workbench import Workbench
 if TYPE_CHECKING:
     import pandas as pd
 
-_OPENING_OPTIONS = ("validation", "metric", "providers", "executor")
+_OPENING_OPTIONS = ("validation", "metric", "providers", "custom_ops", "executor")
 _SEARCH_OPTIONS = ("minimize", "time_limit_s")
 
 
@@ -53,8 +53,8 @@ def quantize(
     holds that, and tunes only ranges, rounding and equalization. Given `recipe`, it replays that. Without
     `data` it needs a precision that works without: "dynamic", "w8", "w4" or "fp16".
 
-    `options` are `validation`, `metric`, `providers` and `executor`, as for `Workbench`; the arguments of
-    `Workbench.tune`; the options of `Workbench.configure`; and settings for every node, as for `set`.
+    `options` are `validation`, `metric`, `providers`, `custom_ops` and `executor`, as for `Workbench`; the
+    arguments of `Workbench.tune`; the options of `Workbench.configure`; and settings for every node, as for `set`.
     """
     export = quantize_and_score(model, data, output, precision, recipe, **options)
     warn_if_missed(export)
@@ -71,6 +71,7 @@ def quantize_and_score(
     validation: Any = None,
     metric: MetricChoice = None,
     providers: Sequence[Provider] | None = None,
+    custom_ops: CustomOps | None = None,
     executor: object = None,
     **options: Any,
 ) -> Export:
@@ -93,7 +94,9 @@ def quantize_and_score(
 
     start = as_recipe(recipe) or Recipe().with_rule(make_rule(settings=settings))
     start = with_options(start, options | ({"budget": limits} if limits else {}))
-    with Workbench(model, data, validation, metric, start, providers=providers, executor=executor) as bench:
+    with Workbench(
+        model, data, validation, metric, start, providers=providers, custom_ops=custom_ops, executor=executor
+    ) as bench:
         return _tune_and_export(bench.session, output, precision, None if recipe is not None else search)
 
 
@@ -167,6 +170,7 @@ def compare(
     max_size_mb: float | None = None,
     ignore_outputs: str | Sequence[str] | None = None,
     providers: Sequence[Provider] | None = None,
+    custom_ops: CustomOps | None = None,
     executor: object = None,
     timing: Any = None,
 ) -> FileComparison:
@@ -178,7 +182,7 @@ def compare(
         raise QbenchError("No quantized model was given. Pass the file to compare with the float model.")
     budget = make_budget(max_drop=max_drop, max_kl=max_kl, min_sqnr_db=min_sqnr_db, max_size_mb=max_size_mb)
     recipe = Recipe(budget=budget, ignore_outputs=ignore_outputs, timing=timing or {})
-    open_on = functools.partial(Workbench, metric=metric, recipe=recipe, providers=providers)
+    open_on = functools.partial(Workbench, metric=metric, recipe=recipe, providers=providers, custom_ops=custom_ops)
     other = load(quantized_model)
     with open_on(float_model, data, quantized=other, executor=executor) as bench:
         comparison = _file_comparison(bench, other, open_on)
@@ -197,7 +201,7 @@ def _file_comparison(bench: Workbench, other: Source, open_on: Callable[..., Wor
 
 
 @checks_keywords
-def convert(model: object, output: PathLike, format: Format = "qdq") -> Path:
+def convert(model: object, output: PathLike, format: Format = "qdq", *, custom_ops: CustomOps | None = None) -> Path:
     """Rewrite a quantized file: a legacy Caffe2-style one as QDQ, or either as integer operators."""
     Recipe(format=format)  # refuses an unknown format
     source, path = load(model), writable(output)
@@ -214,5 +218,5 @@ def convert(model: object, output: PathLike, format: Format = "qdq") -> Path:
     if format == "qoperator":  # a recipe that the file carries would no longer give this file
         graph = replace(lower(graph), metadata={k: v for k, v in graph.metadata.items() if k != METADATA_KEY})
     with saving(graph, path) as draft:
-        Runner(draft, Runtime())
+        Runner(draft, Runtime.of(custom_ops=custom_ops))
     return path

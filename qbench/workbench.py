@@ -19,7 +19,7 @@ from qbench.analysis.tuning.trials import Objective
 from qbench.quantization.recipe import Recipe, make_budget
 from qbench.quantization.selection import Nodes
 from qbench.runtime.arena import trim_heap
-from qbench.runtime.runner import Provider
+from qbench.runtime.runner import CustomOps, Provider, Runtime
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe, open_session
 from qbench.session.progress_bar import ProgressBar
@@ -57,6 +57,7 @@ class Workbench:
         quantized: Any tool's quantized file of the model, to inspect read-only.
         ignore_outputs: The names of outputs to leave out of the verdict, or patterns with * and ?.
         providers: ONNX Runtime's execution providers. By default, the CPU.
+        custom_ops: The path of a shared library of custom operators that the model needs, or a list of them.
         memory_mb: The budget for the activations that are kept to make edits fast.
         executor: Runs calibration, scoring and sensitivity: any `concurrent.futures.Executor`, or a Dask
             client, cluster or scheduler's address. By default, this machine's cores.
@@ -74,6 +75,7 @@ class Workbench:
         quantized: object = None,
         ignore_outputs: str | Sequence[str] | None = None,
         providers: Sequence[Provider] | None = None,
+        custom_ops: CustomOps | None = None,
         memory_mb: float = DEFAULT_MEMORY_MB,
         executor: object = None,
     ) -> None:
@@ -81,6 +83,7 @@ class Workbench:
         self._app: App | None = None
         self._reopen: Reopen | None = None
         first = self._first_recipe = as_recipe(recipe)
+        runtime = Runtime.of(providers, custom_ops)
 
         def open_inputs(
             read: Sequence[Any],
@@ -92,9 +95,17 @@ class Workbench:
             """Both hold a model, data, validation data and a quantized file. The loader reads them ahead."""
             model, data, validation, quantized = read
             session = open_session(
-                model, data, validation, metric, recipe, quantized, ignore_outputs, providers, memory_mb, executor, job
+                model, data, validation, metric, recipe, quantized, ignore_outputs, runtime, memory_mb, executor, job
             )
-            opening = opening_of(given[0], given[1], recipe, validation=given[2], metric=metric, providers=providers)
+            opening = opening_of(
+                given[0],
+                given[1],
+                recipe,
+                validation=given[2],
+                metric=metric,
+                providers=providers,
+                custom_ops=custom_ops,
+            )
             self._reopen = reopener(open_inputs, session, given, metric)
             self._opened = session, opening
             return self._opened

@@ -10,7 +10,7 @@ from qbench.quantization.interface import IntegerIO
 from qbench.quantization.recipe import Timing
 from qbench.runtime.latency import Latency, resized, time_interleaved
 from qbench.runtime.profile import node_times
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.runner import Model, Runner, Runtime
 from qbench.support.cache import Cache
 from qbench.support.files import Stamp
 from qbench.support.progress import Job
@@ -49,7 +49,7 @@ class Stopwatch:
             contenders.append((Runner(candidate.graph, runtime), [candidate.io.quantize(feed) for feed in feeds]))
         return time_interleaved(contenders, seconds, job)
 
-    def file_timer(self, model: Path | bytes, io: IntegerIO, timing: Timing) -> Callable[[], Latency | None]:
+    def file_timer(self, model: Model, io: IntegerIO, timing: Timing) -> Callable[[], Latency | None]:
         """Return a function that times a file against the float one, and keeps neither open.
 
         It gives None once either has changed.

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import qbench
 from qbench.cli import notebooks
-from qbench.cli.options import Data, Deployment, Limits, NodeSettings, Timing, given, grouped
+from qbench.cli.options import CustomOps, Data, Deployment, Limits, NodeSettings, Timing, given, grouped
 from qbench.support.errors import QbenchError
 
 if TYPE_CHECKING:
@@ -176,8 +176,9 @@ def convert(
     model: Model,
     output: Annotated[str, Option("--output", "-o")],
     format: Annotated[str, Option(help="qdq or qoperator.")] = "qdq",
+    custom_ops: CustomOps = None,
     as_json: AsJson = False,
 ) -> None:
     """Rewrite a legacy Caffe2-style file as QDQ, or a QDQ file as integer operators."""
-    path = qbench.convert(model, output, format)  # type: ignore[arg-type]
+    path = qbench.convert(model, output, format, custom_ops=custom_ops)  # type: ignore[arg-type]
     print(json.dumps({"output": str(path)}) if as_json else f"Wrote {path}")

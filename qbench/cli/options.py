@@ -12,6 +12,8 @@ from typer import Option
 
 from qbench.support.errors import QbenchError
 
+CustomOps = Annotated[list[str] | None, Option(metavar="LIBRARY", help="A shared library of custom operators.")]
+
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show each dataclass parameter to Typer as its fields, and hand it to the command whole."""
@@ -111,6 +113,7 @@ class Data:
         None
     )
     provider: Annotated[list[str] | None, Option(help="An ONNX Runtime execution provider.")] = None
+    custom_ops: CustomOps = None
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the samples on this Dask cluster.")] = None
 
     def source(self, path: str | None, labels: str | None) -> Source | None:
@@ -142,7 +145,9 @@ class Data:
 
     def sources(self, validation: str | None = None) -> dict[str, Source]:
         """Labels go with the samples that are scored. A column's name serves both sets."""
-        if self.data is None and (stray := given(**vars(self) | {"provider": None, "scheduler": None})):
+        if self.data is None and (
+            stray := given(**vars(self) | dict.fromkeys(["provider", "custom_ops", "scheduler"]))
+        ):
             raise QbenchError(f"--{next(iter(stray))} describes samples, but none were given. Give --data.")
         is_shared = validation is None or (self.data is not None and _is_text(self.data))
         return given(
@@ -157,7 +162,11 @@ class Data:
     def scoring(self) -> dict[str, Any]:
         """Return the arguments of `Workbench` that say how and where the samples are scored."""
         return given(
-            metric=self.metric, ignore_outputs=self.ignore_output, providers=self.provider, executor=self.scheduler
+            metric=self.metric,
+            ignore_outputs=self.ignore_output,
+            providers=self.provider,
+            custom_ops=self.custom_ops,
+            executor=self.scheduler,
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from qbench.data.labels import batch_label, example_label, join_labels
 from qbench.data.naming import check_names
-from qbench.data.store import Feed, Origin, Sample, batch_size
+from qbench.data.store import Feed, Origin, Sample, batch_size, feed_key
 from qbench.data.stream import Inputs, RawSample, counted
 from qbench.data.tensors import cast, check_shape, fixed, is_float, lacks_batch_axis, to_array
 from qbench.support.cache import Array
@@ -20,6 +20,7 @@ class _Checked(NamedTuple):
     origins: tuple[Origin, ...]
     batched: frozenset[str]  # the inputs that were given their batch axis here
     place: str
+    nan_place: str = ""  # the first input that holds NaN
 
 
 def fixed_batch(inputs: Inputs) -> int | None:
@@ -53,12 +54,15 @@ class Checker:
         self._inputs, self._notes = inputs, notes
         self._batch = fixed_batch(inputs) or 1
         self.origins: list[tuple[Origin, ...]] = []  # of each sample yielded so far
+        self.nan_places: dict[str, str] = {}  # by the key of each feed that holds NaN
 
     def samples(self, raw_samples: Iterable[RawSample]) -> Iterator[Sample]:
         for checked in self._batches(self._each(raw_samples)):
             for name, array in checked.feed.items():
                 check_shape(array.shape, self._inputs[name].shape, f"{checked.place}: input {name!r}")
             self.origins.append(checked.origins)
+            if checked.nan_place:
+                self.nan_places.setdefault(feed_key(checked.feed), checked.nan_place)
             yield Sample(checked.feed, checked.label)
 
     def _each(self, raw_samples: Iterable[RawSample]) -> Iterator[_Checked]:
@@ -76,7 +80,7 @@ class Checker:
 
     def _check(self, raw: RawSample, place: str) -> _Checked:
         check_names(raw.values, self._inputs, place)
-        feed, batched = {}, set()
+        feed, batched, nan_place = {}, set(), ""
         for name, wanted in self._inputs.items():
             what = f"{place}: input {name!r}"
             array = to_array(raw.values[name], what)
@@ -88,7 +92,8 @@ class Checker:
             else:
                 check_shape(array.shape, wanted.shape, what)
             feed[name] = cast(array, wanted, name, what)
-            self._check_finite(feed[name], name, what)
+            if self._holds_nan(feed[name], name):
+                nan_place = nan_place or what
 
         rows = batch_size(feed)
         if rows == 0 or not any(array.size for array in feed.values()):
@@ -99,17 +104,17 @@ class Checker:
             label = example_label(raw.label) if lone else batch_label(raw.label, rows, place)
             if is_float(label.dtype) and np.isnan(label).any():
                 raise QbenchError(f"{place} has NaN in its label. Mend it, or leave the sample out.")
-        return _Checked(feed, label, raw.origins, frozenset(batched), place)
+        return _Checked(feed, label, raw.origins, frozenset(batched), place, nan_place)
 
-    def _check_finite(self, array: Array, name: str, what: str) -> None:
+    def _holds_nan(self, array: Array, name: str) -> bool:
+        """Note values that are not finite. Additive masks hold -inf on purpose, and tables NaN for what is missing."""
         if not is_float(array.dtype) or np.isfinite(array).all():
-            return
-        if np.isnan(array).any():
-            raise QbenchError(f"{what} holds NaN. Mend the values, or leave the sample out.")
-        # Additive masks hold -inf on purpose, so infinity is allowed.
-        note = f"Input {name!r} holds infinite values."
+            return False
+        has_nan = bool(np.isnan(array).any())
+        note = f"Input {name!r} holds {'NaN' if has_nan else 'infinite values'}."
         if note not in self._notes:
             self._notes.append(note)
+        return has_nan
 
     def _batches(self, samples: Iterator[_Checked]) -> Iterator[_Checked]:
         waiting: list[_Checked] = []
@@ -144,4 +149,7 @@ def _join(examples: list[_Checked]) -> _Checked:
         feed[name] = np.concatenate(parts) if stacks else array
     labels = [example.label for example in examples if example.label is not None]
     origins = tuple(origin for example in examples for origin in example.origins)
-    return first._replace(feed=feed, label=join_labels(labels) if labels else None, origins=origins)
+    nan_place = next((example.nan_place for example in examples if example.nan_place), "")
+    return first._replace(
+        feed=feed, label=join_labels(labels) if labels else None, origins=origins, nan_place=nan_place
+    )

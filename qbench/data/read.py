@@ -59,6 +59,7 @@ def read_samples(
             class_names=stream.class_names,
             origins=checker.origins,
             notes=stream.notes,
+            nan_places=checker.nan_places,
         )
     if not store:
         raise QbenchError(f"The data has no samples. {_fix_for_empty(source)}")

@@ -41,8 +41,8 @@ class SampleStore(Sequence[Sample]):
     """An immutable, hashed sequence of samples, whose memory does not grow with their number.
 
     The arrays are copied on the way in and are read-only on the way out. Any thread may read.
-    `class_names`, `origins` (a tuple per sample) and `notes` are read after `samples`, so a reader may fill them
-    as it goes.
+    `class_names`, `origins` (a tuple per sample), `notes` and `nan_places` (where each feed that holds NaN came from,
+    by its key) are read after `samples`, so a reader may fill them as it goes.
     """
 
     def __init__(
@@ -53,6 +53,7 @@ class SampleStore(Sequence[Sample]):
         class_names: Iterable[str] | None = None,
         origins: Iterable[tuple[Origin, ...]] | None = None,
         notes: Iterable[str] = (),
+        nan_places: Mapping[str, str] | None = None,
         memory_budget_bytes: int = MEMORY_BUDGET_BYTES,
     ) -> None:
         self._shelf = Shelf(memory_budget_bytes)
@@ -63,6 +64,7 @@ class SampleStore(Sequence[Sample]):
         self.preprocessing = preprocessing
         self.class_names = tuple(class_names or ()) or None
         self.notes = tuple(notes)
+        self.nan_places = dict(nan_places or {})
 
     def _keep(self, feed: Feed, label: Array | None) -> _Entry:
         key, rows = feed_key(feed), batch_size(feed)

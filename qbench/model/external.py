@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from qbench.model.hub import HubFile, blob_folders
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike
@@ -34,9 +35,10 @@ def _external(tensors: Iterable[onnx.TensorProto]) -> list[onnx.TensorProto]:
 class ExternalData:
     """Maps each file once, since every map holds its file open, and a process may have only so many."""
 
-    def __init__(self, path: Path | None) -> None:
-        """`path` is the model's own file, if it has one."""
-        self._path = path
+    def __init__(self, path: Path | None, hub_file: HubFile | None = None) -> None:
+        """`path` is the model's own file, if it has one. If that came from `hub_file`, the data is fetched too."""
+        self._path, self._hub_file = path, hub_file
+        self.is_linked = False  # whether any file lies among the blobs of the hub's cache
         self.files: dict[Path, Array] = {}  # the bytes of each that has been read from
 
     def read(self, proto: onnx.ModelProto, inline: bool) -> dict[str, Array]:
@@ -68,23 +70,30 @@ class ExternalData:
         assert isinstance(tensor, ir.ExternalTensor)
         file, start = Path(tensor.path), tensor.offset or 0
         if file not in self.files:
-            self.files[file] = _mapped(tensor.location, self._path.parent)
+            self.files[file] = self._mapped(tensor.location, self._path)
         if start + tensor.nbytes > len(self.files[file]):
             raise _unusable(tensor.location, "is cut short")
         return self.files[file][start : start + tensor.nbytes]
 
-
-def _mapped(location: PathLike, folder: Path) -> Array:
-    """Say plainly what is wrong with a data file, before any of it is read."""
-    file = (folder / location).resolve()
-    if not file.is_relative_to(folder.resolve()):
-        raise _unusable(location, "lies outside the model's folder")
-    if not file.is_file():
-        raise _unusable(location, "is missing")
-    if file.stat().st_nlink > 1:  # onnx-ir refuses it, as it could stand for any file on the disk
-        raise _unusable(location, "is a hard link")
-    shape = ir.Shape([file.stat().st_size])
-    return ir.ExternalTensor(location, 0, None, ir.DataType.UINT8, shape=shape, name="file", base_dir=folder).numpy()
+    def _mapped(self, location: PathLike, model: Path) -> Array:
+        """Say plainly what is wrong with a data file, before any of it is read."""
+        relative, folder = Path(os.path.normpath(location)), model.parent.resolve()
+        if relative.anchor or ".." in relative.parts:
+            raise _unusable(location, "lies outside the model's folder")
+        if self._hub_file:
+            self._hub_file.at_commit_of(model).sibling(relative.as_posix()).download()
+        file = (folder / location).resolve()
+        if not file.is_relative_to(folder):
+            if not any(map(file.is_relative_to, blob_folders(folder))):
+                raise _unusable(location, "lies outside the model's folder")
+            self.is_linked = True
+        if not file.is_file():
+            raise _unusable(location, "is missing")
+        if file.stat().st_nlink > 1:  # it could stand for any file on the disk
+            raise _unusable(location, "is a hard link")
+        shape = ir.Shape([file.stat().st_size])
+        whole = ir.ExternalTensor(file.name, 0, None, ir.DataType.UINT8, shape=shape, name="file", base_dir=file.parent)
+        return whole.numpy()
 
 
 def _unusable(location: PathLike, fault: str) -> QbenchError:

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from qbench.model.caffe2 import is_caffe2, to_qdq
 from qbench.model.deserialize import MAX_NESTING, nested_too_deeply, read_graph, to_ir
 from qbench.model.external import ExternalData
 from qbench.model.graph import Graph
+from qbench.model.hub import HubFile, hub_hint, is_hub_name
 from qbench.model.normalize import normalize
 from qbench.model.serialize import PROTOBUF_LIMIT
 from qbench.model.wire import nests_deeper, read_apart
@@ -28,8 +29,8 @@ from qbench.support.errors import QbenchError
 from qbench.support.files import Stamp
 from qbench.support.parallel import ordered_map
 
-HUB_PREFIX = "hf://"
 MAX_NODES = 500_000
+_HUB_EXAMPLE = "onnx/model.onnx"
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,12 @@ class Source:
     """A model as the user gave it."""
 
     name: str
-    content: Path | bytes  # what ONNX Runtime is given, to run the model unchanged
+    content: Path | bytes | Graph  # what ONNX Runtime is given, to run the model unchanged
     files: tuple[Path, ...]  # the model file and its external data, which are never written to
     size_bytes: int
     graph: Graph  # as written, with functions inlined and names made unique
     stamps: tuple[Stamp | None, ...]  # of the files, on opening
-    hub_address: str | None = None  # hf://org/repo/file.onnx, if it was opened by that
+    hub_file: HubFile | None = None  # if it was opened by an hf:// name
 
     @property
     def path(self) -> Path | None:
@@ -51,19 +52,20 @@ class Source:
     @cached_property
     def sha256(self) -> str:
         """Of the model file, followed by its external data."""
-        state = hashlib.sha256(b"" if self.files or isinstance(self.content, Path) else self.content)
+        state = hashlib.sha256(self.content if isinstance(self.content, bytes) and not self.files else b"")
         for path in self.files:
             with path.open("rb") as file:
                 hashlib.file_digest(file, lambda: state)
         return state.hexdigest()
 
-    def unchanged_content(self) -> Path | bytes:
+    def unchanged_content(self) -> Path | bytes | Graph:
         _check_unchanged(self.name, self.files, self.stamps)
         return self.content
 
     def reloader(self) -> Callable[[], "Source"]:
         """Return a function that opens this very model again. Of a file, it holds nothing in memory meanwhile."""
-        name, files, stamps, where = self.name, self.files, self.stamps, self.path or self.content
+        name, files, stamps = self.name, self.files, self.stamps
+        where = self.path or self.copy()
 
         def reload() -> Source:
             _check_unchanged(name, files, stamps)
@@ -77,8 +79,8 @@ class Source:
         if isinstance(content, bytes):
             return content
         if len(self.files) == 1:
-            return content.read_bytes()
-        return {os.path.relpath(file, content.parent): file.read_bytes() for file in self.files}
+            return self.files[0].read_bytes()
+        return {os.path.relpath(file, self.files[0].parent): file.read_bytes() for file in self.files}
 
     @cached_property
     def normalized(self) -> Graph:
@@ -92,16 +94,15 @@ class Source:
 
         Repositories often keep the model in a folder such as onnx/. A file on the hub is downloaded when reached.
         """
-        if self.hub_address:
-            parts = self.hub_address.removeprefix(HUB_PREFIX).split("/")[:-1]
-            folders = [HUB_PREFIX + "/".join(folder) for folder in (parts, parts[:-1]) if len(folder) >= 2]
-        else:
-            folders = [str(folder) for folder in self.path.parents[:2]] if self.path else []
-        for folder in folders:
+        if not self.path:
+            return
+        is_at_root = self.hub_file is not None and "/" not in self.hub_file.path
+        for levels_up, folder in enumerate(self.path.parents[: 1 if is_at_root else 2]):
             for name in names:
-                path = _download_if_present(f"{folder}/{name}") if self.hub_address else Path(folder, name)
+                on_hub = self.hub_file and self.hub_file.sibling("../" * levels_up + name)
+                path = on_hub.download_if_present() if on_hub else folder / name
                 if path and path.is_file():
-                    yield path, folder == folders[0]
+                    yield path, not levels_up
 
     def check_weights(self) -> None:
         """Refuse to go on if external data was written to. It is mapped, so the weights in memory changed with it.
@@ -134,37 +135,31 @@ def _invalid(name: str, error: BaseException) -> QbenchError:
 
 def locate(model: str | os.PathLike[str]) -> Path:
     """Return the file for a path, or for hf://org/repo/file.onnx after downloading it."""
-    if isinstance(model, str) and model.startswith(HUB_PREFIX):
-        return _download(model)
+    if is_hub_name(model):
+        if not (file := HubFile.parse(model)).path:
+            raise QbenchError(f"{model} names no file. Add the model's path in the repository: {file}/{_HUB_EXAMPLE}")
+        return file.download()
     path = Path(model).expanduser().absolute()
     if path.is_dir():
         raise QbenchError(f"{model} is a folder. Give the .onnx file inside it.")
     if not path.is_file():
-        raise QbenchError(f"The model file {model} does not exist. Check the path.")
+        hint = hub_hint(os.fspath(model), _HUB_EXAMPLE)
+        raise QbenchError(f"The model file {model} does not exist. Check the path.{hint}")
     return path
 
 
-def _download(address: str) -> Path:
-    import huggingface_hub
-
-    parts = address.removeprefix(HUB_PREFIX).split("/", 2)
-    if len(parts) < 3:
-        raise QbenchError(f"{address} names no file. Write it as hf://org/repo/file.onnx.")
-    try:
-        return Path(huggingface_hub.hf_hub_download("/".join(parts[:2]), parts[2]))
-    except Exception as error:  # the hub client has no common base for its errors
-        raise QbenchError(f"Cannot download {address}: {error}") from error
-
-
-def _download_if_present(address: str) -> Path | None:
-    from huggingface_hub.errors import EntryNotFoundError
-
-    try:
-        return _download(address)
-    except QbenchError as error:
-        if isinstance(error.__cause__, EntryNotFoundError):
-            return None
-        raise
+def _refuse_ort_format(path: Path) -> None:
+    with path.open("rb") as file:
+        identifier = file.read(8)[4:]  # of a FlatBuffer
+    if identifier == b"ORTM":
+        raise QbenchError(
+            f"{path.name} is in ONNX Runtime's own .ort format, which cannot be edited. Give the .onnx file that it "
+            "was made from, and convert the result with onnxruntime.tools.convert_onnx_models_to_ort."
+        )
+    if path.suffix.lower() == ".ort":
+        raise QbenchError(
+            f"{path.name} is not in the .ort format that ONNX Runtime would read it as. If it is ONNX, name it *.onnx."
+        )
 
 
 def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
@@ -172,6 +167,7 @@ def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
     if path.stat().st_size > PROTOBUF_LIMIT:
         raise QbenchError(f"{path.name} is past ONNX's limit of 2 GB a file. Save it with external data.")
     try:
+        _refuse_ort_format(path)
         if path.stat().st_size and (found := read_apart(path))[0].graph.output:
             return found
     except OSError as error:
@@ -206,15 +202,15 @@ def load(model: object) -> Source:
             f"A {type(model).__name__} is not a model that qbench can open. Give a path, an "
             "onnx.ModelProto, hf://org/repo/file.onnx, or a torch.nn.Module with data."
         )
-    source = _from_file(locate(model))
-    return replace(source, hub_address=model) if isinstance(model, str) and model.startswith(HUB_PREFIX) else source
+    return _from_file(locate(model), HubFile.parse(model) if is_hub_name(model) else None)
 
 
-def _from_file(path: Path) -> Source:
+def _from_file(path: Path, hub_file: HubFile | None) -> Source:
     proto, weights = _read(path)
     if is_caffe2(proto):  # whose converter reads the weights
-        return from_proto(onnx.ModelProto.FromString(path.read_bytes()), path.name, path)
-    return from_proto(proto, path.name, path, dict(zip(weights, ordered_map(_copied, weights.values()), strict=True)))
+        proto, weights = onnx.ModelProto.FromString(path.read_bytes()), {}
+    weights = dict(zip(weights, ordered_map(_copied, weights.values()), strict=True))
+    return from_proto(proto, path.name, path, weights, hub_file)
 
 
 def from_copy(name: str, copy: bytes | dict[str, bytes], scratch: str | None) -> Source:
@@ -232,7 +228,11 @@ def from_copy(name: str, copy: bytes | dict[str, bytes], scratch: str | None) ->
 
 
 def from_proto(
-    proto: onnx.ModelProto, name: str, path: Path | None = None, weights: Mapping[str, Array] | None = None
+    proto: onnx.ModelProto,
+    name: str,
+    path: Path | None = None,
+    weights: Mapping[str, Array] | None = None,
+    hub_file: HubFile | None = None,
 ) -> Source:
     """`weights` fill the initializers that `proto` holds without data. Only a file's `proto` is changed."""
     if len(proto.graph.node) > MAX_NODES:
@@ -241,7 +241,7 @@ def from_proto(
         raise QbenchError(f"{name} has no outputs. Give a whole ONNX model.")
     if proto.graph.sparse_initializer:
         raise QbenchError(f"{name} has sparse weights, which qbench cannot read. Export it with dense ones.")
-    is_legacy, external = is_caffe2(proto), ExternalData(path)
+    is_legacy, external = is_caffe2(proto), ExternalData(path, hub_file)
     try:
         weights = {**(weights or {}), **external.read(proto, inline=is_legacy)}
     except OSError as error:
@@ -257,7 +257,9 @@ def from_proto(
         raise _invalid(name, error) from error
     files = (path, *sorted(external.files)) if path else ()
     size = len(content) if isinstance(content, bytes) else sum(file.stat().st_size for file in files)
-    return Source(name, content, files, size, graph, _stamps(files))
+    # Whether ONNX Runtime follows a link into the hub's cache depends on its version, and on the cache's.
+    runnable = graph if external.is_linked and not is_legacy else content
+    return Source(name, runnable, files, size, graph, _stamps(files), hub_file)
 
 
 def _serialized(proto: onnx.ModelProto, name: str) -> bytes:

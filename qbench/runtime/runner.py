@@ -2,11 +2,12 @@
 
 import functools
 import importlib.metadata
+import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime as ort
@@ -16,10 +17,38 @@ from qbench.model.serialize import skeleton
 from qbench.runtime.arena import Allocator
 from qbench.support.cache import Array, digest
 from qbench.support.errors import QbenchError, suggestion
+from qbench.support.files import PathLike, as_path
+from qbench.support.parallel import DEFAULT_THREADS
 
 CPU = "CPUExecutionProvider"
 Provider = str | tuple[str, dict[str, Any]]
 Model = Graph | Path | bytes
+CustomOps = PathLike | Sequence[PathLike]
+
+_CUSTOM_OPS_FIX = " If it is a custom operator, give its library as custom_ops=, or --custom-ops on the command line."
+
+
+class OpLibrary(NamedTuple):
+    """A shared library of custom operators."""
+
+    path: Path
+    key: str  # of its content, since a rebuilt library may give other results
+
+    @classmethod
+    def of(cls, name: PathLike) -> "OpLibrary":
+        path = as_path(name).absolute()
+        try:
+            return cls(path, digest(np.fromfile(path, np.uint8)))
+        except OSError as error:
+            raise QbenchError(f"Cannot read the library of custom operators {name}: {error.strerror}.") from error
+
+    def register(self, options: ort.SessionOptions) -> None:
+        try:
+            options.register_custom_ops_library(str(self.path))
+        except Exception as error:
+            raise QbenchError(
+                f"ONNX Runtime cannot load {self.path} as a library of custom operators: {_message(error)}"
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -27,7 +56,15 @@ class Runtime:
     """Where models run. Graph optimization is never changed from the default, as users load files that way."""
 
     providers: tuple[Provider, ...] = (CPU,)
-    threads: int = 0  # inside one run; 0 leaves it to ONNX Runtime
+    threads: int = 0  # inside one run; 0 takes all the cores
+    libraries: tuple[OpLibrary, ...] = ()
+
+    @classmethod
+    def of(cls, providers: Sequence[Provider] | None = None, custom_ops: CustomOps | None = None) -> "Runtime":
+        """Make a runtime from the arguments of `Workbench`, either of which may be one item in place of a list."""
+        names = [providers] if isinstance(providers, str) else providers
+        paths = [custom_ops] if isinstance(custom_ops, str | os.PathLike) else custom_ops or []
+        return cls(tuple(names or [CPU]), libraries=tuple(map(OpLibrary.of, paths)))
 
     def __post_init__(self) -> None:
         available = ort.get_available_providers()
@@ -35,7 +72,9 @@ class Runtime:
             if name not in available:
                 raise QbenchError(
                     f"This build of ONNX Runtime has no {name!r}; it has {', '.join(available)}."
-                    f"{suggestion(name, available)} Install the onnxruntime package made for that provider."
+                    f"{suggestion(name, available)} For another build, first run "
+                    "`pip uninstall onnxruntime`, since they all share their files. Then install the one made for "
+                    "that provider, such as onnxruntime-gpu or onnxruntime-openvino."
                 )
 
     @property
@@ -45,7 +84,7 @@ class Runtime:
     @property
     def fingerprint(self) -> str:
         """Equal wherever a model gives equal results."""
-        return digest(self.providers, versions())
+        return digest(self.providers, versions(), *(library.key for library in self.libraries))
 
     def with_threads(self, threads: int) -> "Runtime":
         return replace(self, threads=threads)
@@ -64,7 +103,9 @@ class Runner:
     ) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4  # failures arrive as exceptions
-        options.intra_op_num_threads = runtime.threads
+        options.intra_op_num_threads = runtime.threads or DEFAULT_THREADS
+        for library in runtime.libraries:
+            library.register(options)
         # An idle session would spin, and starve the next one in a chain or a timing.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.enable_cpu_mem_arena = options.enable_mem_pattern = allocator != Allocator.HEAP
@@ -82,7 +123,8 @@ class Runner:
         try:
             self._session = ort.InferenceSession(model, options, list(runtime.providers), enable_fallback=0)
         except Exception as error:  # its exception types share no base
-            raise QbenchError(f"ONNX Runtime cannot load the model: {_message(error)}") from error
+            fix = _CUSTOM_OPS_FIX if "is not a registered function/op" in str(error) else ""
+            raise QbenchError(f"ONNX Runtime cannot load the model: {_message(error)}{fix}") from error
         for name in runtime.provider_names:
             if name not in self._session.get_providers():
                 raise QbenchError(f"ONNX Runtime could not start {name}. Check its drivers and libraries.")

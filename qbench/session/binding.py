@@ -9,7 +9,7 @@ from qbench.analysis.metrics.options import as_scoring
 from qbench.data.preprocessing import Preprocessing, TextPreprocessing
 from qbench.data.scalings import guessed_scaling
 from qbench.model.graph import Graph
-from qbench.model.load import HUB_PREFIX
+from qbench.model.hub import is_hub_name
 from qbench.quantization.checks import check_rules
 from qbench.quantization.recipe import Provenance, Recipe
 from qbench.quantization.selection import selected, unmatched
@@ -59,7 +59,7 @@ def _preprocessing_to_record(recipe: Recipe, evaluator: Evaluator) -> Preprocess
     steps = evaluator.splits.calibration.preprocessing if evaluator.has_data else None
     if steps is None:  # a guess says nothing of how arrays were made, and must not be folded into an integer input
         return None if guessed_scaling(recipe.preprocessing) else recipe.preprocessing
-    if isinstance(steps, TextPreprocessing) and not steps.tokenizer.startswith(HUB_PREFIX):
+    if isinstance(steps, TextPreprocessing) and not is_hub_name(steps.tokenizer):
         # Recipes travel inside exported models, which must not show where the user keeps their files.
         return steps.model_copy(update={"tokenizer": PurePath(steps.tokenizer).name})
     if guessed_scaling(steps) and not evaluator.scaling_is_guessed:

@@ -15,7 +15,7 @@ def default_model_path(source: Source, precision: Precision | None) -> Path:
     if source.path is None:
         raise QbenchError("The model has no file for the result to go beside. Give an output path.")
     ending = precision if precision in BITS and BITS[precision].weights != 8 else "int8"
-    path = (Path.cwd() if source.hub_address else source.path.parent) / f"{source.path.stem}-{ending}.onnx"
+    path = (Path.cwd() if source.hub_file else source.path.parent) / f"{source.path.stem}-{ending}.onnx"
     return _free_or_ours(path, source, lambda: getattr(Recipe.load(path).made_on, "model", None) == source.sha256)
 
 

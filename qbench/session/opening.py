@@ -12,6 +12,7 @@ from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.foreign import fixed_shapes, read_candidate
 from qbench.analysis.metrics import MetricChoice
 from qbench.analysis.metrics.options import as_scoring
+from qbench.analysis.missing_values import check_missing_values
 from qbench.cluster.executors import channel_to
 from qbench.data.image_source import ImageSource
 from qbench.data.iterables import has_items, items_of
@@ -25,7 +26,7 @@ from qbench.model.load import Source, load
 from qbench.model.pytorch import export_torch, is_torch_module
 from qbench.model.shapes import fix_shapes
 from qbench.quantization.recipe import Recipe
-from qbench.runtime.runner import Provider, Runtime
+from qbench.runtime.runner import Runtime
 from qbench.session.session import Session
 from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike
@@ -48,17 +49,16 @@ def open_session(
     recipe: Recipe | None,
     quantized: object,
     ignore_outputs: str | Sequence[str] | None,
-    providers: Sequence[Provider] | None,
+    runtime: Runtime,
     memory_mb: float,
     executor: object,
     job: Job,
 ) -> Session:
     """Everything that can be wrong with the arguments shows here. Calibration waits until it is needed."""
     scoring = as_scoring(recipe.metric if metric is None and recipe else metric)  # refuses a misspelt one, used or not
-    runtime = Runtime((providers,) if isinstance(providers, str) else tuple(providers)) if providers else Runtime()
     channel = None if executor is None else channel_to(executor)
     other = None if quantized is None else load(quantized)
-    source, splits = _open_inputs(model, data, validation, recipe, other, job)
+    source, splits = _open_inputs(model, data, validation, recipe, other, runtime, job)
     if metric is None and recipe and splits and (splits.search.labelled or not scoring.needs_labels):
         metric = recipe.metric
     if recipe is None:
@@ -76,7 +76,13 @@ def open_session(
 
 
 def _open_inputs(
-    model: object, data: Any, validation: Any, recipe: Recipe | None, quantized: Source | None, job: Job
+    model: object,
+    data: Any,
+    validation: Any,
+    recipe: Recipe | None,
+    quantized: Source | None,
+    runtime: Runtime,
+    job: Job,
 ) -> tuple[Source, Splits | None]:
     if data is None and validation is not None:
         raise QbenchError("validation was given without data. Pass samples to calibrate on as data.")
@@ -89,9 +95,12 @@ def _open_inputs(
     if quantized and (shapes := fixed_shapes(quantized.graph, source.graph)):
         recipe = (recipe or Recipe()).replace(shapes=shapes)
     samples = read_data(data, source, recipe, job)
+    check_missing_values(source, samples, runtime)
     if quantized and validation is None:  # nothing is calibrated, so nothing needs holding out
         return source, Splits(samples[:MAX_CALIBRATION_EXAMPLES], samples, samples, True, ())
     scored = None if validation is None else read_data(validation, source, recipe, job, samples.preprocessing)
+    if scored is not None:
+        check_missing_values(source, scored, runtime)
     return source, split(samples, scored)
 
 

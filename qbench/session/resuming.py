@@ -12,7 +12,7 @@ from qbench.data.image_steps import ImageOptions
 from qbench.data.preprocessing import ImagePreprocessing, Preprocessing, TextPreprocessing
 from qbench.data.store import SampleStore
 from qbench.data.text_source import TextSource
-from qbench.model.load import HUB_PREFIX
+from qbench.model.hub import is_hub_name
 from qbench.quantization.recipe import Recipe
 from qbench.session.binding import is_scored_by
 from qbench.session.script import Opening
@@ -91,7 +91,7 @@ def _left_to_recipe(data: Any, steps: Preprocessing | None) -> Any:
 
 def _tokenizer(given: Any, recorded: str) -> Any:
     """A recipe keeps a file's name without its folder, so it is looked for beside the one that was given."""
-    if recorded.startswith(HUB_PREFIX):
+    if is_hub_name(recorded):
         return recorded
     folder = Path(given).expanduser().parent if isinstance(given, str | os.PathLike) else Path()
     return folder / recorded if (folder / recorded).exists() else given

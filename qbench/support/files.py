@@ -73,6 +73,8 @@ def writable(path: object, *suffixes: str) -> Path:
     With `suffixes`, a file of another kind is not replaced either.
     """
     path = as_path(path)
+    if path.suffix.lower() == ".ort":  # which ONNX Runtime would then fail to read
+        raise QbenchError(f"Cannot write {path}: qbench does not write ONNX Runtime's .ort format. Name it *.onnx.")
     try:
         target = followed(path)
         if target.is_symlink():

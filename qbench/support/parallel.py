@@ -8,10 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import TypeVar
 
+import joblib
+
 T = TypeVar("T")
 R = TypeVar("R")
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES: int = joblib.cpu_count()  # within the process's affinity and its container's CPU quota
+# ONNX Runtime's own choice, 0, is a thread for each core of the whole machine, whatever share of them it may use.
+DEFAULT_THREADS = CORES if (os.cpu_count() or 1) > CORES else 0
 
 # Each sample in flight holds its own activations, so further cores go to threads inside a run.
 MAX_LANES = 8

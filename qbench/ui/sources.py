@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from qbench import demo
 from qbench.analysis.wording import size_text
 from qbench.data.image_source import images
@@ -13,8 +15,10 @@ from qbench.data.store import SampleStore
 from qbench.data.tensors import show_shape
 from qbench.data.text_rows import TEXT_SUFFIXES
 from qbench.data.text_source import texts
-from qbench.model.load import HUB_PREFIX, Source
+from qbench.model.hub import HubFile, is_hub_name
+from qbench.model.load import Source
 from qbench.plots.pictures import preview
+from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 
 DataKind = Literal["images", "texts", "arrays"]
@@ -76,24 +80,20 @@ def data_source(
 
 
 def model_source(name: str) -> Path | str:
-    """org/repo/file.onnx is on the hub, unless there is a folder named org."""
-    if _is_demo(name):
-        return demo.MODEL
-    is_local = Path(name).expanduser().is_absolute() or Path(name.split("/")[0]).exists()
-    return name if is_local or name.count("/") < 2 or "://" in name else HUB_PREFIX + name
+    return demo.MODEL if _is_demo(name) else name
 
 
 def _recorded_tokenizer(steps: Preprocessing | None) -> str | None:
     """A recipe keeps a file's name without its folder, so it may not be found."""
     if not isinstance(steps, TextPreprocessing):
         return None
-    return steps.tokenizer if steps.tokenizer.startswith(HUB_PREFIX) or Path(steps.tokenizer).exists() else None
+    return steps.tokenizer if is_hub_name(steps.tokenizer) or Path(steps.tokenizer).exists() else None
 
 
 def _tokenizer_of(model: str) -> str:
     """Hub repositories, and folders saved from them, keep a tokenizer beside the model or one folder up."""
-    if model.startswith(HUB_PREFIX):
-        return HUB_PREFIX + "/".join(model.removeprefix(HUB_PREFIX).split("/")[:2])
+    if is_hub_name(model):
+        return str(HubFile.parse(model)._replace(path=""))
     beside = (folder / "tokenizer.json" for folder in Path(model).expanduser().parents[:2])
     if found := next(filter(Path.is_file, beside), None):
         return str(found)
@@ -112,6 +112,11 @@ def describe_model(source: Source) -> dict[str, Any]:
     }
 
 
+def _extent(array: Array) -> str:
+    """Give the range of the values that are not NaN."""
+    return f"from {np.fmin.reduce(array, None):.5g} to {np.fmax.reduce(array, None):.5g}"
+
+
 def describe_samples(samples: SampleStore) -> dict[str, Any]:
     steps = samples.preprocessing
     feeds = range(0, len(samples), max(len(samples) // _PREVIEWS, 1))[:_PREVIEWS]
@@ -120,7 +125,7 @@ def describe_samples(samples: SampleStore) -> dict[str, Any]:
         "text": f"{samples.examples:,} samples, {'with' if samples.labelled else 'without'} labels",
         "notes": [
             *([steps.describe()] if steps else []),
-            *(f"First {n}: {show_shape(a.shape)}, from {a.min():.5g} to {a.max():.5g}" for n, a in arrays.items()),
+            *(f"First {name}: {show_shape(array.shape)}, {_extent(array)}" for name, array in arrays.items()),
             *samples.notes,
         ],
         "assumed": isinstance(steps, ImagePreprocessing) and "size" in steps.assumed,

@@ -106,7 +106,6 @@ def test_masks_and_strings_are_cast():
         ([{"input_ids": [[1]]}], TOKENS, "lacks 'attention_mask'"),
         (np.ones((2, 3), int), TOKENS, "has no input names"),
         ({"input_ids": [[1], [2]], "attention_mask": [[1]]}, TOKENS, "differ in their number"),
-        ([ROWS, ROWS * np.nan], VECTORS, "Sample 1: input 'x' holds NaN"),
         ((ROWS, LABELS[:5]), VECTORS, "6 examples, but 5 labels"),
         ([(ROWS, 1)], VECTORS, "batch of 6, but its label"),
         ([(ROWS[0], 1), ROWS[1]], VECTORS, "Sample 1 has no label"),

@@ -6,10 +6,10 @@ import { sampleCard } from "./samples.js";
 
 const PIECE_BYTES = 4 << 20; // Jupyter refuses messages past 10 MB
 const SLOTS = {
-  model: ["Model", "model.onnx, or a hub file: org/repo/onnx/model.onnx", "A float ONNX model."],
+  model: ["Model", "model.onnx, or hf://org/repo/onnx/model.onnx", "A float ONNX model."],
   data: [
     "Data",
-    "A folder of images, .npy, .npz, or text (.txt, .csv, .tsv, .jsonl)",
+    "A folder of images, .npy, .npz, or text (.txt, .csv, .json, .xlsx, .parquet)",
     "Real inputs. Some calibrate, and the others are scored.",
   ],
   validation: [
