@@ -9,7 +9,10 @@ from onnxruntime import quantization
 
 import qbench
 from qbench import QbenchError
+from qbench.analysis.foreign_weights import rescaled_sqnr_db
+from qbench.analysis.scoring import decibels, power
 from qbench.quantization import operators
+from qbench.support.progress import Job
 from tests.awkward_models import Net
 from tests.helpers import feeds_of, file_sqnr_db, flat, named, ops, run, small_transformer
 
@@ -98,6 +101,62 @@ def test_our_own_files_read_back_as_they_were_shown(cnn, bench, out, options):
         .loc[layers, ["precision", "kernel"]]
         .equals(bench.nodes().loc[layers, ["precision", "kernel"]])
     )
+
+
+def weights_of(case, path):
+    """Return the float and the dequantized weights of each node that has them in a file."""
+    with qbench.Workbench(case.model, case.feeds[:2], quantized=path) as bench:
+        return {name: view.weights() for name, view in bench.session.fixed.nodes.items() if view.weights}
+
+
+@pytest.mark.parametrize("format", ["QDQ", "QOperator", "dynamic"])
+def test_a_files_weights_are_within_half_a_step(cnn, tmp_path, format):
+    options = {"weight_type": quantization.QuantType.QUInt8} if format == "dynamic" else {}
+    pairs = weights_of(cnn, by_ort(cnn, tmp_path, format, per_channel=False, reduce_range=False, **options))
+    assert set(pairs) == {"conv1", "conv2", "conv3", "fc"}
+    for exact, rounded in pairs.values():
+        assert 0.3 < np.abs(rounded - exact).max() / (np.abs(exact).max() / 127) < 0.51
+        assert rescaled_sqnr_db(exact, rounded) is None
+
+
+def test_a_files_table_and_matrices_are_dequantized(tmp_path):
+    case = small_transformer()
+    pairs = weights_of(case, by_ort(case, tmp_path, "dynamic", nodes_to_exclude=["down"], reduce_range=False))
+    assert {"table", "up"} <= set(pairs) and "down" not in pairs
+    assert all(35 < decibels(*power(*pair)) < 55 for pair in pairs.values())
+
+
+@pytest.mark.parametrize(
+    ("precision", "format"), [("w8a8", "qoperator"), ("dynamic", "qdq"), ("w8", "qdq"), ("w4", "qdq"), ("w4a8", "qdq")]
+)
+@pytest.mark.filterwarnings("ignore::qbench.QbenchWarning")
+def test_the_weights_of_our_own_files_read_back_as_they_were_shown(out, precision, format):
+    case = small_transformer()
+    with qbench.Workbench(case.model, case.feeds, recipe=qbench.Recipe(defaults={"precision": precision})) as bench:
+        bench.export(out, format=format)
+        views = bench.session.evaluator.candidate(bench.recipe, Job()).nodes
+        shown = {name: view.weights() for name, view in views.items() if view.weights}
+    read = weights_of(case, out)
+    assert read.keys() == shown.keys()
+    for name, pair in shown.items():
+        np.testing.assert_allclose(read[name], pair, atol=1e-6)
+
+
+def test_equalized_weights_are_told_from_damaged_ones():
+    rng = np.random.default_rng(0)
+    exact = rng.normal(size=(32, 64)).astype(np.float32)
+    equalized = exact * rng.uniform(0.2, 5, (32, 1)) * rng.uniform(0.2, 5, 64)
+    assert rescaled_sqnr_db(exact, equalized.round(1)) == pytest.approx(
+        decibels(*power(equalized, equalized.round(1))), abs=1
+    )
+    assert rescaled_sqnr_db(exact, exact.round()) is None
+
+
+def test_two_files_of_one_name_are_told_apart(cnn, tmp_path):
+    (tmp_path / "int8").mkdir()
+    path = by_ort(cnn, tmp_path, "QDQ").rename(tmp_path / "int8/float.onnx")
+    with qbench.Workbench(tmp_path / "float.onnx", cnn.feeds, quantized=path) as bench:
+        assert "<h1>int8/float.onnx against float.onnx</h1>" in bench.report(tmp_path / "r.html").read_text("utf-8")
 
 
 def test_it_is_a_gate_and_read_only(cnn, tmp_path):

@@ -57,6 +57,7 @@ class Candidate:
     plan: Plan | None = None
     notes: tuple[str, ...] = field(default=())
     ignored: tuple[str, ...] = ()  # the outputs that are left out of the verdict
+    file_name: str = ""  # of one that was read from a quantized file
 
     @cached_property
     def key(self) -> str:

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import onnx
 
 from qbench.analysis.candidate import Candidate, NodeView, TensorView
+from qbench.analysis.foreign_weights import weight_pair
 from qbench.data.tensors import fixed
 from qbench.model.graph import Graph, Node
 from qbench.model.load import Source
@@ -38,9 +40,10 @@ def _family(op: str) -> str:
     return _FLOAT_OPS.get(op, op)
 
 
-def read_candidate(source: Source, floats: Graph) -> Candidate:
+def read_candidate(source: Source, float_source: Source, floats: Graph) -> Candidate:
+    """Read a quantized file against `floats`, the normalized graph of `float_source`."""
     try:
-        return _read_candidate(source, floats)
+        return _read_candidate(source, float_source, floats)
     except (onnx.shape_inference.InferenceError, ValueError, IndexError, KeyError, TypeError) as error:
         raise QbenchError(f"{source.name} is not a valid ONNX model: {error}. Write it again.") from error
 
@@ -63,7 +66,14 @@ def fixed_shapes(quantized: Graph, floats: Graph) -> dict[str, int | tuple[int, 
     return shapes
 
 
-def _read_candidate(source: Source, floats: Graph) -> Candidate:
+def _distinct_name(source: Source, other: Source) -> str:
+    """Return a file's name, with as many of its folders as tell it from the other file."""
+    ours, theirs = (one.path.absolute().parts if one.path else (one.name,) for one in (source, other))
+    count = next((count for count in range(1, len(ours)) if ours[-count:] != theirs[-count:]), 1)
+    return "/".join(ours[-count:])
+
+
+def _read_candidate(source: Source, float_source: Source, floats: Graph) -> Candidate:
     graph = infer_types(source.graph)
     for kind, ours, theirs in (
         ("inputs", floats.inputs, graph.inputs),
@@ -74,13 +84,13 @@ def _read_candidate(source: Source, floats: Graph) -> Candidate:
                 f"{source.name} has the {kind} {list(theirs)}, but the float model has {list(ours)}. "
                 "Give two forms of the same model."
             )
-    matcher = _Matcher(floats, graph)
+    matcher = _Matcher(floats, float_source.graph, graph)
     nodes = {name: matcher.node_view(node) for name, node in floats.by_name.items()}
     io = IntegerIO.from_metadata(graph.metadata)
     tensors = {
         name: view for name in floats.activations if name not in io.inputs and (view := matcher.tensor_view(name))
     }
-    return Candidate(graph, io, source.size_bytes, nodes, tensors)
+    return Candidate(graph, io, source.size_bytes, nodes, tensors, file_name=_distinct_name(source, float_source))
 
 
 class _Quantizers:
@@ -148,8 +158,8 @@ class _Quantizers:
 class _Matcher:
     """Matches by name where a tool kept names, and otherwise by following the two graphs side by side."""
 
-    def __init__(self, floats: Graph, graph: Graph) -> None:
-        self._floats, self._graph, self._quantizers = floats, graph, _Quantizers(graph)
+    def __init__(self, floats: Graph, as_written: Graph, graph: Graph) -> None:
+        self._floats, self._as_written, self._graph, self._quantizers = floats, as_written, graph, _Quantizers(graph)
         self._aliases: dict[str, list[str]] = defaultdict(list)
         for name in (*graph.inputs, *graph.producers):
             self._aliases[name if name in floats.names else _SUFFIX.sub("", name)].append(name)
@@ -215,4 +225,16 @@ class _Matcher:
         weight = max((item for item in stored if item[0].ndim > 1), key=lambda item: item[0].size, default=None)
         precision = self._quantizers.precision(twin, weight[1] if weight else None)
         reason = "the file leaves it in float" if precision == "float" else ""
-        return NodeView(precision, reason, twin.name, weight_bytes=sum(array.nbytes for array, _ in stored))
+        weights = self._weights(node, twin) if weight and weight[1] != np.float32 else None
+        return NodeView(precision, reason, twin.name, False, sum(array.nbytes for array, _ in stored), weights)
+
+    def _weights(self, node: Node, twin: Node) -> Callable[[], tuple[Array, Array]] | None:
+        spec = spec_of(node, self._floats)
+        if not spec or not (weights := spec.weights(node, self._floats)):
+            return None
+        position, written = weights[0].position, self._as_written.by_name.get(node.name)
+        forms = (
+            self._floats.constant(node.inputs[position]),
+            written and self._as_written.constant(written.input(position)),
+        )
+        return partial(weight_pair, self._graph, twin, node, weights[0], [form for form in forms if form is not None])

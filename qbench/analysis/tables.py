@@ -11,6 +11,7 @@ from qbench.calibration.affine import Affine
 from qbench.calibration.statistics import Statistics
 from qbench.calibration.summary import Summary
 from qbench.model.graph import Graph, Node
+from qbench.quantization.operators import spec_of
 from qbench.runtime.kernels import Kernel
 from qbench.support.progress import Job
 
@@ -119,6 +120,19 @@ def integer_share(candidate: Candidate, work: Mapping[str, int], kernels: Mappin
 
 def weight_sqnr_db(view: NodeView) -> float:
     return float(decibels(*power(*view.weights()))) if view.weights else NAN
+
+
+def without_weights_text(graph: Graph, name: str, view: NodeView) -> str:
+    """Say why a node has no rounded weights to show."""
+    node = graph.by_name[name]
+    spec = spec_of(node, graph)
+    if not any(graph.is_float(tensor) for tensor in node.inputs if tensor in graph.constants):
+        return "This node has no weights."
+    if not view.runs_as and view.reason:
+        return f"There is nothing to compare: {view.reason}."
+    if not spec or not spec.weights(node, graph):
+        return "This node has constants, such as a bias or a gain, but no matrix or kernel of weights."
+    return f"This node's weights are kept in {'fp16' if view.precision == 'fp16' else 'float'}."
 
 
 def tensor_rows(

@@ -69,7 +69,7 @@ def open_session(
         if splits is None:
             raise QbenchError("Comparing two files needs samples to run them on. Give data.")
         evaluator = Evaluator(source, splits, runtime, metric, memory_mb, channel=channel)
-        return Session(evaluator, recipe, read_candidate(other, evaluator.graph))
+        return Session(evaluator, recipe, read_candidate(other, source, evaluator.graph))
     if metric is not None:
         recipe = recipe.replace(metric=scoring.metric if isinstance(scoring.metric, str) else None)
     return Session(Evaluator(source, splits, runtime, metric, memory_mb, channel=channel), recipe)

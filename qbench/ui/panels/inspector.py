@@ -3,14 +3,16 @@
 import math
 from typing import Any
 
+from qbench.analysis.foreign_weights import rescaled_sqnr_db
 from qbench.analysis.scoring import decibels, power
-from qbench.analysis.tables import stored_type
+from qbench.analysis.tables import stored_type, without_weights_text
 from qbench.analysis.wording import decibel_text
 from qbench.calibration.summary import Summary
 from qbench.plots import tensors as charts
 from qbench.plots.chart import Chart
 from qbench.quantization.selection import resolve
 from qbench.quantization.targets import TARGETS
+from qbench.support.errors import QbenchError
 from qbench.ui.forms import fields_of
 from qbench.ui.panels.table import precisions_of
 from qbench.ui.scene import ScenePanel
@@ -27,6 +29,8 @@ _MEANINGS = {
     "channels": "Output channels, each a row of weights.",
     "weights": "How many the node has.",
     "weight SQNR": "Signal to noise of the rounded weights. Higher is better.",
+    "if equalized": "The file's weights are the float ones times a factor for each channel, as after equalizing. "
+    "This is their SQNR with those factors taken out. It holds only if the file makes up for them elsewhere.",
 }
 
 
@@ -115,13 +119,15 @@ class Inspector(ScenePanel):
         assert self.state.candidate
         view = self.state.candidate.nodes[self.scene.node]
         if not view.weights:
-            has_some = view.weight_bytes > 0
-            return {
-                "empty": "This node's weights are not on an integer grid." if has_some else "This node has no weights."
-            }
-        exact, rounded = view.weights()
+            return {"empty": without_weights_text(self.scene.graph, self.scene.node, view)}
+        try:
+            exact, rounded = view.weights()
+        except QbenchError as error:
+            return {"empty": str(error)}
         sqnr = decibel_text(decibels(*power(exact, rounded)))
         facts = {"channels": f"{len(exact):,}", "weights": f"{exact.size:,}", "weight SQNR": sqnr}
+        if self.session.fixed and (rescaled := rescaled_sqnr_db(exact, rounded)) is not None:
+            facts["if equalized"] = decibel_text(rescaled)
         drawn = charts.weight_charts(exact, rounded, self._log)
         return {"facts": _facts(facts), "charts": [(chart, False) for chart in drawn]}
 
