@@ -293,7 +293,7 @@ class Workbench:
         self._interface().display(repr(self))
 
     def __repr__(self) -> str:
-        return f"<Workbench on {self.session.evaluator.source.name if self._opened else 'no model yet'}>"
+        return f"<Workbench on {self.session.title if self._opened else 'no model yet'}>"
 
 
 def _table(rows: Sequence[NamedTuple], kind: Any) -> pd.DataFrame:

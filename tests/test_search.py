@@ -55,6 +55,16 @@ def test_harm_is_the_kl_with_that_node_alone_quantized(cnn):
     assert harm == pytest.approx(alone.compare().kl, rel=0.05)
 
 
+def test_sensitivity_puts_avoided_harm_last():
+    bench = qbench.Workbench(qbench.demo.MODEL, qbench.demo.samples()[:16])
+    before = bench.sensitivity()
+    bench.set(before.index[0], precision="float")
+    after = bench.sensitivity().query("samples > 0")
+    assert after.index[[0, -1]].tolist() == before.index[[1, 0]].tolist()
+    assert after.index[after.avoided].tolist() == [before.index[0]]
+    assert (after.harm.iloc[-1], after.precision.iloc[-1]) == (pytest.approx(before.harm.iloc[0]), "w8a8")
+
+
 def test_sensitivity_agrees_with_an_exhaustive_run_and_arrives_in_parts():
     bench, partials = qbench.Workbench(qbench.demo.MODEL, qbench.demo.samples()[:256]), []
     quick = bench.session.call(lambda job: bench.session.sensitivity(bench.recipe, job, partials.append))

@@ -46,6 +46,8 @@ class Harm(NamedTuple):
     weights: float  # what would remain with float activations
     activations: float  # the rest
     samples: int  # 0 for a node that rounds nothing of its own
+    precision: str = "float"  # that the node was tried in
+    avoided: bool = False  # whether the recipe has the node in float, where it does no harm
 
 
 @dataclass(eq=False)
@@ -120,6 +122,7 @@ class _Study:
             doubts = np.nan_to_num(list(job.track("Running the float model", found, len(samples))), nan=1e-6)
         order = np.argsort(-doubts, kind="stable")
         self.samples, self._doubts = samples.subset(order), doubts[order]
+        self.avoided: set[str] = set()
         self.totals, self.weights = self._trials()
         self._float = runs.InPieces(evaluator.chain(job), self._graph(None), IntegerIO(), Cutting.ANYWHERE, job)
 
@@ -151,6 +154,8 @@ class _Study:
                 *(part.name for part in parts if part and assignment.steps[part.name].host == name),
             )
             totals[name] = _Trial(nodes, step.precision)
+            if assignment is plain:
+                self.avoided.add(name)
             if role.weights and step.precision in ("w8", "w4", "fp16"):
                 weights[name] = totals[name]
             elif role.weights and "w8" in assignment.structure.target.precisions:
@@ -213,8 +218,13 @@ class _Study:
                         1,
                     )
                 by_weights, rest = (harm * part if part else 0.0 for part in (share, 1 - share))
-                found.append(Harm(name, node.op, harm, by_weights, rest, sum(self.samples.batch_sizes[: len(scores)])))
-        return sorted(found, key=lambda row: -row.harm)
+                samples, precision = sum(self.samples.batch_sizes[: len(scores)]), self.totals[name].precision
+                found.append(Harm(name, node.op, harm, by_weights, rest, samples, precision, name in self.avoided))
+        return sorted(found, key=lambda row: (not row.samples, row.avoided, -row.harm))
+
+    def first(self, ranked: Sequence[str], count: int) -> list[str]:
+        """Return the first nodes of a ranking. Those whose harm is avoided come along, but take no place."""
+        return list(dict.fromkeys([*ranked[:count], *[name for name in ranked if name not in self.avoided][:count]]))
 
 
 def sensitivity(
@@ -225,8 +235,9 @@ def sensitivity(
     exhaustive: bool = False,
     by_kl: bool | None = None,
 ) -> list[Harm]:
-    """Return every node's harm, the worst first. `exhaustive` tries each on all the samples.
+    """Return every node's harm, the worst first, and then those that the recipe avoids by leaving nodes in float.
 
+    `exhaustive` tries each node on all the samples.
     `by_kl` says whether harm is the KL of the task's class scores. By default, it is if they are the only output.
     """
     study = _Study(evaluator, recipe, job, by_kl)
@@ -250,7 +261,7 @@ def sensitivity(
     ]
     for number, (count, (_, share, least)) in enumerate(zip(counts, rounds, strict=True)):
         chosen = (
-            sorted(names, key=study.suspicion, reverse=True)[: max(least, round(share * len(names)))]
+            study.first(sorted(names, key=study.suspicion, reverse=True), max(least, round(share * len(names))))
             if number
             else names
         )

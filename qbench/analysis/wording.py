@@ -11,6 +11,8 @@ from qbench.runtime.latency import Latency
 if TYPE_CHECKING:
     from qbench.analysis.comparison import Comparison
 
+_MAX_DECIMALS = 6
+
 
 class Figure(NamedTuple):
     label: str
@@ -32,6 +34,23 @@ def size_text(count: float) -> str:
 
 def decibel_text(value: float) -> str:
     return "exact" if value == math.inf else f"{value:.1f} dB"
+
+
+def share_text(share: float, decimals: int = 1) -> str:
+    """Return a percentage, with more decimals where rounding would pass off some as none or as all."""
+    while 0 < share < 1 and round(100 * share, decimals) in (0, 100) and decimals < _MAX_DECIMALS:
+        decimals += 1
+    return f"{share:.{decimals}%}"
+
+
+def factor_text(before: float, after: float) -> str:
+    """Return how a positive figure changed: by a percentage or, where that would say little, by a factor."""
+    if not (0 < before < math.inf and 0 < after < math.inf):
+        return f"{before:.3g} → {after:.3g}"
+    ratio = after / before
+    if 1 / 3 < ratio < 3:
+        return f"{ratio - 1:+.0%}"
+    return f"×{three_digits(ratio)}" if ratio > 1 else f"÷{three_digits(1 / ratio)}"
 
 
 def _ratio_text(ratio: float, better: str, worse: str) -> str:
@@ -66,7 +85,7 @@ def figures(comparison: Comparison, latency: Latency | None) -> list[Figure]:
         result.append(Figure(c.measure.name, value, f"{change} ({low} to {high})", meaning))
     if share := c.agreement_interval:
         meaning = "The share of predictions that are the same as the float model's, with its 95% interval."
-        result.append(Figure("agreement", f"{share.value:.1%}", f"{share.low:.1%} to {share.high:.1%}", meaning))
+        result.append(Figure("agreement", share_text(share.value), f"{share.low:.1%} to {share.high:.1%}", meaning))
     if kl := c.kl_interval:
         meaning = "Mean divergence of the predicted distributions from the float model's, in nats. Lower is better."
         result.append(Figure("KL", f"{kl.value:.3g}", f"{kl.low:.2g} to {kl.high:.2g}", meaning))

@@ -84,9 +84,15 @@ class Plots:
         session = self._session
         harms = session.harms or session.call(lambda job: session.sensitivity(session.recipe, job))
         measured = {harm.name: harm.harm for harm in harms if harm.samples}
-        return figure(overview.sensitivity(measured, list(self._evaluator.graph.by_name)), width=10)
+        in_float = {name for name, view in self._candidate().nodes.items() if view.precision == "float"}
+        return figure(overview.sensitivity(measured, list(self._evaluator.graph.by_name), in_float), width=10)
 
     def tradeoff(self, cost: Cost = "size", accuracy: str | None = None) -> Figure:
-        """The recipes scored so far. `accuracy` is "KL", "SQNR", "agreement" or the metric's name."""
+        """The recipes scored so far. `accuracy` is "KL", "SQNR", "agreement" or the metric's name.
+
+        For the last two, recipes that a search stopped scoring early are first scored on all the samples.
+        """
+        if accuracy not in (None, "KL", "SQNR"):
+            self._session.call(self._session.complete_tried)
         tried = self._session.live.state.tried
         return figure(tradeoff(tried, cost, accuracy, index_of(self._session.recipe, tried)), height=4)

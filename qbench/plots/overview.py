@@ -1,6 +1,6 @@
 """Charts of a whole model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -56,16 +56,20 @@ def ranges(rows: Sequence[TensorRow]) -> tuple[Chart, Chart]:
     return errors, widths
 
 
-def sensitivity(harms: Mapping[str, float], order: Sequence[str]) -> Chart:
-    """Each measured node's harm, along the graph. `order` names every node."""
+def sensitivity(harms: Mapping[str, float], order: Sequence[str], in_float: Collection[str]) -> Chart:
+    """Each measured node's harm, along the graph. `order` names every node, and those `in_float` avoid theirs."""
     at = np.array([index for index, name in enumerate(order) if name in harms], int)
     names = [order[index] for index in at]
     values = np.array([harms[name] for name in names], float)
+    avoided = np.array([name in in_float for name in names], bool)
+    layers = [Layer("dots", "", "red", at[~avoided], values[~avoided])]
+    if avoided.any():
+        layers.append(Layer("dots", "avoided, in float", "grey", at[avoided], values[avoided]))
     return Chart(
         "Sensitivity",
         "The damage to the output when one node alone is quantized.",
         index_axis("node, in the order of computing", len(order)),
         axis("harm", values, scale="log"),
-        [Layer("dots", "", "red", at, values)],
+        layers,
         Spots(names, [f"{name}\nharm {harms[name]:.3g}" for name in names], at, values),
     )

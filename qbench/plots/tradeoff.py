@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from qbench.analysis.comparison import Comparison
-from qbench.plots.chart import Chart, Layer, Scale, Spots, axis
+from qbench.plots.chart import Chart, Ink, Layer, Scale, Spots, axis
 from qbench.quantization.recipe import Recipe
 from qbench.session.tried import Tried
+from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 
 Cost = Literal["size", "latency"]
@@ -21,13 +22,14 @@ class Accuracy(NamedTuple):
     higher_is_better: bool = True
     factor: float = 1
     scale: Scale = "linear"
+    is_steady: bool = False  # whether a few samples give about the figure that all would
 
 
 def accuracies(comparison: Comparison) -> dict[str, Accuracy]:
     """The figures that a model and its data have, the steadiest first."""
     known = {
-        "KL": Accuracy("KL (nats), lower is better", lambda c: c.kl, False, scale="log"),
-        "SQNR": Accuracy("SQNR (dB)", lambda c: c.sqnr_db),
+        "KL": Accuracy("KL (nats), lower is better", lambda c: c.kl, False, scale="log", is_steady=True),
+        "SQNR": Accuracy("SQNR (dB)", lambda c: c.sqnr_db, is_steady=True),
         "agreement": Accuracy("agreement (%)", lambda c: c.agreement, factor=100),
     }
     if metric := comparison.measure:
@@ -47,10 +49,19 @@ def _cost(trial: Tried, cost: Cost) -> float:
     return 100 / trial.latency.speedup if trial.latency else math.nan
 
 
+def _float_score(tried: Sequence[Tried], figure: str | None) -> float:
+    """Return the float model's score on all the samples if the figure is the task's metric, or else NaN."""
+    finals = (trial.comparison for trial in tried if trial.comparison.is_final)
+    return next((c.float_metric for c in finals if c.metric_name == figure and c.float_metric is not None), math.nan)
+
+
 def tradeoff(
     tried: Sequence[Tried], cost: Cost = "size", figure: str | None = None, current: int | None = None
 ) -> Chart:
-    """`figure` is one of `accuracies`, and `current` the index of the recipe to mark."""
+    """`figure` is one of `accuracies`, and `current` the index of the recipe to mark.
+
+    A recipe that was scored on only some of the samples is never ranked, and is drawn only by a steady figure.
+    """
     known = accuracies(tried[0].comparison) if tried else {}
     if not known:
         raise QbenchError("No recipe has been scored yet. Open the model with data, and compare or tune it.")
@@ -59,19 +70,26 @@ def tradeoff(
     accuracy = known[figure or next(iter(known))]
     x = np.array([_cost(trial, cost) for trial in tried])
     y = accuracy.factor * np.array([accuracy.read(trial.comparison) for trial in tried], float)
-    y_axis = axis(accuracy.label, y, scale=accuracy.scale, margin=0.1)
+    is_final = np.array([trial.comparison.is_final for trial in tried])
+    y[~is_final & (not accuracy.is_steady)] = math.nan
+    baseline = _float_score(tried, figure) * accuracy.factor
+    y_axis = axis(accuracy.label, y, baseline, scale=accuracy.scale, margin=0.1)
     x_axis = axis("file size (MB)" if cost == "size" else "latency (% of float)", x, margin=0.08)
     shown = y.clip(y_axis.low, y_axis.high)  # an exact recipe goes on the edge
 
     loss = -shown if accuracy.higher_is_better else shown
-    order = np.array([i for i in np.lexsort((loss, x)) if np.isfinite(x[i] + loss[i])], int)
+    order = np.array([i for i in np.lexsort((loss, x)) if is_final[i] and np.isfinite(x[i] + loss[i])], int)
     best = order[loss[order] < np.minimum.accumulate(np.append(np.inf, loss[order]))[:-1]]
     searched = np.array([trial.by_search for trial in tried])
     layers = [Layer("line", "best so far", "grey", x[best], shown[best])] if len(best) > 1 else []
-    if not searched.all():
-        layers.append(Layer("dots", "your edits", "blue", x[~searched], shown[~searched]))
-    if searched.any():
-        layers.append(Layer("dots", "auto-tune", "orange", x[searched], shown[searched]))
+    if math.isfinite(baseline):
+        layers.append(Layer("line", "float model", "red", np.array([x_axis.low, x_axis.high]), np.full(2, baseline)))
+    groups: list[tuple[str, Ink, Array]] = [
+        ("your edits", "blue", is_final & ~searched),
+        ("auto-tune", "orange", is_final & searched),
+        ("auto-tune, on fewer samples", "grey", ~is_final & accuracy.is_steady),
+    ]
+    layers += [Layer("dots", label, ink, x[members], shown[members]) for label, ink, members in groups if members.any()]
     if current is not None:
         layers.append(Layer("rings", "current", "red", x[[current]], shown[[current]]))
     unit = "MB" if cost == "size" else "% of float's time"
@@ -79,5 +97,8 @@ def tradeoff(
         f"{i + 1}. {trial.label}\n{y[i]:.3g} at {x[i]:.3g} {unit}, on {trial.comparison.samples} samples"
         for i, trial in enumerate(tried)
     ]
-    meaning = "Each point is a recipe that was measured. The line joins those that no other beats on both axes."
+    meaning = (
+        "Each point is a recipe that was measured. Of those that were scored on all the samples, "
+        "the grey line joins the ones that no other beats on both axes."
+    )
     return Chart("Recipes tried", meaning, x_axis, y_axis, layers, Spots(range(len(tried)), tips, x, shown))

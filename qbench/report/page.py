@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from qbench.analysis.wording import decibel_text, size_text
+from qbench.analysis.wording import decibel_text, share_text, size_text
 from qbench.quantization.recipe import Recipe
 from qbench.report.sections import Sections
 from qbench.session.session import Session
@@ -33,7 +33,7 @@ def _template() -> jinja2.Template:
         "digits": _blank_if_unknown("{:.2g}".format),
         "bytes": size_text,
         "thousands": "{:,}".format,
-        "percent": "{:.0%}".format,
+        "percent": lambda share: share_text(share, 0),
     }
     return environment.get_template("report.html")
 

@@ -41,7 +41,8 @@ class Sections:
         self._evaluator = evaluator = session.evaluator
         self._candidate = candidate = session.candidate(recipe, job)
         self._samples = samples = session.confirming_samples
-        self.name, self.is_read_only = evaluator.source.name, session.fixed is not None
+        self.name, self.is_read_only = session.title, session.fixed is not None
+        self.quantized_name = candidate.file_name
         if samples is not None:
             evaluator.check(candidate, job)
         self.comparison = evaluator.compare(candidate, samples, job)
@@ -50,7 +51,9 @@ class Sections:
         self._tensors = [] if samples is None else session.tensors(recipe, job)
         self._latency = None if samples is None else evaluator.stopwatch.latency(candidate, recipe.timing, job)
         self.error_feeds = 0 if samples is None else min(FEEDS, len(evaluator.splits.search))
-        self.harms = [harm for harm in session.harms if harm.samples][:_WORST_NODES]
+        self.in_float = {row.name for row in self.nodes if row.precision == "float"}
+        measured = sorted((harm for harm in session.harms if harm.samples), key=lambda harm: -harm.harm)
+        self.harms = sorted(measured[:_WORST_NODES], key=lambda harm: harm.name in self.in_float)
         self.tried = session.live.state.tried
         self.current = index_of(recipe, self.tried)
 
@@ -113,7 +116,7 @@ class Sections:
 
     def sensitivity(self) -> Picture:
         harms = {harm.name: harm.harm for harm in self._session.harms if harm.samples}
-        return draw(overview.sensitivity(harms, [row.name for row in self.nodes]))
+        return draw(overview.sensitivity(harms, [row.name for row in self.nodes], self.in_float))
 
     def is_harm_kl(self) -> bool:
         return is_ranked_by_kl(self._evaluator.scorer, self.comparison.ignored)

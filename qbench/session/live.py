@@ -16,7 +16,7 @@ from qbench.analysis.tables import NodeRow, TensorRow, node_rows, tensor_rows
 from qbench.analysis.tensor_errors import TensorError
 from qbench.quantization.recipe import Recipe
 from qbench.runtime.latency import Latency
-from qbench.session.tried import Tried, change_label
+from qbench.session.tried import Tried, change_label, with_terms_of
 from qbench.session.worker import Worker
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Cancelled, Job, Progress
@@ -49,7 +49,7 @@ class State:
     errors: Mapping[str, TensorError] = field(default_factory=dict)
     latency: Latency | None = None
     node_ms: Mapping[str, float] = field(default_factory=dict)
-    tried: Sequence[Tried] = ()  # every recipe that has been scored, oldest first
+    tried: Sequence[Tried] = ()  # every recipe that has been scored, oldest first, on this recipe's terms
     stale: frozenset[str] = frozenset({"candidate", "comparison", "kernels", "errors", "latency", "times"})
     progress: Progress | None = None
     failure: str = ""
@@ -69,6 +69,7 @@ class Live:
         self._lock = threading.RLock()
         self._job: Job | None = None
         self._progress_shown = 0.0
+        self._is_completing = False
         self._last_scored = self._first = session.recipe
 
     def subscribe(self, subscriber: Callable[[State], None]) -> Callable[[], None]:
@@ -96,6 +97,7 @@ class Live:
                 recipe=recipe,
                 revision=revision,
                 previous=previous,
+                tried=tuple(trial.on_terms_of(recipe, self._session.evaluator.graph) for trial in state.tried),
                 stale=_ALL_STALE,
                 progress=None,
                 failure="",
@@ -132,19 +134,27 @@ class Live:
         """Note the figures of a recipe that was made by editing."""
         with self._lock:
             label = "as opened"
-            if recipe != self._first:
-                label = change_label(self._last_scored, recipe, self._session.evaluator.graph)
+            if recipe != with_terms_of(self._first, recipe):
+                label = change_label(with_terms_of(self._last_scored, recipe), recipe, self._session.evaluator.graph)
             self._last_scored = recipe
             self.add_tried(Tried(recipe, label, comparison, latency))
 
     def add_tried(self, trial: Tried) -> None:
         """A recipe that was tried before keeps its place, its label, and the figures from more samples."""
         with self._lock:
+            trial = trial.on_terms_of(self.state.recipe, self._session.evaluator.graph)
             tried = {old.recipe: old for old in self.state.tried}
             old = tried.get(trial.recipe, trial)
             comparison = max(trial.comparison, old.comparison, key=lambda figures: figures.samples)
             tried[trial.recipe] = old._replace(comparison=comparison, latency=trial.latency or old.latency)
             self._publish(tried=tuple(tried.values()))
+
+    def complete_tried(self) -> None:
+        """Have the recipes that a search scored on some samples scored on all, whenever no edit is waiting."""
+        with self._lock:
+            if not self._is_completing:
+                self._is_completing = True
+                self.resume()
 
     def _publish(self, **changes: Any) -> None:
         with self._lock:
@@ -164,6 +174,11 @@ class Live:
                 self._session.evaluator.source.check_weights()
                 self._compute(self.state.recipe, job)
                 self._session.evaluator.source.check_weights()
+            if self._is_completing:
+                try:
+                    self._session.complete_tried(job)
+                finally:
+                    self._is_completing = job.cancelled
             self._deliver(job, progress=None, failure="")
         except Cancelled:
             pass

@@ -42,9 +42,9 @@ class _CellBar:
     def __init__(self, first: Progress) -> None:
         from IPython.display import DisplayHandle
 
-        self._handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
-        self._handle.display(self._bundle(first), raw=True)
-        self._drawn = time.monotonic()
+        handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+        handle.display(self._bundle(first), raw=True)
+        self._handle, self._drawn = handle, time.monotonic()
 
     @staticmethod
     def _bundle(progress: Progress) -> dict[str, str]:

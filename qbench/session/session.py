@@ -60,6 +60,12 @@ class Session:
         return self.history.current
 
     @property
+    def title(self) -> str:
+        """The name of the model and, where a quantized file is shown, of that too."""
+        model = self.evaluator.source.name
+        return f"{self.fixed.file_name} against {model}" if self.fixed else model
+
+    @property
     def live_samples(self) -> SampleStore | None:
         return self.evaluator.splits.search if self.evaluator.has_data else None
 
@@ -217,7 +223,8 @@ class Session:
         self._check_editable()
 
         def note(trial: Trial) -> None:
-            self.live.add_tried(Tried(trial.recipe, trial.label, trial.comparison, trial.latency, by_search=True))
+            comparison = replace(trial.comparison, total=self.evaluator.splits.search.examples)
+            self.live.add_tried(Tried(trial.recipe, trial.label, comparison, trial.latency, by_search=True))
             if on_trial:
                 on_trial(trial)
 
@@ -229,6 +236,14 @@ class Session:
             self._search = None
         self.edit(lambda current: tuning.recipe if current == start else current)
         return tuning
+
+    def complete_tried(self, job: Job) -> None:
+        """Score on the rest of the samples each recipe that a search stopped scoring early."""
+        partial = [trial for trial in self.live.state.tried if not trial.comparison.is_final]
+        for trial in job.track("Scoring recipes on all samples", partial, len(partial)):
+            candidate = self.candidate(trial.recipe, job.quiet())
+            comparison = self.evaluator.compare(candidate, self.live_samples, job.quiet())
+            self.live.add_tried(trial._replace(comparison=comparison))
 
     def check_output(self, path: PathLike, *suffixes: str) -> Path:
         refuse_input(as_path(path), self.evaluator.source.files)

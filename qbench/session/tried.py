@@ -1,6 +1,7 @@
 """The recipes that have been measured, and the differences between two of them in words."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -8,17 +9,43 @@ from pydantic import BaseModel
 from qbench.analysis.comparison import Comparison
 from qbench.model.graph import Graph
 from qbench.quantization.recipe import Recipe
-from qbench.quantization.selection import resolve
+from qbench.quantization.selection import ignored_outputs, resolve
 from qbench.runtime.latency import Latency
 from qbench.session.edits import OPTIONS
 
 
+def _with_parts_of(recipe: Recipe, other: Recipe, *names: str) -> Recipe:
+    return recipe.model_copy(update={name: getattr(other, name) for name in names})
+
+
+def with_terms_of(recipe: Recipe, other: Recipe) -> Recipe:
+    """Return a recipe that gives the same model, but is judged and timed as the other is."""
+    return _with_parts_of(recipe, other, "budget", "ignore_outputs", "timing")
+
+
+def with_node_choices_of(recipe: Recipe, other: Recipe) -> Recipe:
+    """Return a recipe that keeps its budget and export options, but has the other's settings and ranges."""
+    return _with_parts_of(recipe, other, "defaults", "rules", "ranges")
+
+
 class Tried(NamedTuple):
+    """A recipe with its figures. A search may stop scoring early, and its comparison is then not final."""
+
     recipe: Recipe
     label: str
     comparison: Comparison
     latency: Latency | None = None
     by_search: bool = False
+
+    def on_terms_of(self, current: Recipe, graph: Graph) -> "Tried":
+        """Return this trial as the current recipe would judge it. A latency from another timing is dropped."""
+        comparison = self.comparison
+        if self.recipe.ignore_outputs != current.ignore_outputs:
+            judged = set(graph.outputs).difference(ignored_outputs(current, graph.outputs))
+            sqnrs = (sqnr for name, sqnr in comparison.outputs.items() if name in judged)
+            comparison = replace(comparison, sqnr_interval=min(sqnrs, default=None))
+        latency = self.latency if self.recipe.timing == current.timing else None
+        return self._replace(recipe=with_terms_of(self.recipe, current), comparison=comparison, latency=latency)
 
 
 def _text(value: Any) -> str:

@@ -45,7 +45,7 @@ class App:
             # An edit from the interface takes its state at once, ahead of the older ones in the queue.
             if state.revision >= scene.state.revision:
                 scene.take(state)
-                self._summary.follow(session.evaluator.source.name, state)
+                self._summary.follow(session.title, state)
 
         quickest_first = (Toolbar, Strip, Inspector, Outline, Nodes, Colouring, Ranges, Samples, Tradeoff)
         panels: list[Panel] = [scene, *(kind(scene) for kind in quickest_first), Exporter(scene, opening)]

@@ -49,7 +49,9 @@ class Summary:
         latency = None if "latency" in state.stale else state.latency
         rows: list[tuple[str, ...]] = [figure[:3] for figure in figures(comparison, latency)]
         scored = f", against the float model on {comparison.samples:,} samples" if comparison.samples else ""
-        bundle = self._bundle_of(f"{model}, quantized{scored}", rows, verdict_text(comparison))
+        is_file = bool(state.candidate and state.candidate.file_name)
+        title = f"{model}, on {comparison.samples:,} samples" if is_file else f"{model}, quantized{scored}"
+        bundle = self._bundle_of(title, rows, verdict_text(comparison))
         if bundle != self._bundle:
             self._bundle = bundle
             if self._is_shown:

@@ -1,10 +1,11 @@
 """The toolbar, the verdict strip, and the offer to resume."""
 
+import math
 import time
 from collections.abc import Callable
 
 from qbench.analysis.comparison import Comparison
-from qbench.analysis.wording import figures, size_text, verdict_text
+from qbench.analysis.wording import decibel_text, factor_text, figures, size_text, verdict_text
 from qbench.quantization.recipe import Recipe
 from qbench.session.autosave import Autosave, Saved, choices
 from qbench.session.resuming import needs_reopening
@@ -28,7 +29,7 @@ class Toolbar(ScenePanel):
             splits = evaluator.splits
             samples = f"{splits.calibration.examples:,} calibration / {splits.search.examples:,} scored"
         return {
-            "model": evaluator.source.name,
+            "model": self.session.title,
             "samples": samples,
             "hasData": evaluator.has_data,
             "readOnly": bool(self.session.fixed),
@@ -40,15 +41,16 @@ class Toolbar(ScenePanel):
 def _effects(before: Comparison, after: Comparison) -> list[tuple[str, bool]]:
     """What changed, each with whether that is for the better."""
     effects = []
-    if before.kl and after.kl is not None:
-        ratio = after.kl / before.kl
-        if abs(ratio - 1) >= 0.005:
-            text = f"KL ×{ratio:,.1f}" if ratio >= 3 else f"KL {ratio - 1:+.0%}"
-            effects.append((text, ratio < 1))
-    elif abs(gain := (after.sqnr_db or 0) - (before.sqnr_db or 0)) >= 0.05:
-        effects.append((f"SQNR {gain:+.1f} dB".replace("inf dB", "∞"), gain > 0))
+    if before.kl is not None and after.kl is not None:
+        if not math.isclose(after.kl, before.kl, rel_tol=0.006):
+            effects.append((f"KL {factor_text(before.kl, after.kl)}", after.kl < before.kl))
+    elif before.sqnr_db is not None and after.sqnr_db is not None and before.ignored == after.ignored:
+        if math.isinf(gain := after.sqnr_db - before.sqnr_db):
+            effects.append((f"SQNR {decibel_text(before.sqnr_db)} → {decibel_text(after.sqnr_db)}", gain > 0))
+        elif abs(gain) >= 0.05:
+            effects.append((f"SQNR {gain:+.1f} dB", gain > 0))
     if (metric := after.measure) and (gain := (after.metric or 0) - (before.metric or 0)):
-        text = f"{100 * gain:+.1f} points" if metric.is_share else f"{gain:+.3g}"
+        text = f"{100 * gain:+.{1 if abs(gain) >= 5e-4 else 3}f} points" if metric.is_share else f"{gain:+.3g}"
         effects.append((f"{metric.name} {text}", (gain > 0) == metric.higher_is_better))
     if abs(growth := after.size_bytes - before.size_bytes) > after.size_bytes / 1000:
         effects.append((f"size {'-' if growth < 0 else '+'}{size_text(abs(growth))}", growth < 0))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from qbench.analysis.wording import figures
 from qbench.plots.tradeoff import Cost, accuracies, index_of, tradeoff
-from qbench.session.tried import Tried, differences
+from qbench.session.tried import Tried, differences, with_node_choices_of
+from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
 from qbench.ui.scene import ScenePanel
 
@@ -14,9 +15,14 @@ _MAX_DIFFERENCES = 40
 
 def _column(trial: Tried) -> dict[str, str]:
     """Two recipes share the float model, so only what follows an arrow differs."""
-    column = {figure.label: figure.value.split("→ ")[-1] for figure in figures(trial.comparison, None)}
-    speed = f"{trial.latency.speedup:.2f}×" if trial.latency else ""
-    return column | {"speed": speed, "samples": f"{trial.comparison.samples:,}"}
+    comparison = trial.comparison
+    column = {figure.label: figure.value.split("→ ")[-1] for figure in figures(comparison, None)}
+    samples = f"{comparison.samples:,}"
+    if not comparison.is_final:
+        samples += f" of {comparison.total:,}"
+        for name, accuracy in accuracies(comparison).items():
+            column[name] = f"≈ {column[name]}" if accuracy.is_steady else "…"
+    return column | {"speed": f"{trial.latency.speedup:.2f}×" if trial.latency else "", "samples": samples}
 
 
 def _cells(trial: Tried, figure: str) -> tuple[str, ...]:
@@ -34,7 +40,19 @@ class Tradeoff(ScenePanel):
         self._cost, self._figure = cost, figure
 
     def on_restore(self, index: int) -> None:
-        self.scene.restore(self.state.tried[index].recipe)
+        """Take a recipe's settings and ranges. The budget and the export options stay as they are."""
+        measured = self.state.tried[index].recipe
+        restored = with_node_choices_of(self.session.recipe, measured)
+        kept = "; ".join(differences(measured, restored, self.scene.graph))
+        try:
+            self.scene.restore(restored)
+        except QbenchError as error:
+            raise QbenchError(
+                f"Recipe {index + 1} does not fit your options ({kept}). {error}" if kept else error
+            ) from error
+        if kept:
+            text = f"Recipe {index + 1} was measured with other export options. Yours were kept: {kept}."
+            self.desk.tell("note", text)
 
     def on_compare(self, index: int, wanted: bool) -> None:
         others = [other for other in self._compared if other != index]
@@ -68,14 +86,17 @@ class Tradeoff(ScenePanel):
         tried = self.state.tried
         if not tried or not (known := list(accuracies(tried[0].comparison))):
             return None
+        if not all(trial.comparison.is_final for trial in tried):
+            self.session.live.complete_tried()
         current = index_of(self.state.recipe, tried)
+        figure = self._figure if self._figure in known else known[0]
         return {
-            "chart": tradeoff(tried, self._cost, self._figure, current),
+            "chart": tradeoff(tried, self._cost, figure, current),
             "cost": self._cost,
-            "figure": self._figure or known[0],
+            "figure": figure,
             "figures": known,
-            "errorName": known[0],
-            "rows": [_cells(trial, known[0]) for trial in tried],
+            "errorName": figure,
+            "rows": [_cells(trial, figure) for trial in tried],
             "untimed": sum(not trial.latency for trial in tried),
             "current": current,
             "compared": self._compared,
