@@ -15,16 +15,17 @@ from qbench.model.load import Source, load
 from qbench.model.serialize import saving
 from qbench.model.shapes import infer_types
 from qbench.quantization.recipe import METADATA_KEY, Budget, Format, Recipe, make_budget, make_rule
-from qbench.quantization.settings import Precision, Settings
+from qbench.quantization.settings import SETTING_DESCRIPTIONS, Precision, Settings
 from qbench.rewrite.lowering import lower
 from qbench.runtime.runner import CustomOps, Provider, Runner, Runtime
 from qbench.session.default_paths import default_model_path
-from qbench.session.edits import OPTIONS, with_options
+from qbench.session.edits import OPTION_DESCRIPTIONS, OPTIONS, with_options
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe
 from qbench.session.session import Session
 from qbench.support.errors import BudgetMissed, QbenchError, checks_keywords, no_such_option
 from qbench.support.files import PathLike, refuse_input, writable
+from qbench.support.signatures import described_arguments, shows_keywords
 from qbench.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -34,6 +35,12 @@ _OPENING_OPTIONS = ("validation", "metric", "providers", "custom_ops", "executor
 _SEARCH_OPTIONS = ("minimize", "time_limit_s")
 
 
+@shows_keywords(
+    described_arguments(Workbench, *_OPENING_OPTIONS),
+    described_arguments(Workbench.tune),
+    OPTION_DESCRIPTIONS,
+    SETTING_DESCRIPTIONS,
+)
 def quantize(
     model: object,
     data: Any = None,
@@ -42,19 +49,23 @@ def quantize(
     recipe: Recipe | PathLike | None = None,
     **options: Any,
 ) -> Export:
-    """Write a quantized model: by default `<stem>-int8.onnx` beside the model.
+    """Search for the fastest quantized model that is within the budget, and write it.
 
-    The result is that file's `Path`. It also has the `recipe` and the `comparison`, and shows the verdict as its repr.
+    With no options it holds to the default budget, so it never writes a collapsed or a slower model. The result is
+    the file's `Path`. It also has the `recipe` and the `comparison`, and its repr shows the verdict.
 
-    A `precision` without 8-bit weights takes the place of "int8" in that name, as in `<stem>-fp16.onnx`.
-    A default name replaces only a file that qbench made from the same model.
+    It takes the options of `Workbench.tune` and `Workbench.configure`, and the settings of `Workbench.set`, which
+    apply to every node.
 
-    It tunes to the default budget, so it never writes a collapsed or a slower model. Given `precision`, it
-    holds that, and tunes only ranges, rounding and equalization. Given `recipe`, it replays that. Without
-    `data` it needs a precision that works without: "dynamic", "w8", "w4" or "fp16".
-
-    `options` are `validation`, `metric`, `providers`, `custom_ops` and `executor`, as for `Workbench`; the
-    arguments of `Workbench.tune`; the options of `Workbench.configure`; and settings for every node, as for `set`.
+    Args:
+        model: The float model: a path, an `onnx.ModelProto`, "hf://org/repo/file.onnx", or a `torch.nn.Module`.
+        data: The samples to calibrate and score on: arrays, feeds, a file or folder, `qbench.images` or
+            `qbench.texts`. Without any, give a `precision` that needs none: "dynamic", "w8", "w4" or "fp16".
+        output: The file to write. By default, it is `<stem>-int8.onnx` beside the model, or `<stem>-fp16.onnx` and
+            the like for a precision without 8-bit weights. That name replaces only a file that qbench made from the
+            same model.
+        precision: A precision to hold, such as "w8a8". Only ranges, rounding and equalization are then tuned.
+        recipe: A `Recipe` to replay with no search, or the path of one, or of a model that qbench exported.
     """
     export = quantize_and_score(model, data, output, precision, recipe, **options)
     warn_if_missed(export)
@@ -157,6 +168,11 @@ class FileComparison(Comparison):
         return self.workbench.tensors()
 
 
+@shows_keywords(
+    described_arguments(Workbench, "metric", "ignore_outputs", "providers", "custom_ops", "executor"),
+    described_arguments(Workbench.tune, *Budget.model_fields),
+    described_arguments(Recipe, "timing"),
+)
 @checks_keywords
 def compare(
     float_model: object,
@@ -174,9 +190,14 @@ def compare(
     executor: object = None,
     timing: Any = None,
 ) -> FileComparison:
-    """Score any tool's quantized file against its float model, on all of `data`.
+    """Score any tool's quantized file against its float model, and return the figures with their verdict.
 
-    The limits make the result's `verdict` a gate. `ignore_outputs` and `timing` are as for `Workbench.configure`.
+    The result is a `Comparison` that also has `nodes()`, `tensors()` and a read-only `workbench`.
+
+    Args:
+        float_model: The original model, in any form that `Workbench` takes.
+        quantized_model: The QDQ, QOperator or dynamically quantized model to judge.
+        data: The samples, in any form that `Workbench` takes. All of them are scored.
     """
     if quantized_model is None:
         raise QbenchError("No quantized model was given. Pass the file to compare with the float model.")
@@ -202,7 +223,14 @@ def _file_comparison(bench: Workbench, other: Source, open_on: Callable[..., Wor
 
 @checks_keywords
 def convert(model: object, output: PathLike, format: Format = "qdq", *, custom_ops: CustomOps | None = None) -> Path:
-    """Rewrite a quantized file: a legacy Caffe2-style one as QDQ, or either as integer operators."""
+    """Rewrite a model that is already quantized in another format, and return the new file's path.
+
+    Args:
+        model: A QDQ model, or a legacy Caffe2-style one.
+        output: The file to write.
+        format: "qdq", or "qoperator" for integer operators such as QLinearConv.
+        custom_ops: The path of a shared library of custom operators that the model needs, or a list of them.
+    """
     Recipe(format=format)  # refuses an unknown format
     source, path = load(model), writable(output)
     refuse_input(path, source.files)

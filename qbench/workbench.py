@@ -18,8 +18,10 @@ from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning
 from qbench.analysis.tuning.trials import Objective
 from qbench.quantization.recipe import Recipe, make_budget
 from qbench.quantization.selection import Nodes
+from qbench.quantization.settings import SETTING_DESCRIPTIONS
 from qbench.runtime.arena import trim_heap
 from qbench.runtime.runner import CustomOps, Provider, Runtime
+from qbench.session.edits import OPTION_DESCRIPTIONS
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe, open_session
 from qbench.session.progress_bar import ProgressBar
@@ -29,6 +31,7 @@ from qbench.session.session import Session
 from qbench.support.errors import QbenchError, checks_keywords, warn
 from qbench.support.files import PathLike
 from qbench.support.progress import Job
+from qbench.support.signatures import shows_keywords
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,29 +41,33 @@ if TYPE_CHECKING:
 
 
 class Workbench:
-    """A float model, its samples, and the recipe that quantizes it. As a cell's last line, it shows itself.
+    """A float model, its samples, and the recipe that quantizes it.
 
         bench = qbench.Workbench("model.onnx", "samples.npz")
         bench.set("/conv1/Conv", precision="float")
         bench.compare()
         bench.export("model-int8.onnx")
 
-    In a `with` statement, it is closed at the end of the block.
+    As the last line of a notebook's cell, it shows the interactive workbench. In a `with` statement, it is closed
+    at the end of the block.
 
     Args:
-        model: A path, an `onnx.ModelProto`, "hf://org/repo/file.onnx", or a `torch.nn.Module`.
-            With none, the workbench opens on a loader.
-        data: Samples to calibrate on. Without `validation`, seeded parts of them are held out for scoring.
-        validation: Samples to score on.
-        metric: "top1", "top5", "perplexity", or a function of (outputs by name, labels).
+        model: The float model: a path, an `onnx.ModelProto`, "hf://org/repo/file.onnx", or a `torch.nn.Module`.
+            Without one, the workbench opens on a form that asks for it.
+        data: The samples to calibrate on: arrays, feeds, a file or folder, `qbench.images` or `qbench.texts`.
+            Without `validation`, a part of them is held out for scoring.
+        validation: Samples to score on, in any form that `data` takes. Half of them guide edits and searches, and
+            the other half confirm the export.
+        metric: The task's metric: a name such as "top1" or "perplexity", a function of (outputs by name, labels),
+            or a `qbench.Scoring`. By default, it is inferred from the outputs and the labels.
         recipe: A `Recipe` to start from, or the path of one, or of a model that qbench exported.
         quantized: Any tool's quantized file of the model, to inspect read-only.
-        ignore_outputs: The names of outputs to leave out of the verdict, or patterns with * and ?.
+        ignore_outputs: The names of outputs to leave out of the verdict, or patterns with `*` and `?`.
         providers: ONNX Runtime's execution providers. By default, the CPU.
         custom_ops: The path of a shared library of custom operators that the model needs, or a list of them.
-        memory_mb: The budget for the activations that are kept to make edits fast.
-        executor: Runs calibration, scoring and sensitivity: any `concurrent.futures.Executor`, or a Dask
-            client, cluster or scheduler's address. By default, this machine's cores.
+        memory_mb: The memory for the activations that are kept to make edits fast.
+        executor: Where samples are run: any `concurrent.futures.Executor`, or a Dask client, cluster or scheduler's
+            address. By default, on this machine's cores.
     """
 
     @checks_keywords
@@ -120,6 +127,7 @@ class Workbench:
 
     @property
     def session(self) -> Session:
+        """The state behind the workbench, which its front ends share. It is not a stable interface."""
         if self._opened is None:
             raise QbenchError(
                 "No model is open, or it was closed. Choose one in the loader, or pass one to Workbench()."
@@ -128,7 +136,7 @@ class Workbench:
 
     @property
     def plot(self) -> Plots:
-        """The charts as matplotlib figures: `bench.plot.ranges()`, `bench.plot.values(tensor)`, ..."""
+        """The charts as matplotlib figures, such as `bench.plot.ranges()` and `bench.plot.values(tensor)`."""
         from qbench.plots.library import Plots
 
         return Plots(self.session)
@@ -151,58 +159,83 @@ class Workbench:
     def recipe(self, recipe: Recipe | PathLike) -> None:
         self.session.restore(as_recipe(recipe) or Recipe())
 
+    @shows_keywords(SETTING_DESCRIPTIONS)
     def set(self, nodes: Nodes = None, *, op: str | None = None, **settings: Any) -> None:
-        """Change nodes' settings, such as `precision="float"`.
+        """Change how some nodes are quantized, as one undo step. Settings that you leave out keep their values.
 
-        `nodes` is a name, a pattern with * and ?, or a list of these; `op` selects, or narrows, by operator.
-        A pattern quantizes the nodes that the plain recipe would. A name or `op` overrides its judgement.
+            bench.set("/block1/*", range_method="mse")
+            bench.set(op="Gemm", precision="float")
+
+        A pattern quantizes only the nodes that qbench would quantize by default. A name or `op` insists.
+
+        Args:
+            nodes: A node's name, a pattern with `*` and `?`, or a list of these.
+            op: An operator type, such as "Conv". It selects those nodes, or narrows `nodes` to them.
         """
         self.session.set(nodes, op, settings)
 
     def set_range(self, tensor: str, low: float | None = None, high: float | None = None) -> None:
-        """Set an activation's range by hand. It is widened to hold zero. With no bounds, it is calibrated."""
+        """Set an activation's clip range by hand, as one undo step. The range is widened to hold zero.
+
+        Args:
+            tensor: The activation's name, as `tensors()` lists it.
+            low: The lower end. Leave out both ends to go back to the calibrated range.
+            high: The upper end.
+        """
         if (low is None) != (high is None):
             raise QbenchError("Give both ends of the range, or neither to go back to the calibrated one.")
         self.session.set_range(tensor, None if low is None or high is None else (low, high))
 
+    @shows_keywords(OPTION_DESCRIPTIONS)
     def configure(self, **options: Any) -> None:
-        """Change options of the whole recipe: `format`, `target`, `integer_io`, `shapes`, `timing`, ..."""
+        """Change options of the whole recipe, as one undo step. Options that you leave out keep their values.
+
+        Args:
+        """
         self.session.configure(options)
 
     def undo(self) -> bool:
-        """Return whether there was anything to undo."""
+        """Take back the last edit. Return whether there was one."""
         return self.session.move(-1)
 
     def redo(self) -> bool:
-        """Return whether there was anything to redo."""
+        """Make the last undone edit again. Return whether there was one."""
         return self.session.move(+1)
 
     def compare(self) -> Comparison:
-        """The current recipe against the float model."""
+        """Score the current recipe against the float model, and return the figures with their verdict."""
         recipe = self.recipe
         comparison = self.session.call(functools.partial(self.session.compare, recipe))
         self.session.live.record(recipe, comparison)
         return comparison
 
     def nodes(self) -> pd.DataFrame:
-        """Each node's precision, the kernel that ONNX Runtime runs for it, its error, and why it is float."""
+        """Return a table of each node's precision, its kernel in ONNX Runtime, its error, and why it is float."""
         return _table(self.session.call(functools.partial(self.session.nodes, self.recipe)), NodeRow)
 
     def tensors(self) -> pd.DataFrame:
-        """Each float activation's range, grid, clipping, and local and accumulated error."""
+        """Return a table of each activation's range, quantization parameters, clipping and error."""
         return _table(self.session.call(functools.partial(self.session.tensors, self.recipe)), TensorRow)
 
     @checks_keywords
     def sensitivity(self, exhaustive: bool = False) -> pd.DataFrame:
-        """The harm that each node does when it alone is quantized, the most harmful first.
+        """Return a table of the error that each node causes when it alone is quantized, the most harmful first.
 
-        Only the worst nodes get many samples, unless `exhaustive`.
+        Args:
+            exhaustive: Score every node on about 64 samples. By default, only the worst nodes get more than a few.
         """
         work = functools.partial(self.session.sensitivity, self.recipe, exhaustive=exhaustive)
         return _table(self.session.call(work), Harm)
 
     def diagnose(self, node: str) -> Diagnosis:
-        """Why a node does harm, and the edit that helps. To make it, assign the result's `recipe`."""
+        """Find out why quantizing a node does harm, and which edit helps.
+
+        The result has the `cause`, the `fix` in words, and a `recipe` with the fix made. Assign that to
+        `bench.recipe` to adopt it. Both are None if no edit to this node helped.
+
+        Args:
+            node: The node's name, as `nodes()` lists it.
+        """
         return self.session.call(functools.partial(self.session.diagnose, self.recipe, node))
 
     @checks_keywords
@@ -217,8 +250,18 @@ class Workbench:
     ) -> Tuning:
         """Search for the fastest, or smallest, recipe within the limits, and adopt it as one undo step.
 
-        With no limit, the recipe's own budget applies, or else the default one. What you have set stays.
-        The pick is confirmed on samples that the search did not see. An interrupt keeps the best so far.
+        With no limit, the recipe's own budget applies, or else the default one. What you have set by hand stays.
+        The choice is confirmed on samples that the search did not see. An interrupt keeps the best recipe so far.
+
+        The result has the `recipe`, its confirmed `comparison`, whether it `met` the budget, and all the `trials`.
+
+        Args:
+            max_drop: How much worse the task's metric may get, in its own units: 0.01 is one point of top-1.
+            max_kl: The largest mean KL divergence from the float model's class scores, in nats.
+            min_sqnr_db: The smallest signal-to-quantization-noise ratio that each float output may have.
+            max_size_mb: The largest file, in millions of bytes.
+            minimize: "latency" or "size". Minimizing the size brings in 4-bit weights.
+            time_limit_s: How long the search may take, 240 seconds by default, or None for no limit.
         """
         budget = make_budget(max_drop=max_drop, max_kl=max_kl, min_sqnr_db=min_sqnr_db, max_size_mb=max_size_mb)
         tuning = self.session.call(
@@ -231,7 +274,12 @@ class Workbench:
 
     @checks_keywords
     def report(self, path: PathLike, include_samples: bool = False) -> Path:
-        """Write one HTML file that opens offline. It holds none of your pictures or text unless asked to."""
+        """Write a report on the current recipe, as one HTML file that opens offline. Return its path.
+
+        Args:
+            path: The file to write.
+            include_samples: Show the samples that changed most. By default, it holds none of your pictures or text.
+        """
         from qbench.report import write_report
 
         return self.session.call(
@@ -239,7 +287,13 @@ class Workbench:
         )
 
     def save_table(self, path: PathLike, table: Literal["nodes", "tensors"] = "nodes") -> Path:
-        """Write a table as CSV or JSON, by the suffix. Unlike with pandas, no name can become a formula."""
+        """Write the table of nodes or of tensors, and return its path. No name in it can become a spreadsheet
+        formula.
+
+        Args:
+            path: The file to write, whose suffix is `.csv` or `.json`.
+            table: "nodes" or "tensors".
+        """
         from qbench.report import write_table
 
         if table not in ("nodes", "tensors"):
@@ -247,10 +301,15 @@ class Workbench:
         target = self.session.check_output(path)
         return write_table(self.session.call(functools.partial(getattr(self.session, table), self.recipe)), target)
 
+    @shows_keywords(OPTION_DESCRIPTIONS)
     def export(self, path: PathLike, **options: Any) -> Export:
-        """Write the model, score the written file, and warn if it misses the budget.
+        """Write the quantized model, score the written file, and warn if it misses the budget.
 
-        `options` are those of `configure`. They then change the recipe, so that what is shown is what was written.
+        The result is the file's `Path`, which also has the `recipe` and the `comparison`. Any options stay in the
+        recipe, so that the workbench shows what was written.
+
+        Args:
+            path: The file to write.
         """
         self.session.check_output(path, ".onnx")
         export = self.session.call(functools.partial(self.session.export, self.session.configured(options), path))
@@ -259,7 +318,7 @@ class Workbench:
         return export
 
     def close(self) -> None:
-        """Let go of the model and its caches. Jupyter would otherwise keep a shown workbench in memory."""
+        """Free the model and its caches. Jupyter would otherwise keep a shown workbench in memory."""
         if self._app:
             self._app.close()
         if self._opened:

@@ -1,5 +1,6 @@
 """The examples in the docs run, on the demo model and on stand-ins for the other files that they name."""
 
+import inspect
 import re
 import shlex
 import subprocess
@@ -9,9 +10,12 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 
+import qbench
 from qbench.quantization import operators
 from qbench.quantization.settings import Settings
 from qbench.session.edits import OPTIONS
+from qbench.support.signatures import described_arguments
+from scripts import api_reference
 from tests.example_files import write_files_named_in, write_tokenizer
 
 ROOT = Path(__file__).parents[1]
@@ -56,6 +60,23 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_setting_option_and_operator_is_documented():
-    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES if page != api_reference.PAGE)
     assert [name for name in (*Settings.model_fields, *OPTIONS) if f"`{name}" not in text] == []
     assert [op for op in operators.OPS if op not in text] == []
+
+
+def test_the_api_reference_is_current():
+    assert api_reference.PAGE.read_text(encoding="utf-8") == api_reference.page(), "Run scripts/api_reference.py"
+
+
+@pytest.mark.parametrize(
+    ("name", "found"), list(api_reference.public_objects()), ids=lambda x: x if type(x) is str else ""
+)
+def test_every_public_parameter_is_described(name, found):
+    assert found.__doc__
+    assert {parameter.name for parameter in api_reference.parameters(found) or ()} == set(described_arguments(found))
+
+
+def test_signatures_show_the_options_that_are_passed_on():
+    assert {"max_kl", "validation", "target", "rounding"} < set(inspect.signature(qbench.quantize).parameters)
+    assert list(inspect.signature(qbench.Workbench.configure).parameters) == ["self", *OPTIONS]

@@ -20,9 +20,21 @@ from qbench.runtime.latency import Latency
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """Figures that do not apply to a model or its data are None. docs/figures.md defines each.
+    """The figures of a quantized model against its float model, with their verdict.
 
-    A pickle holds the figures and no model, so it has a latency only if that was measured before.
+    A figure that does not apply to the model or its data is None. A pickle holds the figures and no model, so it
+    has a latency only if that was measured before.
+
+    Attributes:
+        size_bytes: The size of the quantized file, with its external data.
+        float_size_bytes: The size of the float model's.
+        samples: How many examples were scored.
+        metric: The quantized model's score on the task's metric.
+        float_metric: The float model's score on it.
+        change: The quantized model's score less the float model's, as a value with its 95% interval.
+        outputs: The SQNR of each float output and slice, as a value with its 95% interval.
+        contrib_ops: The com.microsoft operators in the file.
+        notes: What else to know about these figures, in sentences.
     """
 
     size_bytes: int
@@ -59,34 +71,39 @@ class Comparison:
 
     @property
     def sqnr_db(self) -> float | None:
+        """The signal-to-quantization-noise ratio of the worst float output, in decibels."""
         return self.sqnr_interval and self.sqnr_interval.value
 
     @property
     def kl(self) -> float | None:
+        """The mean KL divergence of the quantized model's class scores from the float model's, in nats."""
         return self.kl_interval and self.kl_interval.value
 
     @property
     def agreement(self) -> float | None:
+        """The share of predictions whose best class is the float model's, from 0 to 1."""
         return self.agreement_interval and self.agreement_interval.value
 
     @property
     def metric_name(self) -> str | None:
+        """The name of the task's metric, such as "top-1"."""
         return self.measure.name if self.measure else None
 
     @property
     def drop(self) -> Interval | None:
-        """How much worse the metric got."""
+        """How much worse the metric got, as a value with its 95% interval."""
         if not (self.change and self.measure and self.measure.higher_is_better):
             return self.change
         return Interval(*(x + 0.0 for x in self.change.negated()))  # or no change would print as -0
 
     @property
     def is_final(self) -> bool:
+        """Whether all the samples have been scored. A live workbench also shows figures before that."""
         return self.samples == self.total
 
     @property
     def latency(self) -> Latency | None:
-        """Measured when first asked for, which takes about a second."""
+        """Both models' `float_ms` and `quantized_ms`, and the `speedup`. The first reading takes about a second."""
         if self.timer:  # which may hold the model, and a notebook keeps every result that it has shown
             vars(self).update(known_latency=self.timer(), timer=None)
         return self.known_latency
@@ -109,7 +126,9 @@ class Comparison:
 
     @cached_property
     def verdict(self) -> Verdict:
-        """Against the recipe's budget, and the default budget for all that it does not measure."""
+        """The outcome against the budget: its `status`, a `text` that names the deciding figure, and all its
+        `checks`.
+        """
         budget, size = self.budget, Interval(*[self.size_bytes / 1e6] * 3)
         limits = (
             [Limit("size", size, budget.max_size_mb, " MB", "size", is_given=True)]
@@ -121,7 +140,7 @@ class Comparison:
         return UNMEASURED if is_unproven and not verdict.missed else verdict
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures as strict JSON, in which a number that is not finite is null."""
+        """Return the figures as strict JSON, in which a number that is not finite is null."""
         latency = self.latency
         names = ["samples", "task", "sqnr_db", "kl", "agreement", "metric_name", "metric", "float_metric"]
         names += ["size_bytes", "float_size_bytes", "contrib_ops", "notes"]

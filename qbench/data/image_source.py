@@ -76,19 +76,26 @@ def images(
     interpolation: Interpolation | None = None,
     limit: int | None = None,
 ) -> ImageSource:
-    """Use the images under a folder as data: resize, crop the centre, then (pixels / 255 - mean) / std.
+    """Use the images under a folder as data.
 
-    labels: a table's path, a dict by file name, a function of an image's path, or False for none.
-        By default the subfolders are the classes, if there are any.
-    classes: the class names in the order of the model's outputs, or a file of them, which may give their wnids.
-    resize: the shorter side, or (height, width).
-    crop: one side, or (height, width). By default the model's size.
-    mean, std: one number, or one per channel in the model's order. mean="imagenet" gives both of ImageNet's,
-        and std=1/255 leaves the pixels at 0 to 255. By default, they come from the recipe or from a preprocessor
-        config beside the model. Failing those they are guessed, and no model is written unless labels confirm them.
-    limit: use at most this many images, spread evenly over the folder.
+    Each is resized, cropped at the centre, and scaled to `(pixels / 255 - mean) / std`. The steps are shown with
+    every comparison, where what qbench assumed is marked.
 
-    The layout and the number of channels come from the model. What is assumed is marked so when shown.
+    Args:
+        folder: The folder, which is searched with its subfolders.
+        labels: A table's path, a dict by file name, a function of an image's path, or False for none. By default
+            the subfolders are the classes, if there are any.
+        classes: The class names in the order of the model's outputs, or a file of them, which may give their wnids.
+        resize: The shorter side, or (height, width). By default the model's size, unless you give `crop`.
+        crop: One side, or (height, width). By default the model's size.
+        mean: One number, or one for each channel in the model's order. "imagenet" gives both ImageNet's mean and
+            its deviation. By default, both come from the recipe or from a preprocessor config beside the model.
+            Failing those they are guessed, and no model is written unless labels confirm them.
+        std: One number, or one for each channel. 1/255 leaves the pixels at 0 to 255.
+        layout: "NCHW" or "NHWC". By default, it follows from the model's shape.
+        channels: "RGB", "BGR" or "grey". By default RGB, or grey for a model with one channel.
+        interpolation: "bilinear", which is the default, "bicubic", "lanczos" or "nearest".
+        limit: Use at most this many images, spread evenly over the folder.
     """
     options = ImageOptions(_sides(resize), _sides(crop), mean, std, layout, channels, interpolation)
     return ImageSource(Path(folder).expanduser(), labels, classes, options, limit)

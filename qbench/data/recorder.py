@@ -10,10 +10,14 @@ from qbench.support.errors import QbenchError, warn
 
 
 class Recorder:
-    """Stands in for an ONNX Runtime session and keeps a copy of each feed that it runs.
+    """A stand-in for an ONNX Runtime session, which keeps a copy of each feed that it runs.
 
-    Put it where your code holds its session, run that code, then pass the recorder as data.
-    `limit` stops recording after that many feeds; the runs go on as before.
+    Put it where your code holds its session, run that code, and then pass the recorder as data. It passes every
+    call on to the session, and records those of `run`, `run_async` and `run_with_ort_values`.
+
+    Args:
+        session: An `onnxruntime.InferenceSession`.
+        limit: Stop recording after this many feeds. The runs go on as before.
     """
 
     def __init__(self, session: Any, limit: int | None = None) -> None:

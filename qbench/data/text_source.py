@@ -151,18 +151,19 @@ def texts(
     window: int | None = None,
     limit: int | None = None,
 ) -> TextSource:
-    """Use text as data.
+    """Use text as data. Each text keeps its own length, unless the model fixes one.
 
-    source: a file of lines; a table in CSV, JSON, a spreadsheet or Parquet; a list of texts or pairs; a dataset
-        or DataFrame of rows.
-    tokenizer: a tokenizer.json, a folder or hf://org/repo that has one, or a tokenizer object.
-        It may be left out where a recipe names one.
-    columns: the column with the text, or the two with a pair. The usual names are found by themselves.
-    labels: the column with the labels, one label per text, or False for none.
-    classes: the class names in the order of the model's outputs, or a file of them.
-    max_tokens: longer texts are cut. By default the model's length, else the tokenizer's, else 512.
-    window: join all the text and cut it into windows of this many tokens, for a language model.
-    limit: use at most this many texts or windows, spread evenly over the source.
+    Args:
+        source: A file of lines; a table in CSV, JSON, a spreadsheet or Parquet; a list of texts or pairs; or a
+            dataset or DataFrame of rows.
+        tokenizer: A tokenizer.json, a folder or "hf://org/repo" that has one, or a tokenizer object. It may be left
+            out where a recipe names one.
+        columns: The column with the text, or the two with a pair. The usual names are found by themselves.
+        labels: The column with the labels, one label for each text, or False for none.
+        classes: The class names in the order of the model's outputs, or a file of them.
+        max_tokens: Longer texts are cut to this. By default the model's length, else the tokenizer's, else 512.
+        window: Join all the text and cut it into windows of this many tokens, for a language model.
+        limit: Use at most this many texts or windows, spread evenly over the source.
     """
     names = (columns,) if isinstance(columns, str) else tuple(columns or ())
     if len(names) > 2:

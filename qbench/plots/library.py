@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Plots:
-    """Each method returns a matplotlib figure of the current recipe. `log` is the scale of counts."""
+    """The methods of `Workbench.plot` each return a matplotlib figure of the current recipe."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._evaluator = session, session.evaluator
@@ -45,20 +45,38 @@ class Plots:
         raise QbenchError(f"{tensor!r} has no error to show: it is fused away, or no sample reached it.")
 
     def values(self, tensor: str, log: bool = True) -> Figure:
-        """An activation's calibration histogram, with its clip range."""
+        """Draw an activation's calibration histogram, with its clip range.
+
+        Args:
+            tensor: The activation's name, as `tensors()` lists it.
+            log: Show the counts on a logarithmic scale.
+        """
         summary = self._summary(tensor)
         return figure(tensors.value_histogram(summary, self._candidate().tensors.get(tensor), log))
 
     def errors(self, tensor: str, log: bool = True) -> Figure:
-        """The histogram of an activation's local and accumulated error."""
+        """Draw the histogram of an activation's local and accumulated error.
+
+        Args:
+            tensor: The activation's name, as `tensors()` lists it.
+            log: Show the counts on a logarithmic scale.
+        """
         return figure(tensors.error_histogram(self._error(tensor), log))
 
     def scatter(self, tensor: str) -> Figure:
-        """An activation's float values against its quantized ones."""
+        """Draw an activation's float values against its quantized ones.
+
+        Args:
+            tensor: The activation's name, as `tensors()` lists it.
+        """
         return figure(tensors.value_scatter(self._error(tensor)), height=4)
 
     def channels(self, tensor: str) -> Figure:
-        """An activation's range and error in each channel."""
+        """Draw an activation's range and error in each channel.
+
+        Args:
+            tensor: The activation's name, as `tensors()` lists it.
+        """
         channels, errors = self._summary(tensor).channels, tensors.channel_errors(self._error(tensor))
         if not channels:
             raise QbenchError(f"{tensor!r} has no fixed number of channels. values() shows it whole.")
@@ -66,7 +84,12 @@ class Plots:
         return figure(ranges, *filter(None, [errors]))
 
     def weights(self, node: str, log: bool = True) -> Figure:
-        """A node's weights and their rounding error, whole and by channel."""
+        """Draw a node's weights and their rounding error, whole and by channel.
+
+        Args:
+            node: The node's name, as `nodes()` lists it.
+            log: Show the counts on a logarithmic scale.
+        """
         nodes = self._candidate().nodes
         if node not in nodes:
             raise QbenchError(f"No node is named {node!r}.{suggestion(node, nodes)}")
@@ -75,12 +98,12 @@ class Plots:
         return figure(*tensors.weight_charts(*weights(), log), height=2)
 
     def ranges(self) -> Figure:
-        """Every activation's error and range, along the graph."""
+        """Draw every activation's error and range, along the graph."""
         rows = self._measured(lambda _, job: self._session.tensors(self._session.recipe, job))
         return figure(*overview.ranges(rows), width=10)
 
     def sensitivity(self) -> Figure:
-        """Each node's harm, along the graph. It is measured first, if it has not been."""
+        """Draw each node's harm along the graph. It is measured first, if it has not been."""
         session = self._session
         harms = session.harms or session.call(lambda job: session.sensitivity(session.recipe, job))
         measured = {harm.name: harm.harm for harm in harms if harm.samples}
@@ -88,9 +111,12 @@ class Plots:
         return figure(overview.sensitivity(measured, list(self._evaluator.graph.by_name), in_float), width=10)
 
     def tradeoff(self, cost: Cost = "size", accuracy: str | None = None) -> Figure:
-        """The recipes scored so far. `accuracy` is "KL", "SQNR", "agreement" or the metric's name.
+        """Draw the accuracy of the recipes scored so far against their cost.
 
-        For the last two, recipes that a search stopped scoring early are first scored on all the samples.
+        Args:
+            cost: "size" or "latency".
+            accuracy: "KL", "SQNR", "agreement" or the metric's name. For the last two, recipes that a search
+                stopped scoring early are first scored on all the samples.
         """
         if accuracy not in (None, "KL", "SQNR"):
             self._session.call(self._session.complete_tried)

@@ -46,13 +46,23 @@ class Port(Frozen):
 
 
 class IntegerIO(Frozen):
-    """The quantizer and dequantizer that go with a model exported with `integer_io=True`."""
+    """The quantizer and dequantizer that go with a model exported with `integer_io=True`. Get one from `load`.
+
+    Args:
+        inputs: The quantization parameters of each integer input, by name.
+        outputs: The quantization parameters of each integer output, by name.
+    """
 
     inputs: Mapping[str, Port] = {}
     outputs: Mapping[str, Port] = {}
 
     @classmethod
     def load(cls, model: PathLike | onnx.ModelProto) -> "IntegerIO":
+        """Read the parameters that an exported model carries.
+
+        Args:
+            model: The model's path, or an `onnx.ModelProto`.
+        """
         source = model if isinstance(model, onnx.ModelProto) else locate(model)
         found = cls.from_metadata(read_metadata(source))
         if not found.inputs and not found.outputs:
@@ -62,17 +72,30 @@ class IntegerIO(Frozen):
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> "IntegerIO":
+        """Read the parameters from a model's metadata.
+
+        Args:
+            metadata: Its entries by key, as in a session's `get_modelmeta().custom_metadata_map`.
+        """
         try:
             return cls(**json.loads(metadata.get(METADATA_KEY, "{}")))
         except (ValueError, TypeError) as error:
             raise QbenchError(f"The model's {METADATA_KEY} metadata is damaged. Export it again.") from error
 
     def quantize(self, feed: Mapping[str, Array]) -> dict[str, Array]:
-        """Turn a feed for the float model into one for the exported model."""
+        """Turn a feed for the float model into one for the exported model.
+
+        Args:
+            feed: The float model's inputs, by name.
+        """
         return {name: self.inputs[name].quantize(x) if name in self.inputs else x for name, x in feed.items()}
 
     def dequantize(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Turn the exported model's outputs, by name, into float."""
+        """Turn the exported model's integer outputs into float.
+
+        Args:
+            outputs: The exported model's outputs, by name.
+        """
         return {n: self.outputs[n].dequantize(q) if n in self.outputs else q for n, q in outputs.items()}
 
 

@@ -10,6 +10,7 @@ import onnx
 from qbench.model.graph import MICROSOFT, Graph, Node
 from qbench.quantization.settings import PRECISIONS, STATIC
 from qbench.support.errors import QbenchError, suggestion
+from qbench.support.signatures import described_arguments, shows_keywords
 
 Kind = Literal[
     "product",  # multiplies by a weight, and so is worth quantizing for its own sake
@@ -24,33 +25,63 @@ GELU_RANGE = (-4, math.inf)  # from there down, it is within 0.0002 of zero
 
 
 class Weight(NamedTuple):
-    position: int  # among the node's inputs
-    axis: int | None  # of the output channels, if each may have its own scale
+    """Where a node has a weight.
+
+    Args:
+        position: The weight's position among the node's inputs.
+        axis: The axis of its output channels, or None if they cannot each have their own scale.
+    """
+
+    position: int
+    axis: int | None
 
 
 class Lowering(NamedTuple):
-    """The integer operator that replaces DequantizeLinear → operator → QuantizeLinear."""
+    """The integer operator that replaces DequantizeLinear → operator → QuantizeLinear in the qoperator format.
+
+    Args:
+        op: The integer operator's type, such as "QLinearAdd".
+        domain: Its domain.
+        attributes: Those of the float node's attributes that it takes, or None for all.
+    """
 
     op: str
     domain: str = MICROSOFT
-    attributes: tuple[str, ...] | None = None  # those that it takes; None for all
+    attributes: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
 class OpSpec:
-    """How one operator is quantized. docs/precisions.md explains each field."""
+    """How one operator is quantized: a row of the operator table.
+
+    Args:
+        kind: "product" multiplies by a weight, "requantize" computes new values, "move" rearranges them, "stored"
+            has weights but computes in float, and "half" is only safe in fp16.
+        inputs: The positions of the inputs that carry data, or None for all. By default, the first.
+        weights: A function of (node, graph) that returns a `Weight` for each of the node's weights.
+        bias: The position of the bias among the inputs.
+        precisions: The precisions that it can have. By default fp16, with w8 for "stored", and with the calibrated
+            ones for the kinds that run on integers.
+        float_output: Whether its integer kernel can write float.
+        output_range: A fixed (low, high) for its output, whatever the calibration saw.
+        input_range: A function of (node, graph) that returns the (low, high) beyond which the operator is flat.
+        clamps: Whether it does nothing but clamp to `input_range`, so that it can fold into a quantizer.
+        obstacle: A function of (node, graph) that returns a reason against integer activations, or None.
+        caution: A reason to stay in float, unless the node or its operator is named.
+        lowering: Its `Lowering` for the qoperator format. With None, it keeps its Q/DQ form there.
+    """
 
     kind: Kind
-    inputs: tuple[int, ...] | None = (0,)  # those that carry data; None for all
+    inputs: tuple[int, ...] | None = (0,)
     weights: Callable[[Node, Graph], tuple[Weight, ...]] = lambda node, graph: ()
     bias: int | None = None
     precisions: frozenset[str] = STATIC | {"fp16"}
-    float_output: bool = False  # whether its integer kernel can write float
-    output_range: Bounds | None = None  # fixed, whatever the calibration saw
-    input_range: Callable[[Node, Graph], Bounds] = lambda node, graph: UNBOUNDED  # beyond it, it is flat
-    clamps: bool = False  # it does nothing but clamp to `input_range`, so it can fold into a quantizer
-    obstacle: Callable[[Node, Graph], str | None] = lambda node, graph: None  # to integer activations
-    caution: str | None = None  # why it stays in float unless asked for by name
+    float_output: bool = False
+    output_range: Bounds | None = None
+    input_range: Callable[[Node, Graph], Bounds] = lambda node, graph: UNBOUNDED
+    clamps: bool = False
+    obstacle: Callable[[Node, Graph], str | None] = lambda node, graph: None
+    caution: str | None = None
     lowering: Lowering | None = None
 
 
@@ -228,10 +259,19 @@ def spec_of(node: Node, graph: Graph, ops: Mapping[str, OpSpec] | None = None) -
     return LOOKUP if spec and spec.kind == "move" and spec.weights(node, graph) else spec
 
 
+@shows_keywords(described_arguments(OpSpec))
 def register_op(op_type: str, spec: OpSpec | None = None, *, domain: str = "", **changes: Any) -> OpSpec | None:
-    """Add or replace an operator's row, for workbenches opened from now on. Return the old row, if any.
+    """Add or replace an operator's row, for the workbenches that are opened from now on. Return the old row, if
+    any.
 
-    Give an `OpSpec`, or its fields as keywords: those replace the fields of an existing row.
+        qbench.register_op("DepthToSpace", kind="move")
+
+    Give an `OpSpec`, or its fields as keywords, which replace those of an existing row.
+
+    Args:
+        op_type: The operator's type, such as "DepthToSpace".
+        spec: The whole row.
+        domain: The domain of an operator that is not ONNX's own.
     """
     key = op_type if domain in ("", "ai.onnx") else f"{domain}::{op_type}"
     if key == op_type and not onnx.defs.has(op_type):

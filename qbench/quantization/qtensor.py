@@ -38,7 +38,14 @@ def covering(minimum: ArrayLike, maximum: ArrayLike, low: int, high: int, symmet
 
 @dataclass(frozen=True, eq=False, init=False)
 class QTensor:
-    """Integer `values` with a `scale` and a `zero_point`: one of each, or one for each index along `axis`."""
+    """A quantized tensor with ONNX's arithmetic, in numpy: real = (values − zero_point) × scale.
+
+    Args:
+        values: The integers.
+        scale: One scale, or one for each index along `axis`.
+        zero_point: The integer that stands for zero: one, or one for each index along `axis`.
+        axis: The axis along which the parameters differ, or None if the whole tensor shares them.
+    """
 
     values: Array
     scale: Array
@@ -68,9 +75,15 @@ class QTensor:
         dtype: DTypeLike | None = None,
         symmetric: bool = False,
     ) -> "QTensor":
-        """Quantize `x`. Parameters that are left out are chosen to cover its finite values, and zero.
+        """Quantize real numbers, rounding half to even and saturating, as QuantizeLinear does.
 
-        `dtype` defaults to that of an 8- or 16-bit numpy `zero_point`, and otherwise to uint8.
+        Args:
+            x: The real numbers.
+            scale: By default, it is chosen to cover the finite values and zero.
+            zero_point: By default, it is chosen to cover them too.
+            axis: The axis along which the parameters differ, or None if the whole tensor shares them.
+            dtype: An 8- or 16-bit integer type. By default that of a numpy `zero_point`, or else uint8.
+            symmetric: Centre the chosen range on zero.
         """
         x = np.asarray(x, np.float32)
         if np.isnan(x).any():
@@ -100,10 +113,12 @@ class QTensor:
         return cls(integers.astype(dtype), scale, zero_point, axis)
 
     def dequantize(self) -> Array:
+        """Return the real numbers that the integers stand for, as float32."""
         scale, zero_point = (_along(part, self.axis, self.values.ndim) for part in (self.scale, self.zero_point))
         return np.asarray((self.values.astype(np.int64) - zero_point).astype(np.float32) * scale)
 
     def relu(self) -> "QTensor":
+        """Return a tensor with the same parameters, whose negative values are zero."""
         floor = _along(self.zero_point, self.axis, self.values.ndim)
         return QTensor(np.maximum(self.values, floor), self.scale, self.zero_point, self.axis)
 

@@ -153,6 +153,37 @@ _PARTS: dict[int | str, type[BaseModel]] = {
 
 
 class Recipe(Frozen):
+    """Every choice that turns a float model into the exported one. It is immutable, and is saved as JSON.
+
+    Replayed on the same model and samples on the same machine, it gives the same bytes.
+
+    Args:
+        format_version: The version of the file format.
+        defaults: The settings of every node, as a dict of those that `Workbench.set` takes.
+        rules: Settings for the nodes that match `nodes`, `pattern` and `op`. For each setting, the last rule wins.
+        ranges: The clip ranges that were set by hand, as (low, high) by tensor.
+        format: "qdq" writes QuantizeLinear and DequantizeLinear around float operators. "qoperator" writes integer
+            operators such as QLinearConv. The default is "qdq".
+        target: Where the model will run: "cpu", "cpu-avx2", "openvino", "tensorrt" or "qnn". The default is "cpu".
+        integer_io: Make the float inputs and outputs integer ones. `qbench.IntegerIO` converts to and from them.
+        input_type: With `integer_io`, the type of the inputs: "uint8" or "int8".
+        input_per_channel: With `integer_io`, give each channel of an input its own scale and zero point.
+        fold_preprocessing: With `integer_io`, fold the normalization into the first layer, so that the model takes
+            raw pixels. The default is True.
+        output_type: With `integer_io`, the type of the outputs: "uint8", "int8", or "int32" for the last layer's
+            accumulators.
+        max_opset: The latest ONNX opset that the file may use.
+        contrib_ops: Whether ONNX Runtime's com.microsoft operators may be written. The default is True.
+        shapes: Fixed sizes for free dimensions, as in `{"batch": 1}`, or whole shapes by input.
+        timing: How latency is measured: a dict of `threads`, `batch_size` and `shapes`.
+        budget: The limits of the verdict: a dict of `max_drop`, `max_kl`, `min_sqnr_db` and `max_size_mb`.
+        ignore_outputs: The names of outputs to leave out of the verdict, or patterns with `*` and `?`.
+        metric: The name of the metric that `max_drop` is of, if one was named.
+        preprocessing: How files became feeds. `qbench.images` and `qbench.texts` fill it in. For images that you
+            normalized yourself, give `{"kind": "image", "mean": [...], "std": [...]}`.
+        made_on: Hashes of the model and the calibration samples, and the versions that the recipe was made with.
+    """
+
     format_version: int = FORMAT_VERSION
     defaults: Annotated[Settings, BeforeValidator(_with_implied_method)] = Settings()
     rules: tuple[Rule, ...] = ()
@@ -200,11 +231,19 @@ class Recipe(Frozen):
         return ranges
 
     def replace(self, **changes: Any) -> "Recipe":
-        """Return a checked copy with some fields changed."""
+        """Return a checked copy with some fields changed.
+
+        Args:
+            changes: New values for any of the parameters of `Recipe`.
+        """
         return Recipe(**dict(self) | changes)
 
     def with_rule(self, rule: Rule) -> "Recipe":
-        """Return a copy in which `rule` has the last word, without the rules that it makes pointless."""
+        """Return a copy with one more rule, and without the rules that it makes pointless.
+
+        Args:
+            rule: The rule that is to have the last word, such as one from another recipe's `rules`.
+        """
         rules = [left for earlier in self.rules for left in earlier.after(rule)]
         if not rule.singles_out:
             # A method that is chosen although it is the plain one stays a rule, so that a search knows to keep it.
@@ -215,10 +254,20 @@ class Recipe(Frozen):
         return self.replace(rules=[*rules, rule])
 
     def to_json(self, indent: int | None = 2) -> str:
+        """Return the recipe as JSON text.
+
+        Args:
+            indent: The spaces for each level, or None for one line.
+        """
         return self.model_dump_json(indent=indent, exclude_none=True)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
+        """Read a recipe from JSON text.
+
+        Args:
+            text: What `to_json` returned.
+        """
         try:
             fields = json.loads(text)
         except (ValueError, RecursionError) as error:
@@ -228,6 +277,11 @@ class Recipe(Frozen):
         return cls(**fields)
 
     def save(self, path: PathLike) -> Path:
+        """Write the recipe to a JSON file, and return its path.
+
+        Args:
+            path: The file to write.
+        """
         path = writable(path, ".json")
         with replacing(path) as draft:
             draft.write_text(self.to_json() + "\n", encoding="utf-8")
@@ -235,7 +289,11 @@ class Recipe(Frozen):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """Read a recipe file, or the recipe inside a model that qbench exported."""
+        """Read a recipe from a file.
+
+        Args:
+            path: A recipe file, or a model that qbench exported, which carries its recipe.
+        """
         path = as_path(path)
         if not path.is_file():
             raise QbenchError(f"The recipe {path} does not exist. Check the path.")

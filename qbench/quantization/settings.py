@@ -1,9 +1,10 @@
 """What can be chosen for a node."""
 
 from collections.abc import Collection
-from typing import Annotated, Literal, NamedTuple, get_args
+from typing import Annotated, Literal, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+from pydantic.fields import FieldInfo
 
 from qbench.support.errors import QbenchError, no_such_option, suggestion
 
@@ -43,22 +44,33 @@ class Settings(Frozen):
     symmetric: bool = Field(default=False, description="Centre the range of activations, and of w4 blocks, on zero.")
     signed: bool = Field(default=False, description="Store activations as int8, not uint8.")
     range_method: RangeMethod = Field(default="minmax", description="How an activation's range is chosen.")
-    percentile: float = Field(default=99.99, gt=50, le=100, description="Share kept at each end by that method.")
+    percentile: float = Field(
+        default=99.99, gt=50, le=100, description="The share that the percentile method keeps at each end."
+    )
     reduce_range: bool | Literal["auto"] = Field(
         default="auto",
         description="Against overflow on CPUs without VNNI: 7-bit weights, or (auto) only the needed headroom.",
     )
-    block_size: Literal[16, 32, 64, 128, 256] = Field(default=32, description="Weights that share a scale, in w4.")
+    block_size: Literal[16, 32, 64, 128, 256] = Field(default=32, description="How many weights share a scale in w4.")
     bias_correction: bool = Field(default=True, description="Cancel the mean error that rounded weights leave.")
     weight_range: Literal["minmax", "mse"] = Field(default="minmax", description="How a weight's scales are chosen.")
     rounding: Literal["nearest", "compensated"] = Field(
-        default="nearest", description="Compensated rounding cancels errors across correlated inputs. It needs data."
+        default="nearest", description="Compensated rounding (GPTQ) cancels errors across inputs. It needs data."
     )
     equalize: StrictBool | Annotated[float, Field(gt=0, lt=1)] = Field(
         default=False,
-        description="Bring the channels of its activations to like ranges. A number fixes the strength.",
+        description="Even out the ranges of channels, as SmoothQuant does. A number fixes the strength.",
     )
 
+
+def _with_choices(field: FieldInfo) -> str:
+    kinds = [field.annotation, *get_args(field.annotation)]
+    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+    listed = f" One of {', '.join(map(repr, choices))}." * (len(choices) > 1)
+    return f"{field.description}{listed} The default is {field.default!r}."
+
+
+SETTING_DESCRIPTIONS = {name: _with_choices(field) for name, field in Settings.model_fields.items()}
 
 # These describe a tensor that several nodes may touch. The latest rule on any of them decides.
 ACTIVATION_SETTINGS = ("symmetric", "signed", "range_method", "percentile")

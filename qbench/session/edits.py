@@ -10,11 +10,13 @@ from qbench.quantization.recipe import Budget, Recipe, Timing
 from qbench.quantization.selection import Nodes, rules_for
 from qbench.quantization.settings import Settings
 from qbench.support.errors import QbenchError, no_such_option, suggestion
+from qbench.support.signatures import described_arguments
 
 _INTERNAL = ("format_version", "defaults", "rules", "ranges", "metric", "made_on")
 _INTEGER_IO_DETAILS = ("input_type", "input_per_channel", "fold_preprocessing", "output_type")
 _MISPLACED = (*Settings.model_fields, *Budget.model_fields, *Timing.model_fields)  # Recipe says where these belong
 OPTIONS = tuple(name for name in Recipe.model_fields if name not in _INTERNAL)
+OPTION_DESCRIPTIONS = described_arguments(Recipe, *OPTIONS)
 
 
 def with_settings(
