@@ -175,6 +175,24 @@ def test_lab_writes_a_notebook_that_runs(command, files):
 
 
 @pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("model.onnx --data samples.npy --metric tpo1", "top1"),
+        ("model.onnx --data samples.npy --labels absent.npy", "absent.npy"),
+        ("model.onnx --data samples.npy --ignore-output logist", "logits"),
+        ("model.onnx --recipe absent.json", "absent.json does not exist"),
+        ("--recipe absent.json", "absent.json does not exist"),
+        ("model.onnx --dta samples.npy", "Did you mean '--data'"),
+        ("org/repo/onnx/model.onnx", "write hf://org/repo/onnx/model.onnx"),
+    ],
+)
+def test_lab_writes_no_notebook_that_cannot_run(command, files, arguments, message):
+    status, _, error = command(f"lab {arguments} --no-launch")
+    assert status == 2 and message in error
+    assert not list(files.glob("*.ipynb"))
+
+
+@pytest.mark.parametrize(
     ("arguments", "notebook"),
     [
         ("--no-browser --port 9000", "qbench.ipynb"),

@@ -47,6 +47,7 @@ def _conclude(comparison: "Comparison", as_json: bool, heading: str = "", gate: 
 @app.command(context_settings=_TO_JUPYTER)
 def demo(context: typer.Context, launch: Launch = True) -> None:
     """Copy the demo notebook here, and open it. Further options go to JupyterLab."""
+    notebooks.check_jupyter_options(context.args)
     path = notebooks.copy_demo()
     if launch:
         notebooks.launch(path, context.args)
@@ -72,6 +73,7 @@ def lab(
 ) -> None:
     """Open a ready notebook on a model. Further options go to JupyterLab."""
     model, jupyter_options = _model_and_jupyter_options(model, context.args)
+    notebooks.check_jupyter_options(jupyter_options)
     others = samples.scoring() | given(recipe=recipe)
     path = notebooks.write_for(model, samples.sources(validation), others)
     if launch:

@@ -3,12 +3,13 @@
 import itertools
 import os
 from collections.abc import Mapping
+from dataclasses import fields
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from qbench.cli.options import Source
-from qbench.support.errors import QbenchError
+from qbench.cli.options import Data, Source
+from qbench.support.errors import QbenchError, suggestion
 from qbench.support.files import replacing
 
 
@@ -28,13 +29,18 @@ def copy_demo() -> Path:
 
 
 def write_for(model: str | None, sources: Mapping[str, Source], others: Mapping[str, Any]) -> Path:
-    """A notebook that opens the model. One that already starts with the same cell is kept, and used."""
+    """Write a notebook that opens the model, unless one already starts with the same cell, and return its path.
+
+    The model is opened here first, so that options that cannot work are refused and leave no notebook behind.
+    """
     import nbformat
 
     from qbench.model.load import locate
+    from qbench.workbench import Workbench
 
-    if model is None and (sources or others):
+    if model is None and sources:
         raise QbenchError("Give the model that the data is for.")
+    Workbench(model, **{name: source.open() for name, source in sources.items()}, **others).close()
     stem = f"qbench-{locate(model).stem}" if model else "qbench"
     arguments = [repr(model)] if model else []
     arguments += [f"{name}={source.code()}" for name, source in sources.items()]
@@ -61,6 +67,21 @@ def _starts_with(path: Path, code: str) -> bool:
         return bool(nbformat.read(path, as_version=4).cells[0].source == code)
     except (OSError, ValueError, LookupError, nbformat.ValidationError):
         return False
+
+
+def check_jupyter_options(words: list[str]) -> None:
+    """Refuse an option that JupyterLab would only warn about, since it may be one of qbench's, misspelt."""
+    from jupyter_server.serverapp import aliases, flags
+    from jupyterlab.labapp import LabApp
+
+    keys = *aliases, *flags, *LabApp.aliases, *LabApp.flags
+    known = {name.replace("_", "-") for key in keys for name in ((key,) if isinstance(key, str) else key)}
+    for word in words:
+        name = word.lstrip("-").partition("=")[0]
+        if word.startswith("-") and "." not in name and name.replace("_", "-") not in known:
+            ours = [field.name.replace("_", "-") for field in fields(Data)] + ["validation", "recipe", "no-launch"]
+            hint = suggestion(word, [f"--{option}" for option in (*ours, *known)])
+            raise QbenchError(f"{word} is an option of neither this command nor JupyterLab.{hint}")
 
 
 def launch(path: Path, jupyter_options: list[str]) -> None:
