@@ -4,13 +4,13 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
-from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from qbench.support.errors import QbenchError
+from qbench.support.numbers import read_numbers
 
 CustomOps = Annotated[list[str] | None, Option(metavar="LIBRARY", help="A shared library of custom operators.")]
 
@@ -40,28 +40,20 @@ def given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _numbers(text: str | None, option: str, kind: Callable[[str], float]) -> Any:
-    if text is None:
-        return None
-    try:
-        numbers = tuple(kind(part) for part in text.replace(",", " ").replace("x", " ").split())
-    except (ValueError, ArithmeticError):
-        numbers = ()
-    if not numbers:
-        raise QbenchError(f"{option} takes numbers separated by commas, not {text!r}.")
-    return numbers[0] if len(numbers) == 1 else numbers
+def _sizes(text: str | None, option: str) -> Any:
+    return None if text is None else read_numbers(text, option, whole=True)
 
 
 def _scaling(text: str | None, option: str) -> Any:
     """Read numbers, which may be fractions such as 1/255. A name is left for `images` to check."""
-    return text if text and text.isalpha() else _numbers(text, option, lambda part: float(Fraction(part)))
+    return text if text is None or text.isalpha() else read_numbers(text, option)
 
 
 def _shapes(items: list[str] | None, option: str) -> dict[str, Any] | None:
     if items and not all("=" in item for item in items):
         raise QbenchError(f"{option} takes NAME=SIZES, such as image=1,3,224,224.")
     pairs = (item.rpartition("=") for item in items or ())
-    return {name: _numbers(sizes, option, int) for name, _, sizes in pairs} or None
+    return {name: _sizes(sizes, option) for name, _, sizes in pairs} or None
 
 
 def _has_suffix(path: str, *suffixes: str) -> bool:
@@ -122,8 +114,8 @@ class Data:
         from qbench.data.folders import existing
 
         for_images = given(
-            resize=_numbers(self.resize, "--resize", int),
-            crop=_numbers(self.crop, "--crop", int),
+            resize=_sizes(self.resize, "--resize"),
+            crop=_sizes(self.crop, "--crop"),
             mean=_scaling(self.mean, "--mean"),
             std=_scaling(self.std, "--std"),
         )

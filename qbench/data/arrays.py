@@ -9,10 +9,10 @@ from qbench.data.checking import fixed_batch, leftover_note, too_few_error
 from qbench.data.labels import label_array
 from qbench.data.naming import check_names
 from qbench.data.npy import StoredArray
-from qbench.data.stream import Inputs, RawSample, Stream, counted
+from qbench.data.stream import Inputs, RawSample, Stream, counted, short_place
 from qbench.data.tensors import Shape, check_shape, fixed, lacks_batch_axis, to_array
 from qbench.support.cache import Array
-from qbench.support.errors import QbenchError
+from qbench.support.errors import QbenchError, blaming
 
 
 class _Cutter:
@@ -60,13 +60,16 @@ def cut_arrays(values: Mapping[str, Any], labels: Any, inputs: Inputs, place: st
     if leading.length and not leading.count:
         raise too_few_error(leading.length, fixed_batch(inputs) or leading.step)
     leftover = leading.length % leading.step
-    label_cutter = None if labels is None else _cut_labels(labels, leading, shape, place)
+    with blaming("labels"):
+        label_cutter = None if labels is None else _cut_labels(labels, leading, shape, place)
 
     def samples() -> Iterator[RawSample]:
         for index in range(leading.count):
             feed = {name: cutter[index] for name, cutter in cutters.items()}
             label = None if label_cutter is None else label_cutter[index]
-            yield RawSample(feed, label, place=f"{place}, sample {index}")
+            rows = range(index * leading.step, (index + 1) * leading.step)
+            names = tuple(short_place(f"{place}, sample {row}") for row in rows)
+            yield RawSample(feed, label, place=f"{place}, sample {rows.start}", names=names)
 
     return Stream(samples(), leading.count, [leftover_note(leftover, leading.step)] if leftover else [])
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from qbench.data.labels import batch_label, example_label, join_labels
 from qbench.data.naming import check_names
-from qbench.data.store import Feed, Origin, Sample, batch_size, feed_key
-from qbench.data.stream import Inputs, RawSample, counted
+from qbench.data.store import Feed, Origin, Sample, batch_size, feed_key, row_names
+from qbench.data.stream import Inputs, RawSample, counted, short_place
 from qbench.data.tensors import cast, check_shape, fixed, is_float, lacks_batch_axis, to_array
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
@@ -20,6 +20,7 @@ class _Checked(NamedTuple):
     origins: tuple[Origin, ...]
     batched: frozenset[str]  # the inputs that were given their batch axis here
     place: str
+    names: tuple[str, ...]
     nan_place: str = ""  # the first input that holds NaN
 
 
@@ -54,6 +55,7 @@ class Checker:
         self._inputs, self._notes = inputs, notes
         self._batch = fixed_batch(inputs) or 1
         self.origins: list[tuple[Origin, ...]] = []  # of each sample yielded so far
+        self.names: list[tuple[str, ...]] = []
         self.nan_places: dict[str, str] = {}  # by the key of each feed that holds NaN
 
     def samples(self, raw_samples: Iterable[RawSample]) -> Iterator[Sample]:
@@ -61,6 +63,7 @@ class Checker:
             for name, array in checked.feed.items():
                 check_shape(array.shape, self._inputs[name].shape, f"{checked.place}: input {name!r}")
             self.origins.append(checked.origins)
+            self.names.append(checked.names)
             if checked.nan_place:
                 self.nan_places.setdefault(feed_key(checked.feed), checked.nan_place)
             yield Sample(checked.feed, checked.label)
@@ -104,7 +107,8 @@ class Checker:
             label = example_label(raw.label) if lone else batch_label(raw.label, rows, place)
             if is_float(label.dtype) and np.isnan(label).any():
                 raise QbenchError(f"{place} has NaN in its label. Mend it, or leave the sample out.")
-        return _Checked(feed, label, raw.origins, frozenset(batched), place, nan_place)
+        names = raw.names if len(raw.names) == rows else row_names(short_place(place), rows)
+        return _Checked(feed, label, raw.origins, frozenset(batched), place, names, nan_place)
 
     def _holds_nan(self, array: Array, name: str) -> bool:
         """Note values that are not finite. Additive masks hold -inf on purpose, and tables NaN for what is missing."""
@@ -150,6 +154,6 @@ def _join(examples: list[_Checked]) -> _Checked:
     labels = [example.label for example in examples if example.label is not None]
     origins = tuple(origin for example in examples for origin in example.origins)
     nan_place = next((example.nan_place for example in examples if example.nan_place), "")
-    return first._replace(
-        feed=feed, label=join_labels(labels) if labels else None, origins=origins, nan_place=nan_place
-    )
+    names = tuple(name for example in examples for name in example.names)
+    label = join_labels(labels) if labels else None
+    return first._replace(feed=feed, label=label, origins=origins, names=names, nan_place=nan_place)

@@ -11,7 +11,7 @@ from qbench.data.json_files import json_table, read_json
 from qbench.data.table_files import holds_json, is_table, read_table, refuse_markup
 from qbench.data.tables import Row, Table, column_key
 from qbench.data.text_files import read_lines
-from qbench.support.errors import QbenchError
+from qbench.support.errors import QbenchError, blaming
 from qbench.support.files import PathLike
 
 Classes = Sequence[str] | PathLike  # the names in the order of the model's outputs, or a file of them
@@ -48,6 +48,7 @@ def wnid_key(text: str) -> str:
     return class_key(match["wnid"] if match else text)
 
 
+@blaming("classes")
 def read_classes(classes: Classes) -> list[Class]:
     if not isinstance(classes, str | os.PathLike):
         return [_from_line(f"classes[{index}]", str(name)) for index, name in enumerate(classes)]

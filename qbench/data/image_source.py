@@ -14,7 +14,7 @@ from qbench.data.preprocessing import Channels, ImagePreprocessing, Interpolatio
 from qbench.data.stream import Inputs, RawSample, Stream, listed, spread
 from qbench.data.tensors import fixed, show_shape
 from qbench.model.load import Source
-from qbench.support.errors import QbenchError
+from qbench.support.errors import QbenchError, blaming
 from qbench.support.files import PathLike
 from qbench.support.parallel import ordered_map
 
@@ -37,7 +37,8 @@ class ImageSource:
         paths = with_suffix(files, IMAGE_SUFFIXES)
         if not paths:
             raise QbenchError(f"{self.folder} has no images. qbench reads {', '.join(IMAGE_SUFFIXES)}.")
-        labels = label_images(self.folder, paths, self.labels, self.classes)
+        with blaming("classes" if self.labels is None else "labels"):
+            labels = label_images(self.folder, paths, self.labels, self.classes)
         notes += [*labels.notes, *skipped_note(self._without_table(files), paths, "not images")]
         if "size" in steps.assumed and steps.resize is None:
             notes.append("The model's image size is free, so each image keeps its own. Pass resize= to set one.")
@@ -51,7 +52,8 @@ class ImageSource:
                 dims = (inputs[mask].shape or ())[1:]
                 values[mask] = np.ones([fixed(d) or side for d, side in zip(dims, size, strict=True)], bool)
             label = None if labels.values is None else labels.values[index]
-            return RawSample(values, label, (paths[index],), str(paths[index]))
+            name_in_folder = paths[index].relative_to(self.folder).as_posix()
+            return RawSample(values, label, (paths[index],), str(paths[index]), (name_in_folder,))
 
         return Stream(ordered_map(load, chosen), len(chosen), notes, steps, labels.class_names)
 

@@ -71,7 +71,8 @@ def settle(
         fault = error.errors()[0]
         subject = f"{fault['loc'][0]}={fields[str(fault['loc'][0])]!r}" if fault["loc"] else "these options"
         reason = fault["msg"].removeprefix("Value error, ")
-        raise QbenchError(f"Cannot preprocess images with {subject}: {reason}.") from error
+        option = str(fault["loc"][0]) if fault["loc"] else next((n for n in fields if n in reason.split()), "")
+        raise QbenchError(f"Cannot preprocess images with {subject}: {reason}.", argument=option) from error
     _check_against_model(steps, wanted, depth, (height, width))
     return steps, notes
 
@@ -111,11 +112,14 @@ def _names_imagenet(given: PerChannel | None) -> bool:
 def _per_channel(given: PerChannel | None, default: tuple[float, ...], name: str) -> tuple[float, ...]:
     values = np.ravel(default if given is None or _names_imagenet(given) else given)
     if values.dtype.kind not in "iuf":
-        raise QbenchError(f"{name}={given!r} is not a number, one number per channel, or {IMAGENET_NAME!r}.")
+        raise QbenchError(
+            f"{name}={given!r} is not a number, one number per channel, or {IMAGENET_NAME!r}.", argument=name
+        )
     if (np.abs(values) > 2).any():
         raise QbenchError(
             f"{name}={given!r} seems to be on the scale of 0 to 255, but it applies to pixels/255. "
-            f"Divide it by 255; to subtract a mean without scaling, also pass std=1/255."
+            f"Divide it by 255; to subtract a mean without scaling, also pass std=1/255.",
+            argument=name,
         )
     return tuple(values.tolist())
 
@@ -128,11 +132,16 @@ def _check_against_model(
     if depth not in (None, 1 if steps.channels == "grey" else 3):
         raise QbenchError(
             f"The images would be {steps.channels} in {steps.layout}, but {takes}. "
-            "Check layout= and channels=, or prepare the arrays yourself."
+            "Check layout= and channels=, or prepare the arrays yourself.",
+            argument="channels",
         )
     if any(need not in (None, side) for need, side in zip(size, made, strict=True)):
-        raise QbenchError(f"The images would be {made[0]}×{made[1]}, but {takes}. Crop them to its size.")
+        raise QbenchError(
+            f"The images would be {made[0]}×{made[1]}, but {takes}. Crop them to its size.", argument="crop"
+        )
     if steps.mean is not None and not is_float(wanted.dtype):
-        raise QbenchError(f"The pixels would be scaled, but {takes}: raw pixels. Leave out mean and std.")
+        raise QbenchError(
+            f"The pixels would be scaled, but {takes}: raw pixels. Leave out mean and std.", argument="mean"
+        )
     if steps.mean is None and is_float(wanted.dtype):
-        raise QbenchError(f"The recipe leaves the pixels raw, but {takes}. Pass mean and std.")
+        raise QbenchError(f"The recipe leaves the pixels raw, but {takes}. Pass mean and std.", argument="mean")

@@ -29,7 +29,7 @@ from qbench.data.tensors import fits
 from qbench.data.text_rows import TEXT_SUFFIXES
 from qbench.data.text_source import TextSource
 from qbench.model.load import Source
-from qbench.support.errors import QbenchError
+from qbench.support.errors import QbenchError, blaming
 from qbench.support.progress import Job
 
 STAGE = "Reading samples"
@@ -58,6 +58,7 @@ def read_samples(
             preprocessing=stream.preprocessing,
             class_names=stream.class_names,
             origins=checker.origins,
+            names=checker.names,
             notes=stream.notes,
             nan_places=checker.nan_places,
         )
@@ -109,9 +110,10 @@ def _open(
     if _is_whole(source):
         return cut_arrays(*take_label(name_values(source, inputs, "The data"), inputs), inputs, "The data")
     if _is_whole_with_labels(source):
-        values, labels = (
-            open_npy(existing(Path(part).expanduser()), files) if _is_npy(part) else part for part in source
-        )
+        parts = (open_npy(existing(Path(part).expanduser()), files) if _is_npy(part) else part for part in source)
+        values = next(parts)
+        with blaming("labels"):
+            labels = next(parts)
         return cut_arrays(name_values(values, inputs, "The data"), labels, inputs, "The data")
     if has_items(source):
         return read_iterable(source, inputs)
@@ -139,8 +141,9 @@ def _is_whole_with_labels(source: object) -> bool:
 def _reopen(store: SampleStore) -> Stream:
     def samples() -> Iterator[RawSample]:
         for index, (feed, label) in enumerate(store):
-            origins = (store.source(index, row) for row in range(store.batch_sizes[index]))
-            yield RawSample(feed, label, tuple(origin for origin in origins if origin is not None))
+            rows = range(store.batch_sizes[index])
+            origins = tuple(origin for row in rows if (origin := store.source(index, row)) is not None)
+            yield RawSample(feed, label, origins, names=tuple(store.name(index, row) for row in rows))
 
     return Stream(samples(), len(store), list(store.notes), store.preprocessing, store.class_names)
 

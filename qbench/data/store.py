@@ -28,12 +28,17 @@ def batch_size(feed: Mapping[str, Array]) -> int:
     return len(leading) if leading is not None and leading.ndim else 1
 
 
+def row_names(feed_name: str, rows: int) -> tuple[str, ...]:
+    return (feed_name,) if rows == 1 else tuple(f"{feed_name}, row {row}" for row in range(rows))
+
+
 class _Entry(NamedTuple):
     feed: dict[str, Slot]
     label: Slot | None
     feed_key: str
     label_key: str
     example_keys: tuple[str, ...]
+    names: tuple[str, ...]
     origins: tuple[Origin, ...] = ()
 
 
@@ -41,8 +46,8 @@ class SampleStore(Sequence[Sample]):
     """An immutable, hashed sequence of samples, whose memory does not grow with their number.
 
     The arrays are copied on the way in and are read-only on the way out. Any thread may read.
-    `class_names`, `origins` (a tuple per sample), `notes` and `nan_places` (where each feed that holds NaN came from,
-    by its key) are read after `samples`, so a reader may fill them as it goes.
+    `class_names`, `origins` and `names` (a tuple per sample), `notes` and `nan_places` (where each feed that holds NaN
+    came from, by its key) are read after `samples`, so a reader may fill them as it goes.
     """
 
     def __init__(
@@ -52,12 +57,15 @@ class SampleStore(Sequence[Sample]):
         preprocessing: Preprocessing | None = None,
         class_names: Iterable[str] | None = None,
         origins: Iterable[tuple[Origin, ...]] | None = None,
+        names: Iterable[tuple[str, ...]] | None = None,
         notes: Iterable[str] = (),
         nan_places: Mapping[str, str] | None = None,
         memory_budget_bytes: int = MEMORY_BUDGET_BYTES,
     ) -> None:
         self._shelf = Shelf(memory_budget_bytes)
-        entries = [self._keep(*sample) for sample in samples]
+        entries = [self._keep(index, *sample) for index, sample in enumerate(samples)]
+        if names is not None:
+            entries = [entry._replace(names=own) for entry, own in zip(entries, names, strict=True)]
         if origins is not None:
             entries = [entry._replace(origins=own) for entry, own in zip(entries, origins, strict=True)]
         self._hold(entries)
@@ -66,12 +74,12 @@ class SampleStore(Sequence[Sample]):
         self.notes = tuple(notes)
         self.nan_places = dict(nan_places or {})
 
-    def _keep(self, feed: Feed, label: Array | None) -> _Entry:
+    def _keep(self, index: int, feed: Feed, label: Array | None) -> _Entry:
         key, rows = feed_key(feed), batch_size(feed)
         example_keys = (key,) if rows == 1 else tuple(feed_key(row) for row in _rows(feed, rows))
         slots = {name: self._shelf.put(array) for name, array in feed.items()}
         label_slot = None if label is None else self._shelf.put(label)
-        return _Entry(slots, label_slot, key, digest(label), example_keys)
+        return _Entry(slots, label_slot, key, digest(label), example_keys, row_names(f"Sample {index}", rows))
 
     def _hold(self, entries: list[_Entry]) -> None:
         self._entries = entries
@@ -111,6 +119,10 @@ class SampleStore(Sequence[Sample]):
         """The image file (a Path) or the text (a str) behind one example of a sample, if there is one."""
         origins = self._entries[index].origins
         return origins[row] if origins else None
+
+    def name(self, index: int, row: int = 0) -> str:
+        """Return where an example stands in the data as the user gave it. A subset keeps these names."""
+        return self._entries[index].names[row]
 
     def subset(self, indices: Iterable[int]) -> SampleStore:
         """A view of some samples, in the order given, that shares this store's arrays."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from qbench.data.preprocessing import Preprocessing
@@ -20,6 +21,7 @@ class RawSample(NamedTuple):
     label: Any = None
     origins: tuple[Origin, ...] = ()  # one per example
     place: str = ""  # what an error calls this sample, where its number would not help
+    names: tuple[str, ...] = ()  # by which the user can find each example, where `place` would not do
 
 
 @dataclass
@@ -29,6 +31,11 @@ class Stream:
     notes: list[str] = field(default_factory=list)  # may grow while the samples are read
     preprocessing: Preprocessing | None = None
     class_names: Sequence[str] | None = None  # may be filled while the samples are read
+
+
+def short_place(place: str) -> str:
+    """Return a place without its folders, which a report must not show."""
+    return PurePath(place).name.removeprefix("The data, ")
 
 
 def counted(count: int, noun: str) -> str:

@@ -15,7 +15,7 @@ from qbench.data.stream import counted, listed
 from qbench.data.table_files import TABLE_SUFFIXES, is_table, read_table, refuse_markup
 from qbench.data.tables import LABEL_COLUMNS, Row, Table, column_key, from_records, records_of
 from qbench.data.text_files import read_lines, read_text
-from qbench.support.errors import QbenchError
+from qbench.support.errors import QbenchError, blaming
 
 TEXT_SUFFIXES = (".txt", *TABLE_SUFFIXES)
 TextLabels = str | Iterable[Any] | Literal[False]
@@ -87,17 +87,20 @@ def read_texts(
 
     label_at = None
     if isinstance(labels, str):
-        label_at = table.require(labels)
+        with blaming("labels"):
+            label_at = table.require(labels)
     elif labels is None:
         label_at = table.find(label_names)
-    text_at = [table.require(name) for name in columns] or _text_columns(table, text_names, label_at)
+    with blaming("columns"):
+        text_at = [table.require(name) for name in columns] or _text_columns(table, text_names, label_at)
     texts = [_text(row, text_at, allow_blank) for row in table.rows]
     names = tuple(table.columns[position] for position in text_at) if table.columns else ()
 
     if label_at is not None:
         column = table.columns[label_at]
         written = [Written(place, cells[label_at]) for place, cells in table.rows]
-        return TextRows(texts, interpret(written, classes, f"the column {column!r}"), names, column)
+        with blaming("labels"):
+            return TextRows(texts, interpret(written, classes, f"the column {column!r}"), names, column)
     if labels is None or labels is False:
         unused = [name for name in table.columns if name and name not in names] if labels is None else []
         note = f"No labels. If they are in {listed(unused)}, name the column with labels=."

@@ -9,7 +9,7 @@ from qbench.data.preprocessing import Preprocessing, TextPreprocessing
 from qbench.data.stream import Inputs, RawSample, Stream, counted, spread
 from qbench.data.text_rows import TextLabels, TextRows, read_running_text, read_texts
 from qbench.data.tokens import IN_MEMORY, LoadedTokenizer, TokenInputs
-from qbench.support.errors import QbenchError, warn
+from qbench.support.errors import QbenchError, blaming, warn
 
 DEFAULT_MAX_TOKENS = 512  # the positions that BERT and its kin have
 
@@ -34,7 +34,8 @@ class TextSource:
         if self.window and (self.max_tokens or has_labels):
             raise QbenchError(
                 "Windows of running text, whether window= or the recipe asks for them, have one length and no labels. "
-                "Leave out max_tokens, labels and classes."
+                "Leave out max_tokens, labels and classes.",
+                argument="window",
             )
 
     def open(self, inputs: Inputs, recipe: Preprocessing | None) -> Stream:
@@ -46,7 +47,8 @@ class TextSource:
                 "Text needs the model's tokenizer. Pass qbench.texts(path, tokenizer='tokenizer.json'), "
                 "or --tokenizer on the command line."
             )
-        tokenizer = LoadedTokenizer(settled.tokenizer)
+        with blaming("tokenizer"):
+            tokenizer = LoadedTokenizer(settled.tokenizer)
         length = settled._length(model, tokenizer)
         read = settled._windows if settled.window else settled._each_text
         stream = read(model, tokenizer, length)
@@ -66,9 +68,10 @@ class TextSource:
     def _length(self, model: TokenInputs, tokenizer: LoadedTokenizer) -> int:
         stated = self.window or self.max_tokens
         if model.length and stated not in (None, model.length):
+            option = "window" if self.window else "max_tokens"
             raise QbenchError(
-                f"The model takes exactly {model.length} tokens, not {stated}. "
-                f"Pass {'window' if self.window else 'max_tokens'}={model.length}."
+                f"The model takes exactly {model.length} tokens, not {stated}. Pass {option}={model.length}.",
+                argument=option,
             )
         return stated or model.length or tokenizer.max_tokens or DEFAULT_MAX_TOKENS
 
@@ -92,7 +95,8 @@ class TextSource:
         if len(ids) < length:
             raise QbenchError(
                 f"The text has {counted(len(ids), 'token')}, fewer than one window of {length}. "
-                "Pass more text, or a smaller window."
+                "Pass more text, or a smaller window.",
+                argument="window",
             )
         chosen = spread(len(ids) // length, self.limit)
 
@@ -100,7 +104,8 @@ class TextSource:
             for index in chosen:
                 window = ids[index * length : (index + 1) * length]
                 shown = tokenizer.decode(window)
-                yield RawSample(model.example(window, [1] * length, [0] * length), origins=(shown,))
+                values = model.example(window, [1] * length, [0] * length)
+                yield RawSample(values, origins=(shown,), place=f"Window {index}")
 
         steps = TextPreprocessing(
             tokenizer=tokenizer.name,

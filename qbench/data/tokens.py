@@ -132,7 +132,7 @@ class TokenInputs:
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
-        self._roles = {name: "ids" if len(inputs) == 1 else _role(name) for name in inputs}
+        self._roles = {name: "ids" if len(inputs) == 1 else role_of(name) for name in inputs}
         ids = [name for name, role in self._roles.items() if role == "ids"]
         unknown = [name for name, role in self._roles.items() if not role]
         if unknown or len(ids) != 1:
@@ -162,5 +162,5 @@ class TokenInputs:
         return feed
 
 
-def _role(name: str) -> str:
+def role_of(name: str) -> str:
     return next((role for role, pattern in _ROLES.items() if re.search(pattern, name.lower())), "")

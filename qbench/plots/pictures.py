@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -45,8 +44,7 @@ def preview(samples: SampleStore, feed: int, row: int) -> dict[str, str]:
     """A picture is drawn from the feed, so it shows the crop that the model gets."""
     row = min(row, samples.batch_sizes[feed] - 1)
     origin = samples.source(feed, row)
-    name = origin.name if isinstance(origin, Path) else f"sample {feed}"
-    known = {"name": name, "label": label_text(samples, feed, row)}
+    known = {"name": samples.name(feed, row), "label": label_text(samples, feed, row)}
     if isinstance(origin, str):
         return known | {"text": origin[:_MAX_TEXT]}
     largest = np.atleast_1d(max(samples[feed].feed.values(), key=np.size))

@@ -16,6 +16,7 @@ from qbench.analysis.missing_values import check_missing_values
 from qbench.cluster.executors import channel_to
 from qbench.data.image_source import ImageSource
 from qbench.data.iterables import has_items, items_of
+from qbench.data.lookups import check_lookups
 from qbench.data.preprocessing import Preprocessing
 from qbench.data.read import is_image_folder, read_samples
 from qbench.data.splits import MAX_CALIBRATION_EXAMPLES, Splits, split
@@ -112,7 +113,9 @@ def read_data(
     # With shapes fixed, arrays are cut to that batch and text is padded to that length.
     graph = fix_shapes(source.graph, recipe.shapes) if recipe.shapes else source.graph
     inputs = {name: graph.type_of(name) for name in graph.inputs}
-    return read_samples(data, inputs, preprocessing or recipe.preprocessing, job, source)
+    samples = read_samples(data, inputs, preprocessing or recipe.preprocessing, job, source)
+    check_lookups(samples, graph)
+    return samples
 
 
 def _are_images(data: object) -> bool:

@@ -16,7 +16,14 @@ _collected = ContextVar[list[str] | None]("collected_warnings", default=None)
 
 
 class QbenchError(Exception):
-    """Bad input, or a request that cannot be met. The message names the cause and the fix."""
+    """Bad input, or a request that cannot be met. The message names the cause and the fix.
+
+    `argument` names the argument at fault, where that is known, so that a form can mark its field.
+    """
+
+    def __init__(self, *message: object, argument: str = "") -> None:
+        super().__init__(*message)
+        self.argument = argument
 
 
 class BudgetMissed(QbenchError):
@@ -25,6 +32,16 @@ class BudgetMissed(QbenchError):
 
 class QbenchWarning(UserWarning):
     """The work went ahead, but its result deserves a second look."""
+
+
+@contextmanager
+def blaming(argument: str) -> Iterator[None]:
+    """Put an error in the block down to an argument, unless it already names another."""
+    try:
+        yield
+    except QbenchError as error:
+        error.argument = error.argument or argument
+        raise
 
 
 def warn(message: str, stacklevel: int = 1) -> None:
