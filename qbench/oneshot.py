@@ -12,6 +12,7 @@ from qbench.analysis.comparison import Comparison
 from qbench.analysis.metrics import MetricChoice
 from qbench.analysis.tuning.search import Tuning
 from qbench.model.load import Source, load
+from qbench.model.normalize import QUANTIZERS_KEY
 from qbench.model.serialize import saving
 from qbench.model.shapes import infer_types
 from qbench.quantization.recipe import METADATA_KEY, Budget, Format, Recipe, make_budget, make_rule
@@ -108,7 +109,9 @@ def quantize_and_score(
     with Workbench(
         model, data, validation, metric, start, providers=providers, custom_ops=custom_ops, executor=executor
     ) as bench:
-        return _tune_and_export(bench.session, output, precision, None if recipe is not None else search)
+        # A QDQ file's own choices were often trained, so only a request for something else replaces them.
+        is_settled = QUANTIZERS_KEY in bench.session.evaluator.graph.metadata and not (settings or search or limits)
+        return _tune_and_export(bench.session, output, precision, None if recipe is not None or is_settled else search)
 
 
 def _tune_and_export(

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from qbench.calibration.affine import Affine
 from qbench.model.graph import MICROSOFT, Graph, walk
+from qbench.model.normalize import QUANTIZERS_KEY
 from qbench.model.serialize import file_size
+from qbench.model.weights import stored_weights
 from qbench.quantization.grids import useful_range
 from qbench.quantization.interface import IntegerIO
-from qbench.quantization.operators import UNBOUNDED, Bounds
+from qbench.quantization.operators import LOOKUP, UNBOUNDED, Bounds
 from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import Grid
 from qbench.quantization.recipe import Budget, Recipe
@@ -46,6 +48,15 @@ class TensorView(NamedTuple):
         return self.real(self.grid.rounded(self.affine.apply(values) if self.affine else values))
 
 
+class FloatWeights(NamedTuple):
+    """The weights that a quantized file still holds in a float type."""
+
+    share: float = 0.0  # of the bytes of all its weights
+    largest: str = ""
+    largest_bytes: int = 0
+    reader: str = ""  # a node that reads the largest
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     graph: Graph
@@ -63,6 +74,17 @@ class Candidate:
     def key(self) -> str:
         """Equal for candidates that give equal results."""
         return digest(self.graph.key, self.io)
+
+    @cached_property
+    def float_weights(self) -> FloatWeights:
+        weights = stored_weights(self.graph)
+        floats = [weight for weight in weights if weight.is_float]
+        if not floats:
+            return FloatWeights()
+        share = sum(weight.size_bytes for weight in floats) / sum(weight.size_bytes for weight in weights)
+        largest = max(floats, key=lambda weight: weight.size_bytes)
+        reader = self.graph.readers(largest.name)[0]
+        return FloatWeights(share, largest.name, largest.size_bytes, reader.origin or reader.name)
 
     @property
     def recipe(self) -> Recipe | None:
@@ -114,10 +136,12 @@ def _tensor_views(built: Built) -> dict[str, TensorView]:
 
 def from_built(built: Built) -> Candidate:
     plan, graph = built.plan, built.graph
-    notes = []
+    notes, roles = [], plan.assignment.structure.roles
+    if QUANTIZERS_KEY in plan.graph.metadata:
+        notes.append("The model came as a QDQ file. Figures are against that file with its quantizers taken out.")
     if not plan.target.is_onnxruntime:
         notes.append(f"Simulated: ONNX Runtime ran this file, not {plan.target.name}, whose rounding and speed differ.")
-    if any(step.precision == "w8" and plan.graph.by_name[name].op != "Gather" for name, step in plan.steps.items()):
+    if any(step.precision == "w8" and roles[name].spec is not LOOKUP for name, step in plan.steps.items()):
         notes.append("w8 layers are turned back into float on loading: that saves disk, not RAM or time.")
     if any(step.precision == "fp16" for step in plan.steps.values()):
         notes.append("On a CPU, ONNX Runtime computes most fp16 nodes in float32, so only the weights' rounding shows.")

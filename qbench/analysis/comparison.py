@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from qbench.analysis.candidate import FloatWeights
 from qbench.analysis.intervals import Interval
 from qbench.analysis.limits import Limit, within_budget
 from qbench.analysis.metrics import MetricTraits
@@ -60,6 +61,7 @@ class Comparison:
     held_out: bool = True  # whether the samples are others than those that calibrated
     is_scaling_guessed: bool = False  # of images
     contrib_ops: tuple[str, ...] = ()  # the com.microsoft operators in the file
+    float_weights: FloatWeights = FloatWeights()  # noqa: RUF009  (it is immutable)
     notes: tuple[str, ...] = field(default=(), compare=False)
     scores: Sequence[Score] = field(default=(), compare=False)  # one for each feed
     timer: Callable[[], Latency | None] | None = field(default=None, compare=False)
@@ -159,6 +161,7 @@ class Comparison:
             "intervals": {name: i and i[1:] for name, i in (intervals | {"change": self.change}).items()},
             "outputs": {name: interval.value for name, interval in self.outputs.items()},
             "latency": latency and vars(latency),
+            "float_weights": self.float_weights._asdict(),
             "ignored_outputs": self.ignored,
             "verdict": {"status": self.verdict.status, "text": self.verdict.text, "checks": checks},
         }

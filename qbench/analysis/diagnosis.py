@@ -16,10 +16,10 @@ from qbench.calibration.summary import Summary
 from qbench.model.graph import Node
 from qbench.quantization.checks import check_rules
 from qbench.quantization.grids import tensors_on_grid
+from qbench.quantization.indirect import MASK_MAGNITUDE
 from qbench.quantization.plan import Plan
 from qbench.quantization.recipe import Recipe, Rule
 from qbench.quantization.selection import no_such_node
-from qbench.quantization.structure import MASK_MAGNITUDE
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
 

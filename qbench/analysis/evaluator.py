@@ -20,6 +20,7 @@ from qbench.analysis.scoring import Score, Scorer, Scores
 from qbench.analysis.stopwatch import Stopwatch
 from qbench.analysis.task import Outputs
 from qbench.analysis.tensor_errors import TensorError, TensorErrors
+from qbench.analysis.wording import float_weights_text
 from qbench.calibration.statistics import Statistics
 from qbench.cluster.dispatch import Cluster
 from qbench.cluster.executors import Channel
@@ -244,7 +245,7 @@ class Evaluator:
         return self._comparison(candidate, scores, samples)
 
     def _comparison(self, candidate: Candidate, scores: Scores, samples: SampleStore | None) -> Comparison:
-        notes = list(candidate.notes)
+        notes = [*candidate.notes, float_weights_text(candidate.float_weights)]
         if samples is not None and samples is self.splits.search is not self.splits.confirm:
             notes.append(
                 f"These samples guide edits and searches. Export confirms on {self.splits.confirm.examples:,} others."
@@ -263,6 +264,7 @@ class Evaluator:
             total=samples.examples if samples else 0,
             budget=candidate.budget,
             contrib_ops=candidate.contrib_ops,
+            float_weights=candidate.float_weights,
             notes=tuple(notes),
             is_scaling_guessed=self.scaling_is_guessed,
             held_out=samples is None or self.splits.held_out,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
+from qbench.analysis.candidate import FloatWeights
 from qbench.analysis.limits import Limit
 from qbench.runtime.latency import Latency
 
@@ -101,6 +102,14 @@ def figures(comparison: Comparison, latency: Latency | None) -> list[Figure]:
         meaning = "Median time of one run in ONNX Runtime on this machine, measured in turns with the float model."
         result.append(Figure("latency", times, _ratio_text(latency.speedup, "faster", "slower"), meaning))
     return result
+
+
+def float_weights_text(left: FloatWeights) -> str:
+    if not left.largest:
+        return "No weights are left in float."
+    share = f"{left.share:.1%}" if left.share >= 0.0005 else "Under 0.1%"
+    largest = f"{left.largest!r} ({size_text(left.largest_bytes)}), which node {left.reader!r} reads"
+    return f"{share} of the file's weight bytes are left in float. The largest is {largest}."
 
 
 def verdict_text(comparison: Comparison) -> str:

@@ -196,6 +196,7 @@ class Deployment:
     output_type: Annotated[str | None, Option(help="With --integer-io: uint8, int8 or int32.")] = None
     max_opset: Annotated[int | None, Option(help="Refuse whatever needs a later opset.")] = None
     contrib_ops: Annotated[bool | None, Option(help="Whether com.microsoft operators may be written.")] = None
+    all_weights: Annotated[bool | None, Option(help="Whether weights outside layers are stored as w8.")] = None
     shape: Annotated[list[str] | None, Option(help="Fix a free size: batch=1, or image=1,3,224,224.")] = None
 
     def arguments(self) -> dict[str, Any]:

@@ -13,12 +13,20 @@ from qbench.model.plain_nodes import drop_copies, unfuse
 from qbench.model.shapes import fold_constants, infer_types
 
 OLDEST_OPSET = 11  # the first with all the quantization operators
+QUANTIZERS_KEY = "qbench.quantizers"  # in the metadata of the float model that a QDQ file was taken apart into
 _MAX_FOLDED_STEPS = 5  # a bias, and a batch norm that is spelled out in full: Sub, Div, Mul and Add
+_TABLE_INPUTS = {"Gather": 0, "EmbedLayerNormalization": 2}
 _MAX_FOLDED_SHIFT = 1e3  # a larger one is a mask, which must stay out of the Conv's range
 
 
 def normalize(graph: Graph) -> Graph:
-    names = frozenset(graph.by_name)
+    # A QDQ file's float model was normalized with its quantizers in place. More folding would cross them.
+    plain = infer_types(graph) if QUANTIZERS_KEY in graph.metadata else _simplified(graph)
+    nodes = expand(plain.nodes, lambda node: [node._replace(origin=node.name)])
+    return replace(plain, nodes=nodes, folded=graph.folded | frozenset(graph.by_name).difference(plain.by_name))
+
+
+def _simplified(graph: Graph) -> Graph:
     graph = raise_opset(infer_types(unfuse(graph)), OLDEST_OPSET)
     graph = fold_constants(drop_copies(graph))
     graph = drop_copies(widen_half(graph))
@@ -31,9 +39,7 @@ def normalize(graph: Graph) -> Graph:
             break
     for step in (_fold_padding, _mean_as_pool):
         graph = _apply(graph, step)
-    graph = _tie_tables(infer_types(graph))
-    nodes = expand(graph.nodes, lambda node: [node._replace(origin=node.name)])
-    return replace(graph, nodes=nodes, folded=names.difference(graph.by_name))
+    return _tie_tables(infer_types(graph))
 
 
 def _apply(graph: Graph, step: Callable[[Node, Editor], bool]) -> Graph:
@@ -170,7 +176,7 @@ def _mean_as_pool(node: Node, editor: Editor) -> bool:
 def _tie_tables(graph: Graph) -> Graph:
     """Recognize copies of an embedding table, which exporters write for a tied output layer."""
     constants = dict(graph.constants)
-    tables = {node.inputs[0] for node in graph.by_name.values() if node.op == "Gather"}
+    tables = {node.input(_TABLE_INPUTS.get(node.op)) for node in graph.by_name.values()}
     matrices = [name for name, value in constants.items() if value.array.ndim == 2 and value.array.size]
     for table in filter(tables.__contains__, matrices):
         for name in matrices:

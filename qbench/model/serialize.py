@@ -135,6 +135,14 @@ def skeleton(graph: Graph) -> tuple[bytes, dict[str, Array]]:
     return wire.joined(parts), large
 
 
+def to_bytes(graph: Graph, subject: str) -> bytes:
+    """Return the whole model as one message. `subject` names it, if it is too large for that."""
+    parts = _parts(graph, lambda _: None)
+    if wire.size(parts) > PROTOBUF_LIMIT:
+        raise QbenchError(f"{subject} is past ONNX's limit of 2 GB. Open the original float model instead.")
+    return wire.joined(parts)
+
+
 def _files(graph: Graph, limit: int) -> tuple[list[Part], str, list[Part]]:
     """Return the model file's parts and, for a model past `limit`, its data file's name and parts."""
     parts = _parts(graph, lambda _: None)

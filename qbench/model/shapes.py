@@ -10,6 +10,7 @@ from qbench.model.deserialize import tensor_type, walk_protos
 from qbench.model.editor import Editor
 from qbench.model.graph import Constant, Graph, Node, expand
 from qbench.model.serialize import node_proto, skeleton
+from qbench.model.weights import FLOAT_TYPES
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError, suggestion
 
@@ -80,7 +81,7 @@ def _fold(node: Node, editor: Editor) -> Sequence[Constant] | None:
         return [first]
     if first and node.op == "Transpose" and first.array.ndim == 2 and node.attribute("perm") != (0, 1):
         return [first.transposed]
-    if first and node.op == "Cast" and first.array.nbytes > _MAX_GROWTH_BYTES and first.array.dtype.kind != "f":
+    if first and node.op == "Cast" and first.array.nbytes > _MAX_GROWTH_BYTES and first.array.dtype not in FLOAT_TYPES:
         return None  # a weight that the file stores as integers
     arrays = {name: editor.constants[name].array for name in node.reads()}
     values = _evaluate(node, arrays, graph.opsets)

@@ -8,13 +8,15 @@ import numpy as np
 
 from qbench.calibration.summary import Summary
 from qbench.model.graph import Node
+from qbench.quantization.indirect import MASK_MAGNITUDE
 from qbench.quantization.operators import LOOKUP
 from qbench.quantization.selection import Choice
 from qbench.quantization.settings import BITS, STATIC, Precision
-from qbench.quantization.structure import MASK, MASK_MAGNITUDE, Structure
+from qbench.quantization.structure import MASK, Structure
 from qbench.support.replay import Ledger, Memory
 
 BY_HAND = "set to float"
+_FLOAT_IN_FILE = "the file has it in float"
 _MAX_HALF = float(np.finfo(np.float16).max)
 _MAX_CONCAT_RATIO = 16  # past this, the narrowest input would keep under 4 of its 8 bits
 _MAX_RESULT_RATIO = 10  # past this, the narrowest channel would be left with under 25 dB
@@ -56,7 +58,7 @@ class Assignment:
         self._contrib_ops, self._observe = contrib_ops, observe or (lambda _: None)
         ledger = Ledger(memory, (structure, contrib_ops, observe is None))
         self.choices: Mapping[str, Choice] = ledger.table(choices)
-        self._demanded = ledger.table(dict.fromkeys(demanded, True))
+        self._demanded = ledger.table(dict.fromkeys([*demanded, *structure.file.activations], True))
         self._forms: dict[tuple[str, int | str | None], bool] = ledger.table()  # in which tensors are at hand
         self.steps: dict[str, Step] = ledger.table()
         self.stored: dict[str, int] = ledger.table()  # the tensors that exist only as integers, and their bits
@@ -72,8 +74,10 @@ class Assignment:
         ledger.each(self._join_clamp, structure.clamps)
         if self._placement == "inputs":
             ledger.each(self._place_on_inputs, nodes)
+        ledger.each(self._store_weights, [name for name, role in structure.roles.items() if role.is_indirect])
         ledger.each(self._find_read_grids, nodes)
         ledger.each(self._find_written_grids, nodes)
+        ledger.each(self._keep_file_quantizer, structure.file.activations)
         # Plain dicts are quicker to read.
         self.choices, self.steps, self.stored, self.users = choices, {**self.steps}, {**self.stored}, {**self.users}
 
@@ -102,17 +106,72 @@ class Assignment:
         if precision == "float":
             return Step("float", role.refusal or BY_HAND)
         reason = structure.objection(node.name, precision, self._contrib_ops)
+        is_as_in_file = self._is_as_in_file(node.name)
+        if is_as_in_file and not self._has_file_weights(node):
+            return Step("float", _FLOAT_IN_FILE)
         if reason is None and role.spec is LOOKUP and precision != "fp16":
             return Step("w4" if BITS[precision].weights == 4 else "w8")
-        if reason is None and (harm := self._harm_seen(node, precision)):
-            return Step("float", harm)
-        if reason is None and not insisted and precision in STATIC:
-            reason = self._not_worthwhile(node)
-        if reason is None:
+        if reason is None and is_as_in_file:
+            reason = self._missing_in_file(node)
+        elif reason is None:
+            reason = self._harm_seen(node, precision)
+            if reason and not structure.all_weights:
+                return Step("float", reason)
+            if reason is None and not insisted and precision in STATIC:
+                reason = self._not_worthwhile(node)
+        if reason is None and not (role.is_indirect and precision == "w8"):
             return Step(precision, operands=role.operands if precision in STATIC else ())
         # Weights that cannot be multiplied as integers can still be stored as integers.
         can_store = "w8" in structure.target.precisions and not structure.objection(node.name, "w8", True)
-        return Step("w8" if can_store and precision != "fp16" else "float", reason)
+        return Step("w8" if can_store and role.is_anchor and precision != "fp16" else "float", reason or "")
+
+    def _store_weights(self, name: str) -> None:
+        """Store the weights of a node that is no layer, once it is clear that it computes in float."""
+        step, node = self.steps[name], self._graph.by_name[name]
+        if step.precision != "float" or self.wanted(name) in ("float", "fp16"):
+            return
+        if self._is_as_in_file(name):
+            caution = None if self._has_file_weights(node) else _FLOAT_IN_FILE
+        else:
+            caution = None if self.choices[name].insisted else self.structure.cautions.get(name)
+        self.steps[name] = Step("float", caution) if caution else Step("w8", step.reason)
+
+    def _is_as_in_file(self, name: str) -> bool:
+        """Whether a node of a QDQ file is quantized just as far as the file has it, since no edit says otherwise."""
+        return bool(self.structure.file) and not self.choices[name].insisted and self.wanted(name) in STATIC
+
+    def _has_file_weights(self, node: Node) -> bool:
+        weights = self.structure.roles[node.name].weights
+        return all(self.structure.file.weight(node.inputs[weight.position]) for weight in weights)
+
+    def _missing_in_file(self, node: Node) -> str | None:
+        """Return why a node cannot run on integers with only the quantizers that its QDQ file has."""
+        structure, role, grid_of = self.structure, self.structure.roles[node.name], self.structure.file.grid
+        assert role.spec
+        results = [grid_of(tensor) for tensor in node.outputs if self._graph.is_float(tensor)]
+        writer = self._graph.producers.get(node.inputs[0])
+        layer = structure.hosts.get(writer.name, writer.name) if writer else ""
+        if structure.clamps.get(layer) is node and node.inputs[0] not in self._demanded:
+            return None if all(results) and self.steps[layer].bits else _FLOAT_IN_FILE
+        operands = [grid_of(node.inputs[index]) for index in role.operands]
+        if not all(operands):
+            return "the file has its input in float"
+        if role.spec.kind == "move":
+            return None if len({*operands, *results}) == 1 else _FLOAT_IN_FILE
+        clamp = structure.clamps.get(node.name)
+        is_rounded = all(results) or (clamp and grid_of(clamp.outputs[0]))
+        return None if is_rounded or role.spec.kind == "product" else _FLOAT_IN_FILE
+
+    def _keep_file_quantizer(self, tensor: str) -> None:
+        """A QDQ file rounds between float nodes too. That stays, until the nodes that see it get another precision."""
+        writer, readers = self._graph.producers.get(tensor), self._graph.readers(tensor)
+        nodes = [node for node in readers if not self.steps[node.name].bits and node.op not in ("Shape", "Size")]
+        if writer and (tensor in self._graph.results or tensor in self.structure.prequantized):
+            nodes.append(writer)
+        names = [node.name for node in nodes if self.wanted(node.name) in STATIC]
+        if names and tensor not in self.stored:
+            bits = self.stored[tensor] = 8 * np.dtype(self.structure.file.activations[tensor].dtype).itemsize
+            self._add_users(tensor, bits, *names)
 
     def _harm_seen(self, node: Node, precision: Precision) -> str | None:
         """What the values themselves have against a precision."""
@@ -206,7 +265,8 @@ class Assignment:
     def _is_following(self, name: str) -> bool:
         step = self.steps[name]
         is_own_choice = self.structure.roles[name].is_anchor or self.choices[name].insisted or step.host
-        return step.precision != "float" and not is_own_choice and self._placement != "everywhere"
+        is_placed = self._placement == "everywhere" or self._is_as_in_file(name)
+        return step.precision != "float" and not is_own_choice and not is_placed
 
     def _note_operands(self, node: Node) -> None:
         step = self.steps[node.name]
@@ -253,7 +313,7 @@ class Assignment:
 
     def _place_on_inputs(self, node: Node) -> None:
         step = self.steps[node.name]
-        if step.operands and not self.structure.roles[node.name].is_anchor:
+        if step.operands and not self.structure.roles[node.name].is_anchor and not self._is_as_in_file(node.name):
             self.steps[node.name] = self._on_inputs_only(node)
         elif step.host and self.steps[step.host].precision == "float":  # a float node writes no clamp
             self.steps[node.name] = self.steps[step.host]
@@ -285,6 +345,7 @@ class Assignment:
         for tensor in filter(self._graph.is_float, (self.result_of(node), *node.outputs[1:])):
             is_clamped = tensor not in (*node.outputs, self.structure.product_of(node))
             must_round = (is_clamped or not spec.float_output) and self._placement == "kernels"
+            must_round = must_round and not self._is_as_in_file(node.name)
             if must_round or self._placement == "everywhere" or tensor in self._demanded:
                 self.stored[tensor] = step.bits
             if tensor in self.stored or (tensor, step.bits) in self.users:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from qbench.quantization.assignment import Assignment
+from qbench.quantization.grids import shared_grids
 from qbench.quantization.operators import LOOKUP
 from qbench.quantization.plan import has_four_bit_kernel, may_write_contrib
 from qbench.quantization.recipe import Recipe, Rule
@@ -49,13 +50,18 @@ def check_rules(rules: Iterable[Rule], structure: Structure, recipe: Recipe) -> 
 
 def check_assignment(assignment: Assignment, recipe: Recipe, has_data: bool) -> None:
     graph, target = assignment.structure.graph, TARGETS[recipe.target]
+    file = assignment.structure.file
+    groups = shared_grids(assignment) if file and not has_data else []
+    unranged = [g for g in groups if not any(name in recipe.ranges or name in graph.constants for name, _ in g)]
+    if unranged:
+        raise QbenchError(f"Tensor {unranged[0][0][0]!r} has no range, and no data to calibrate one on. Give either.")
     for name, step in assignment.steps.items():
         wanted = assignment.wanted(name)
         if step.precision != "float" and wanted not in target.precisions:
             raise QbenchError(
                 f"Node {name!r} cannot be {wanted}: the {target.name} target has only {', '.join(target.precisions)}."
             )
-        if step.bits and not has_data:
+        if step.bits and not has_data and not file:
             raise QbenchError(
                 f"Node {name!r} cannot be {step.precision} without data to calibrate its ranges on. "
                 f"Give data, or a precision that needs none: {_DATA_FREE}."
@@ -96,6 +102,8 @@ def needed_opset(assignment: Assignment, recipe: Recipe) -> int:
             needed = 13 if bits.activations or not is_plain_cast else 11
         if needed > opset:
             opset, cause = needed, f"Node {name!r}, as {step.precision},"
+    if opset < 21 and (tensor := next((name for name, bits in assignment.stored.items() if bits == 16), None)):
+        opset, cause = 21, f"Tensor {tensor!r}, in 16 bits,"
     if recipe.max_opset and opset > recipe.max_opset:
         raise QbenchError(f"{cause} needs opset {opset}, but max_opset is {recipe.max_opset}. Raise the cap.")
     return opset

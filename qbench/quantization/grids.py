@@ -74,7 +74,7 @@ def useful_range(structure: Structure, tensor: str) -> Bounds:
 
 
 class GridChooser:
-    def __init__(self, statistics: Statistics) -> None:
+    def __init__(self, statistics: Statistics | None) -> None:
         self._statistics = statistics
         self._ranges = Cache[Bounds](1 << 16)
 
@@ -109,8 +109,13 @@ class GridChooser:
         graph = structure.graph
         writer = graph.producers.get(tensor)
         spec = structure.roles[writer.name].spec if writer else None
+        if tensor in graph.constants and (own := structure.file.grid(tensor)):
+            by_hand = own.range
         if by_hand:
-            return Grid.covering(*by_hand, dtype, settings.symmetric)
+            # A symmetric grid has one more step below zero than above. A range that says so is met exactly.
+            low, high = by_hand
+            is_centred = math.isclose(-low * (1 - 2 ** (1 - bits)), high, rel_tol=1e-7)
+            return Grid.covering(low, high, dtype, settings.symmetric and not is_centred)
         if spec and spec.output_range and not affine and not settings.symmetric:
             # Kernels and NPUs expect a power of two here, such as 1/256 for a Sigmoid.
             low, high = spec.output_range
@@ -119,15 +124,16 @@ class GridChooser:
             limits = self._ranges.fetch(tensor, lambda: (float(array.min(initial=0)), float(array.max(initial=0))))
             return Grid.covering(*limits, dtype, settings.symmetric)
 
-        request = Request(2**bits, settings.symmetric, settings.percentile)
+        request, statistics = Request(2**bits, settings.symmetric, settings.percentile), self._statistics
+        assert statistics
 
         def choose() -> Bounds:
             useful = useful_range(structure, tensor)
-            histogram = self._statistics.histogram(tensor, job, affine, *useful)
+            histogram = statistics.histogram(tensor, job, affine, *useful)
             low, high = choose_range(histogram, settings.range_method, request)
             # Where the readers go flat, the last step must lie past that point, however the zero point rounds.
             # Otherwise every saturated value would carry the same small error.
-            summary, step = self._statistics.summary(tensor, job), (high - low) / (request.levels - 3)
+            summary, step = statistics.summary(tensor, job), (high - low) / (request.levels - 3)
             is_clamp = all(node.op in ("Relu", "Clip") for node in graph.readers(tensor))
             below, above = (
                 summary.minimum < useful[0] < 0 and not is_clamp,

@@ -19,14 +19,16 @@ class Layer:
     constant: Constant
     bias: Constant | None = None
     takes_bias: bool = False  # whether it has a bias, or can be given one for free
+    is_indirect: bool = False  # whether its node is no plain layer, so that nothing is known of the weight's layout
 
     @property
     def is_conv(self) -> bool:
-        return self.node.op == "Conv"
+        return self.node.op == "Conv" and not self.is_indirect
 
     @property
     def is_matrix(self) -> bool:
-        return self.constant.array.ndim == 2 and self.weight.axis is not None and self.node.op != "Einsum"
+        is_plain = self.node.op != "Einsum" and not self.is_indirect
+        return self.constant.array.ndim == 2 and self.weight.axis is not None and is_plain
 
     @property
     def input_axis(self) -> int | None:
@@ -54,7 +56,8 @@ class Layer:
         return self.is_conv and self.shape[1:3] == (1, 1)
 
     def view(self) -> Array:
-        return np.moveaxis(self.constant.array, self.weight.axis or 0, 0).reshape(self.shape)
+        values = np.moveaxis(self.constant.array, self.weight.axis or 0, 0).reshape(self.shape)
+        return values.astype(np.float32, copy=False)
 
     def restore(self, values: Array) -> Array:
         """Put values that are laid out as the view back into the weight's own shape."""

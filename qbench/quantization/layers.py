@@ -45,7 +45,7 @@ class Layers:
             bias = next((graph.constants[n] for n in names if n in graph.constants), None)
             takes_bias = bias is not None or (role.spec.bias is not None and not node.input(role.spec.bias))
             self.by_node[name] = tuple(
-                Layer(node, weight, graph.constants[node.inputs[weight.position]], bias, takes_bias)
+                Layer(node, weight, graph.constants[node.inputs[weight.position]], bias, takes_bias, role.is_indirect)
                 for weight in role.weights
             )
             for layer in self.by_node[name]:
@@ -61,7 +61,7 @@ class Layers:
 
 
 def _products(layers: Iterable[Layer]) -> list[Layer]:
-    return [layer for layer in layers if layer.node.op != "Gather"]
+    return [layer for layer in layers if layer.node.op != "Gather" or layer.is_indirect]
 
 
 class WeightMaker:
@@ -154,7 +154,7 @@ def _plan_weight(
     has_channels = layer.weight.axis is not None and node.op not in structure.target.per_tensor_ops
     if step.bits and node.op == "ConvTranspose" and node.attribute("group", 1) > 1:
         has_channels = False  # the groups would share their scales, which an int32 bias cannot
-    return WeightPlan(
+    plan = WeightPlan(
         bits,
         per_channel=settings.per_channel and has_channels,
         block_size=block_size,
@@ -169,6 +169,24 @@ def _plan_weight(
         minimizes_error=settings.weight_range == "mse",
         is_table=structure.roles[node.name].spec is LOOKUP,
     )
+    return _with_file_scales(plan, layer, assignment)
+
+
+def _with_file_scales(plan: WeightPlan, layer: Layer, assignment: Assignment) -> WeightPlan:
+    """Keep the scales that a QDQ file gave a weight, unless a setting asks for others."""
+    node, file = layer.node, assignment.structure.file
+    own, choice = file.weight(node.inputs[layer.weight.position]), assignment.choices[node.name]
+    if not own or plan.bits != 8 or assignment.steps[node.name].precision == "dynamic":
+        return plan
+    is_refitted = plan.headroom != "none" or plan.minimizes_error or plan.input_affine or plan.output_affine
+    has_channels = own.axis is not None
+    if is_refitted or (plan.per_channel != has_channels and (has_channels or "per_channel" in choice.given_by)):
+        return plan
+    operands = assignment.structure.bias_adds.get(node.name, node).inputs
+    is_bias_rounded = layer.bias is None or any(
+        assignment.structure.graph.constants[name] is layer.bias for name in operands if name in file.constants
+    )
+    return plan._replace(per_channel=has_channels, fixed=own, integer_bias=plan.integer_bias and is_bias_rounded)
 
 
 def _tie(plans: dict[Layer, WeightPlan], tied: Mapping[Layer, list[Layer]]) -> dict[Layer, Layer]:
@@ -176,7 +194,7 @@ def _tie(plans: dict[Layer, WeightPlan], tied: Mapping[Layer, list[Layer]]) -> d
     alike = defaultdict(list)
     for layer, group in tied.items():
         if (plan := plans.get(layer)) and not plan.output_affine:
-            alike[group[0], plan.bits, plan.per_channel, plan.block_size, plan.symmetric].append(layer)
+            alike[group[0], plan.bits, plan.per_channel, plan.block_size, plan.symmetric, not plan.fixed].append(layer)
     leaders = {}
     for group in (group for group in alike.values() if len(group) > 1):
         products = _products(group)

@@ -246,6 +246,8 @@ OPS: dict[str, OpSpec] = {
 
 # An embedding table: its rows are stored as integers under every precision, and come out as float.
 LOOKUP = OpSpec("stored", inputs=(), weights=_table, precisions=_ALL)
+# Any other reader of a weight, which is handed it back in float.
+INDIRECT = OpSpec("stored", inputs=(), precisions=frozenset({"w8"}))
 
 
 def registered_ops() -> Mapping[str, OpSpec]:

@@ -54,16 +54,16 @@ class Planner:
         budget = 2 * graph.weight_bytes + 2**26
         self._weights = WeightMaker(statistics, budget)
         self._constants = Cache[Constant](budget, lambda constant: constant.array.nbytes + 1024)
-        self._grids = GridChooser(statistics) if statistics else None
+        self._grids = GridChooser(statistics)
         self._equalizer = Equalizer(statistics) if statistics else None
 
     def _structure(self, recipe: Recipe) -> tuple[Structure, Layers]:
         def build() -> tuple[Structure, Layers]:
             graph = fix_shapes(self.graph, recipe.shapes) if recipe.shapes else self.graph
-            structure = Structure(graph, TARGETS[recipe.target], self._ops)
+            structure = Structure(graph, TARGETS[recipe.target], self._ops, recipe.all_weights)
             return structure, Layers(structure)
 
-        return self._structures.fetch((recipe.target, recipe.shapes), build)
+        return self._structures.fetch((recipe.target, recipe.shapes, recipe.all_weights), build)
 
     def structure(self, recipe: Recipe) -> Structure:
         return self._structure(recipe)[0]
@@ -85,10 +85,16 @@ class Planner:
         assignment = self.outline(recipe, lambda tensor: self._observe(tensor, job))
         draft = _Draft(recipe, assignment, self.layers(recipe), {}, {})
         leadings = self._leadings(recipe)
-        if self._grids and self._equalizer:
-            fixed = {*recipe.ranges, *leadings, *(leading.tensor for leading in leadings.values())}
+        if self._equalizer:
+            fixed = {
+                *recipe.ranges,
+                *assignment.structure.file.activations,
+                *leadings,
+                *(leading.tensor for leading in leadings.values()),
+            }
             draft.affines = self._equalizer.choose(assignment, draft.layers, fixed, job)
-            draft.grids = self._grids.choose(assignment, recipe.ranges, draft.affines, job)
+        draft.grids = self._grids.choose(assignment, recipe.ranges, draft.affines, job)
+        if self._equalizer:
             draft.affines = self._equalizer.aligned(draft.affines, draft.grids)
         entries = {name: self._entry(name, leading, draft, job) for name, leading in leadings.items()}
         weights = self._weights.make(draft.layers, assignment, draft.grids, draft.affines, job)
@@ -125,7 +131,6 @@ class Planner:
 
     def _own_grid(self, tensor: str, draft: _Draft, job: Job) -> Grid:
         """The tensor's 8-bit grid, which is chosen here if no node needs one."""
-        assert self._grids
         structure, by_hand = draft.assignment.structure, draft.recipe.ranges.get(tensor)
         settings = draft.recipe.defaults.model_copy(update={**structure.target.forced, "range_method": "minmax"})
         return draft.grids.get((tensor, 8)) or self._grids.grid(structure, tensor, 8, settings, by_hand, None, job)

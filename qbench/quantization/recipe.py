@@ -25,6 +25,7 @@ from qbench.support.files import PathLike, as_path, replacing, writable
 FORMAT_VERSION = 1
 METADATA_KEY = "qbench.recipe"
 MAX_FILE_BYTES = 64 * 2**20
+MAX_BOUND = 3e38  # of a range, which has to fit in float32
 
 Format = Literal["qdq", "qoperator"]
 TargetName = Literal["cpu", "cpu-avx2", "openvino", "tensorrt", "qnn"]
@@ -197,6 +198,7 @@ class Recipe(Frozen):
     output_type: Literal["uint8", "int8", "int32"] = "uint8"
     max_opset: PositiveInt | None = None
     contrib_ops: bool = True  # whether com.microsoft operators may be written
+    all_weights: bool = True  # whether weights that no integer kernel can take are still stored as w8
     shapes: Table[PositiveInt | tuple[PositiveInt, ...]] = _ReadOnly()  # by dimension name, or by input
     timing: Timing = Timing()
     budget: Budget | None = None
@@ -226,7 +228,7 @@ class Recipe(Frozen):
     @classmethod
     def _ordered_ranges(cls, ranges: Mapping[str, tuple[float, float]]) -> Mapping[str, tuple[float, float]]:
         for name, (low, high) in ranges.items():
-            if not -3e38 < low < high < 3e38:
+            if not -MAX_BOUND < low < high < MAX_BOUND:
                 raise ValueError(f"The range of {name!r} must go from low to high in float32, not {low} to {high}.")
         return ranges
 
@@ -259,7 +261,8 @@ class Recipe(Frozen):
         Args:
             indent: The spaces for each level, or None for one line.
         """
-        return self.model_dump_json(indent=indent, exclude_none=True)
+        implied = {"all_weights"} if self.all_weights == (self.made_on is None) else set()  # see from_json
+        return self.model_dump_json(indent=indent, exclude_none=True, exclude=implied)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -274,7 +277,8 @@ class Recipe(Frozen):
             raise QbenchError(f"The recipe is not valid JSON: {error}.") from error
         if not isinstance(fields, dict) or "format_version" not in fields:
             raise QbenchError("This JSON is not a qbench recipe: it has no format_version.")
-        return cls(**fields)
+        # A recipe that qbench saved before it had this option left such weights in float.
+        return cls(**{"all_weights": fields.get("made_on") is None} | fields)
 
     def save(self, path: PathLike) -> Path:
         """Write the recipe to a JSON file, and return its path.

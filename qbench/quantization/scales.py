@@ -6,6 +6,7 @@ import numpy as np
 
 from qbench.calibration.affine import Affine
 from qbench.calibration.summary import Channels
+from qbench.quantization.file_quantizers import ConstantParameters
 from qbench.quantization.layer import Layer
 from qbench.quantization.qtensor import Grid, covering, to_integers
 from qbench.support.cache import Array
@@ -36,9 +37,17 @@ class WeightPlan(NamedTuple):
     is_compensated: bool = False
     minimizes_error: bool = False  # by clipping the largest weights
     is_table: bool = False  # it has a scale for each of very many rows, so their bytes count
+    fixed: ConstantParameters | None = None  # the scales and zero points that a QDQ file gave it
+
+    @property
+    def dtype(self) -> np.dtype[np.integer]:
+        """The type that holds one of its integers before any packing."""
+        return self.fixed.zero_point.dtype if self.fixed else np.dtype(np.uint8 if self.block_size else np.int8)
 
     @property
     def limits(self) -> tuple[int, int]:
+        if self.fixed:
+            return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
         if self.block_size:
             return 0, 2**self.bits - 1
         limit = 2 ** (self.bits - 1 - (self.headroom == "half")) - 1
@@ -92,6 +101,8 @@ def choose_scales(
     power: Array | None,
 ) -> tuple[Array, Array]:
     """Return scales and zero points, shaped (outputs or 1, blocks). `power` is of each group's input columns."""
+    if plan.fixed:
+        return plan.fixed.scale.reshape(-1, 1), plan.fixed.zero_point.reshape(-1, 1)
     rows = weight.reshape(weight.shape[0] * weight.shape[1], -1)
     shrinks = np.linspace(1, 0.55 if plan.bits == 4 and not plan.block_size else 0.8, 6 if plan.minimizes_error else 1)
     if plan.block_size:

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbench.model.graph import Graph, Node
-from qbench.quantization.operators import LOOKUP, UNBOUNDED, Bounds, OpSpec, Weight, spec_of
+from qbench.model.graph import Constant, Graph, Node
+from qbench.model.weights import is_float_weight
+from qbench.quantization.file_quantizers import FileQuantizers
+from qbench.quantization.indirect import MASK_MAGNITUDE, candidates, cautions, scale_axis
+from qbench.quantization.operators import INDIRECT, LOOKUP, UNBOUNDED, Bounds, OpSpec, Weight, spec_of
 from qbench.quantization.settings import BITS, STATIC, Precision
 from qbench.quantization.targets import Target
 
 MASK = "attention mask: its huge values would leave the scores no resolution"
-MASK_MAGNITUDE = 1e3
 _PREQUANTIZED = "the model came with it quantized"
 
 _NORMALIZING = ("Normalization", "ReduceMean", "LogSoftmax", "ReduceL2", "LRN")
@@ -28,21 +30,27 @@ class Role(NamedTuple):
     operands: tuple[int, ...] = ()  # the inputs that go on a grid of their own under a static precision
     refusal: str | None = None  # why it can only be float
     obstacle: str | None = None  # why it cannot have integer activations
+    is_indirect: bool = False  # whether it has weights without being a layer, so that they can only be stored small
 
     @property
     def is_anchor(self) -> bool:
         """Whether it is quantized for its own sake. Other nodes only follow their neighbours."""
-        return bool(self.weights)
+        return bool(self.weights) and not self.is_indirect
 
 
 class Structure:
-    def __init__(self, graph: Graph, target: Target, ops: Mapping[str, OpSpec] | None = None) -> None:
-        self.graph, self.target, self.ops = graph, target, ops
+    def __init__(
+        self, graph: Graph, target: Target, ops: Mapping[str, OpSpec] | None = None, all_weights: bool = True
+    ) -> None:
+        self.graph, self.target, self.ops, self.all_weights = graph, target, ops, all_weights
+        # A target that wants Q/DQ everywhere keeps only a QDQ file's ranges.
+        self.file = FileQuantizers() if target.placement == "everywhere" else FileQuantizers.of(graph)
         self.before_softmax = self._upstream((n.inputs[0] for n in self._nodes("Softmax")), _BEFORE_SOFTMAX)
         self.last = self._upstream(graph.outputs, _AFTER_LAST_LAYER)
         self._masks = self._find_masks()
         self._sizes = self._find_sizes()
         self.roles = {name: self._role(node) for name, node in graph.by_name.items()}
+        self.cautions = self._add_indirect_weights() if all_weights and "w8" in target.precisions else {}
         self.before_layers = self._find_before_layers()
         self.bias_adds = {n.name: add for n in self._nodes("MatMul") if (add := self._bias_add(n))}
         self.hosts = {add.name: name for name, add in self.bias_adds.items()}
@@ -121,6 +129,8 @@ class Structure:
             return Role(None, refusal="normalization, which is left exact" if is_norm else "it has no integer kernel")
 
         weights = spec.weights(node, graph)
+        if self.file and weights and (refusal := self._unfit_in_file(node, weights)):
+            return Role(None, refusal=refusal)
         indices = range(len(node.inputs)) if spec.inputs is None else spec.inputs
         # Integer kernels want an unsigned grid on the left, so a weight there is treated as an operand.
         apart = [weight.position for weight in weights if weight.position or spec.kind == "stored"]
@@ -134,6 +144,55 @@ class Structure:
         elif (not operands and not weights) or (spec.kind == "product" and not graph.is_float(node.inputs[0])):
             obstacle = "its inputs are not float32"
         return Role(spec, weights, operands, obstacle=obstacle)
+
+    def _unfit_in_file(self, node: Node, weights: tuple[Weight, ...]) -> str | None:
+        """Return why a layer of a QDQ file cannot be a plain one without a change to its quantized constants."""
+        if any((own := self.file.weight(node.inputs[at])) and own.axis not in (None, axis) for at, axis in weights):
+            return "the file's scales do not lie along its output channels"
+        if node.op != "Gemm" or (matrix := self.graph.constant(node.inputs[1])) is None:
+            return None
+        bias, columns = self.graph.constant(node.input(2)), matrix.shape[0 if node.attribute("transB") else 1]
+        has_plain_bias = not node.input(2) or (bias is not None and bias.shape == (columns,))
+        is_plain = has_plain_bias and node.attribute("alpha", 1) == node.attribute("beta", 1) == 1
+        return None if is_plain else "the file gives it an alpha, a beta or a bias that no integer kernel takes"
+
+    def _add_indirect_weights(self) -> dict[str, str]:
+        """Give every other reader of a weight a role. Return why the plain recipe leaves some of them in float."""
+        graph = self.graph
+        # A weight that a layer reads too keeps that layer's axis, so that it is stored once.
+        axes: dict[Constant, int | None] = {}
+        for name, role in self.roles.items():
+            for position, axis in role.weights:
+                constant = graph.constants[graph.by_name[name].inputs[position]]
+                axes[constant] = axis
+                if constant.array.ndim == 2 and axis is not None:
+                    axes.setdefault(constant.transposed, 1 - axis)
+
+        def weight(node: Node, position: int) -> Weight:
+            constant = graph.constants[node.inputs[position]]
+            if own := self.file.weight(node.inputs[position]):
+                return Weight(position, own.axis)
+            if constant not in axes:
+                axes[constant] = scale_axis(constant.array)
+            return Weight(position, axes[constant])
+
+        found = {}
+        for name, role in self.roles.items():
+            node = graph.by_name[name]
+            if role.weights:
+                continue
+            rounded = [i for i, n in enumerate(node.inputs) if self.file.weight(n) and is_float_weight(graph, node, i)]
+            positions = rounded or [i for i in candidates(node, graph) if node.inputs[i] not in self._masks]
+            if not positions:
+                continue
+            found[name] = weights = tuple(weight(node, position) for position in positions)
+            if role.spec and role.spec.kind == "requantize":  # which can still follow integer neighbours
+                role = role._replace(spec=replace(role.spec, precisions=role.spec.precisions | {"w8"}))
+            else:
+                halves = role.spec.precisions & {"fp16"} if role.spec else set()
+                role = Role(replace(INDIRECT, precisions=INDIRECT.precisions | halves), refusal=role.refusal)
+            self.roles[name] = role._replace(weights=weights, is_indirect=True)
+        return cautions(found, graph)
 
     def _wrapping(self, node: Node, spec: OpSpec | None) -> OpSpec | None:
         """The row for a target that wants Q/DQ around every operator, whatever ONNX Runtime has kernels for."""
@@ -154,6 +213,7 @@ class Structure:
             not add
             or add.op != "Add"
             or self.roles[add.name].refusal
+            or not self.roles[node.name].is_anchor
             or Weight(1, 1) not in self.roles[node.name].weights
         ):
             return None
@@ -211,7 +271,7 @@ class Structure:
             return role.refusal
         if precision not in role.spec.precisions:
             if precision in STATIC:
-                return "it has no integer kernel"
+                return role.refusal or "it has no integer kernel"
             return f"{node.op} has no {precision} form" if role.weights else "it has no weights"
         if precision in STATIC:
             return role.obstacle

@@ -21,7 +21,7 @@ class QuantizedWeight:
 
     layer: Layer
     plan: WeightPlan
-    rows: Array  # (outputs, summed), int8 or, in blocks, uint8
+    rows: Array  # (outputs, summed), in the plan's dtype
     scale: Array  # (outputs or 1, blocks)
     zero_point: Array
     bias: Array | None  # float32, or int32 on `bias_scale`
@@ -39,7 +39,8 @@ class QuantizedWeight:
     @cached_property
     def parameters(self) -> tuple[Constant, Constant]:
         """The scale and the zero point of a weight that is not in blocks."""
-        return Constant(self.vector_scale), Constant(np.zeros(self.vector_scale.shape, self.values.array.dtype))
+        zero_point = self.zero_point.reshape(self.vector_scale.shape).astype(self.values.array.dtype)
+        return Constant(self.vector_scale), Constant(zero_point)
 
     @cached_property
     def integer_bias(self) -> tuple[Constant, Constant]:
@@ -101,7 +102,7 @@ def _spread(parameter: Array, columns: int, block_size: int | None) -> Array:
 
 def _dequantize(rows: Array, scale: Array, zero_point: Array, block_size: int | None) -> Array:
     values = rows.astype(np.float32)
-    if block_size:
+    if block_size or zero_point.any():
         values -= _spread(zero_point.astype(np.float32), rows.shape[1], block_size)
     values *= _spread(scale, rows.shape[1], block_size)
     return values
@@ -190,8 +191,4 @@ def _round(
         integers = round_compensated(matrix, steps, points, plan.limits, feedback, factors)
     else:
         integers = to_integers(matrix, steps, points, *plan.limits)
-    return (
-        integers.astype(np.uint8 if plan.block_size else np.int8).reshape(groups * outputs, -1),
-        scale,
-        zero_point,
-    )
+    return integers.astype(plan.dtype).reshape(groups * outputs, -1), scale, zero_point

@@ -11,6 +11,7 @@ import onnx
 
 from qbench.model.editor import Editor
 from qbench.model.graph import Constant, Node, TensorType
+from qbench.quantization.assignment import BY_HAND
 from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import Grid
 from qbench.support.cache import Array
@@ -94,13 +95,18 @@ class Forms:
         if (tensor, bits) in self._plan.constants:
             return self._editor.constant(f"{tensor}_quantized", self._plan.constants[tensor, bits])
         if (tensor, bits) not in self._made:
-            source = self.equalized(tensor, self.as_float(tensor))
+            source = self.equalized(tensor, self._unrounded(tensor))
             # A quantizer would fuse into a node that the file came with quantized.
             is_prequantized = tensor in self._plan.assignment.structure.prequantized
             if is_prequantized or self._is_also_read_as_float(tensor) or self._is_pooled_in_float(tensor):
                 source = self.barrier(source, f"{tensor}_copy")
             self.hold(tensor, bits, self.quantize(tensor, source, self._plan.grids[tensor, bits]))
         return str(self._made[tensor, bits])
+
+    def _unrounded(self, tensor: str) -> str:
+        """Return a tensor in float. An input is not read back from its grid, even if a QDQ file rounds it for all."""
+        is_input = tensor not in self._graph.producers
+        return self.renamed.get(tensor, tensor) if is_input else self.as_float(tensor)
 
     def _is_also_read_as_float(self, tensor: str) -> bool:
         """ONNX Runtime runs a product in float if a quantizer is one of several readers of its result."""
@@ -149,8 +155,11 @@ class Forms:
 
         It even quantizes the float weights of a Conv or Gemm between Q/DQ pairs.
         """
-        if self._plan.steps[reader.name].bits or reader.op in _OPAQUE:
+        step = self._plan.steps[reader.name]
+        if step.bits or reader.op in _OPAQUE:
             return False
+        if self._plan.assignment.structure.file and step.precision == "float" and step.reason != BY_HAND:
+            return False  # whatever ONNX Runtime makes of it, it made of the QDQ file too
         varying = [name for name in reader.inputs if name not in self._graph.constants]
         return reader.op not in ("Add", "Mul", "Concat") or all(name in self._stored for name in varying)
 

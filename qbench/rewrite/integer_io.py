@@ -8,7 +8,7 @@ from qbench.quantization.qtensor import Grid
 from qbench.rewrite.context import Context
 from qbench.rewrite.products import integer_product
 from qbench.rewrite.static import padded_input
-from qbench.rewrite.stored import FLOAT, stored_values
+from qbench.rewrite.stored import FLOAT, stored_values, zero_points
 
 
 def write_entry(context: Context, name: str, entry: Entry) -> None:
@@ -49,7 +49,7 @@ def write_accumulators(context: Context, node: Node) -> None:
     node, integers = padded_input(context, node, weight)
     sums = output if weight.bias is None else editor.fresh(f"{output}_sums")
     if weight.layer.is_conv:
-        inputs = (integers, stored_values(context, weight), zero_point)
+        inputs = (integers, stored_values(context, weight), zero_point, *zero_points(context, weight))
         editor.append(node._replace(op="ConvInteger", inputs=inputs, outputs=(sums,)))
     else:
         integer_product(context, node, weight, integers, zero_point, sums)

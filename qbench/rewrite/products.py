@@ -5,7 +5,7 @@ import numpy as np
 from qbench.model.graph import MICROSOFT, Node
 from qbench.quantization.weights import QuantizedWeight
 from qbench.rewrite.context import Context
-from qbench.rewrite.stored import FLOAT, name_of, packed_blocks, stored_values
+from qbench.rewrite.stored import FLOAT, name_of, packed_blocks, stored_values, zero_points
 
 
 def integer_product(
@@ -21,7 +21,8 @@ def integer_product(
         matrix = editor.make("Transpose", [stored_values(context, weight)], f"{name_of(weight)}_transposed")
     else:
         matrix = editor.constant(f"{name_of(weight)}_quantized", weight.values.transposed)
-    editor.append(Node(node.name, "MatMulInteger", (integers, matrix, zero_point), (output,)))
+    inputs = integers, matrix, zero_point, *zero_points(context, weight)
+    editor.append(Node(node.name, "MatMulInteger", inputs, (output,)))
 
 
 def _product_and_bias(context: Context, node: Node, weight: QuantizedWeight) -> tuple[str, str]:

@@ -52,7 +52,9 @@ def write_static(context: Context, node: Node) -> None:
     elif needs_barrier:
         editor.add("Sum", [product], after_bias)
     if clamp:
-        if grid and is_stored:
+        # A QDQ file gets no quantizer that it lacks. The kernel might overflow on weights that it never ran before.
+        is_as_in_file = plan.assignment.structure.file and (not weight or weight.plan.fixed)
+        if grid and is_stored and not is_as_in_file:
             # The kernel needs a quantizer right after it. The clamped tensor's grid loses nothing that counts.
             after_bias = forms.dequantize(result, forms.quantize(result, after_bias, grid), grid)
         editor.append(clamp._replace(inputs=(after_bias, *clamp.inputs[1:]), outputs=(last,)))

@@ -24,6 +24,12 @@ def stored_values(context: Context, weight: QuantizedWeight) -> str:
     return editor.constant(name, values)
 
 
+def zero_points(context: Context, weight: QuantizedWeight) -> tuple[str, ...]:
+    """Return the last input of MatMulInteger or ConvInteger, which only a QDQ file's asymmetric weights need."""
+    name = f"{name_of(weight)}_zero_point"
+    return (context.editor.constant(name, weight.parameters[1]),) if weight.zero_point.any() else ()
+
+
 def dequantized_weight(context: Context, weight: QuantizedWeight) -> str:
     """A DequantizeLinear, which runtimes fuse into the kernel that reads it."""
     result = (_dequantized_blocks if weight.plan.block_size else _dequantized_channels)(context, weight)
@@ -71,9 +77,13 @@ def _folding_weight(context: Context, weight: QuantizedWeight) -> str:
     """Cast and Mul. ONNX Runtime folds these once on loading, but would run a DequantizeLinear on every call."""
     editor, name, layer = context.editor, name_of(weight), weight.layer
     if not weight.plan.block_size:
-        scale = weight.scale.reshape(-1, *[1] * (layer.constant.array.ndim - 1 - (layer.weight.axis or 0)))
-        cast = editor.make("Cast", [stored_values(context, weight)], f"{name}_f", to=FLOAT)
-        return editor.make("Mul", [cast, editor.constant(f"{name}_scale", scale)], f"{name}_dequantized")
+        shape = -1, *[1] * (layer.constant.array.ndim - 1 - (layer.weight.axis or 0))
+        values = editor.make("Cast", [stored_values(context, weight)], f"{name}_f", to=FLOAT)
+        if weight.zero_point.any():
+            points = editor.constant(f"{name}_zero_point", weight.zero_point.astype(np.float32).reshape(shape))
+            values = editor.make("Sub", [values, points], f"{name}_centred")
+        scale = editor.constant(f"{name}_scale", weight.scale.reshape(shape))
+        return editor.make("Mul", [values, scale], f"{name}_dequantized")
     if weight.rows.shape[1] % weight.plan.block_size:
         return _dequantized_blocks(context, weight)
     values = editor.make("Cast", [editor.constant(f"{name}_quantized", weight.matrix)], f"{name}_f", to=FLOAT)
@@ -103,7 +113,11 @@ def write_weight_only(context: Context, node: Node) -> None:
     for weight in plan.weights[node.name]:
         # ONNX Runtime turns a MatMul on dequantized blocks into MatMulNBits, which keeps them small in memory.
         is_folded = plan.target.is_onnxruntime and not (weight.plan.block_size and node.op == "MatMul")
-        inputs[weight.layer.weight.position] = (_folding_weight if is_folded else dequantized_weight)(context, weight)
+        values = (_folding_weight if is_folded else dequantized_weight)(context, weight)
+        if (dtype := weight.layer.constant.array.dtype) != np.float32:
+            to = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+            values = editor.make("Cast", [values], f"{name_of(weight)}_{dtype.name}", to=to)
+        inputs[weight.layer.weight.position] = values
 
     result, spec = plan.assignment.result_of(node), plan.assignment.structure.roles[node.name].spec
     bias = context.float_bias(node, plan.weights[node.name][0])
@@ -130,6 +144,12 @@ def write_lookup(context: Context, node: Node) -> None:
         else:
             scale = editor.constant(f"{name}_scale", weight.vector_scale)
         values = editor.make("Cast", [rows], f"{output}_f", to=FLOAT)
+        if weight.zero_point.any():
+            shape = (-1, 1) if weight.plan.per_channel else ()
+            points = editor.constant(f"{name}_zero_point", weight.zero_point.astype(np.float32).reshape(shape))
+            if weight.plan.per_channel:
+                points = editor.make("Gather", [points, indices], f"{output}_zero_point")
+            values = editor.make("Sub", [values, points], f"{output}_centred")
         if affine := weight.plan.input_affine:  # of the output layer that it shares its integers with
             values = editor.make("Mul", [values, editor.constant(f"{name}_gain", 1 / affine.factors)], f"{output}_g")
         editor.add("Mul", [values, scale], output)

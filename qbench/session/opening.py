@@ -13,6 +13,7 @@ from qbench.analysis.foreign import fixed_shapes, read_candidate
 from qbench.analysis.metrics import MetricChoice
 from qbench.analysis.metrics.options import as_scoring
 from qbench.analysis.missing_values import check_missing_values
+from qbench.analysis.pairing import check_order, check_same_model
 from qbench.cluster.executors import channel_to
 from qbench.data.image_source import ImageSource
 from qbench.data.iterables import has_items, items_of
@@ -26,8 +27,11 @@ from qbench.model.graph import TensorType
 from qbench.model.load import Source, load
 from qbench.model.pytorch import export_torch, is_torch_module
 from qbench.model.shapes import fix_shapes
+from qbench.quantization.file_quantizers import FileQuantizers
+from qbench.quantization.qdq_import import with_file_choices
 from qbench.quantization.recipe import Recipe
 from qbench.runtime.runner import Runtime
+from qbench.session.quantized_input import as_float_model
 from qbench.session.session import Session
 from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike
@@ -62,18 +66,25 @@ def open_session(
     source, splits = _open_inputs(model, data, validation, recipe, other, runtime, job)
     if metric is None and recipe and splits and (splits.search.labelled or not scoring.needs_labels):
         metric = recipe.metric
-    if recipe is None:
-        recipe = Recipe() if splits else Recipe(defaults={"precision": "dynamic"})
+    recipe = starting_recipe(recipe, source, splits is not None)
     if ignore_outputs:
         recipe = recipe.replace(ignore_outputs=ignore_outputs)
     if other:
         if splits is None:
             raise QbenchError("Comparing two files needs samples to run them on. Give data.")
         evaluator = Evaluator(source, splits, runtime, metric, memory_mb, channel=channel)
-        return Session(evaluator, recipe, read_candidate(other, source, evaluator.graph))
+        candidate = read_candidate(other, source, evaluator.graph)
+        check_same_model(candidate, other.name, evaluator, job)
+        return Session(evaluator, recipe, candidate)
     if metric is not None:
         recipe = recipe.replace(metric=scoring.metric if isinstance(scoring.metric, str) else None)
     return Session(Evaluator(source, splits, runtime, metric, memory_mb, channel=channel), recipe)
+
+
+def starting_recipe(given: Recipe | None, source: Source, has_data: bool) -> Recipe:
+    if quantizers := FileQuantizers.of(source.graph):
+        return with_file_choices(given or Recipe(), quantizers)
+    return given or Recipe(defaults={} if has_data else {"precision": "dynamic"})
 
 
 def _open_inputs(
@@ -91,6 +102,10 @@ def _open_inputs(
         names, arrays, data = _first_sample(data, recipe.preprocessing if recipe else None)
         model = export_torch(model, names, arrays)
     source = load(model)
+    if quantized:
+        check_order(source, quantized)
+    else:
+        source = as_float_model(source)
     if data is None or isinstance(data, Splits):
         return source, data
     if quantized and (shapes := fixed_shapes(quantized.graph, source.graph)):

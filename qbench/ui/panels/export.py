@@ -9,6 +9,7 @@ from qbench.quantization.recipe import Recipe
 from qbench.report import write_report, write_table
 from qbench.session.binding import bind
 from qbench.session.export import Export
+from qbench.session.opening import starting_recipe
 from qbench.session.script import Opening, script
 from qbench.support.errors import QbenchError
 from qbench.ui.forms import fields_of
@@ -28,6 +29,7 @@ _INTEGER_IO = {
 }
 _MORE = {
     "contrib_ops": "Whether ONNX Runtime's own com.microsoft operators may be written.",
+    "all_weights": "Whether weights outside layers, such as those of fused operators, are stored as w8.",
     "max_opset": "Refuse choices that need a newer opset than this.",
     "shapes": 'Fixed sizes as JSON, by input or by dimension: {"image": [1, 3, 224, 224]} or {"batch": 1}.',
 }
@@ -122,8 +124,9 @@ class Exporter(ScenePanel):
         recipe, evaluator = self.state.recipe, self.session.evaluator
         if self.session.fixed:
             return {"paths": {kind: self._paths[kind] for kind in ("report", "nodes", "tensors")}}
-        defaults = {} if evaluator.has_data else {"precision": "dynamic"}
-        plain = bind(Recipe(defaults=defaults, metric=self._metric), evaluator)
+        plain = bind(
+            starting_recipe(None, evaluator.source, evaluator.has_data).replace(metric=self._metric), evaluator
+        )
         return {
             "paths": self._paths,
             "options": fields_of(recipe, _MAIN | (_INTEGER_IO if recipe.integer_io else {})),

@@ -1,0 +1,64 @@
+"""The quantizers that a QDQ file came with. Its float model carries them as metadata."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from qbench.model.graph import Graph
+from qbench.model.normalize import QUANTIZERS_KEY
+from qbench.quantization.qtensor import Grid
+from qbench.support.cache import Array
+
+
+@dataclass(frozen=True, eq=False)
+class ConstantParameters:
+    """A constant's scales and zero points: one of each, or one for each index along `axis`."""
+
+    scale: Array
+    zero_point: Array
+    axis: int | None
+
+    @property
+    def grid(self) -> Grid | None:
+        """The one grid of an 8- or 16-bit constant that has a single scale."""
+        dtype = self.zero_point.dtype
+        is_single = self.axis is None and dtype.itemsize <= 2
+        return Grid(self.scale.item(), self.zero_point.item(), dtype.name) if is_single else None
+
+
+@dataclass(frozen=True, eq=False)
+class FileQuantizers:
+    activations: Mapping[str, Grid] = field(default_factory=dict)
+    constants: Mapping[str, ConstantParameters] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.activations or self.constants)
+
+    def grid(self, tensor: str) -> Grid | None:
+        return self.constants[tensor].grid if tensor in self.constants else self.activations.get(tensor)
+
+    def weight(self, tensor: str) -> ConstantParameters | None:
+        """Return the parameters of a constant that the file has in 8 bits."""
+        found = self.constants.get(tensor)
+        return found if found and found.zero_point.itemsize == 1 else None
+
+    def as_metadata(self) -> dict[str, str]:
+        constants = {
+            name: (own.scale.tolist(), own.zero_point.tolist(), own.zero_point.dtype.name, own.axis)
+            for name, own in self.constants.items()
+        }
+        return {QUANTIZERS_KEY: json.dumps([self.activations, constants])}
+
+    @classmethod
+    def of(cls, graph: Graph) -> "FileQuantizers":
+        """Return those of a graph. Any but a QDQ file's float model has none."""
+        activations, constants = json.loads(graph.metadata.get(QUANTIZERS_KEY, "[{}, {}]"))
+        return cls(
+            {name: Grid(*fields) for name, fields in activations.items()},
+            {
+                name: ConstantParameters(np.array(scale, np.float32), np.array(zero_point, dtype), axis)
+                for name, (scale, zero_point, dtype, axis) in constants.items()
+            },
+        )

@@ -1,0 +1,97 @@
+"""Weights that no plain layer reads: in fused or custom operators, picked or computed at run time, or passed to a body.
+
+Their reader stays as it is, and is handed the weight back in float. That needs no knowledge of the operator.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from qbench.model.graph import Graph, Node
+from qbench.model.weights import FLOAT_TYPES, MIN_LARGE_VALUES, is_float_weight
+from qbench.quantization.operators import Weight
+from qbench.support.cache import Array
+
+MASK_MAGNITUDE = 1e3
+_MIN_SHARE = 0.02  # of the model's weight bytes, for all such weights together
+_MIN_VALUES_PER_SCALE = 16
+
+# These add many values up, so that rounding errors average out. Operators of other domains are taken to do so too.
+_SUMMING = ("Conv", "DeformConv", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN", "Attention", "Reduce", "Softmax")
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
+# The inputs that hold a threshold, a position or a phase, or whose small values count as much as their large ones.
+_EXACT_INPUTS = {
+    **dict.fromkeys(("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Mod"), (0, 1)),
+    **dict.fromkeys(("Floor", "Ceil", "Round", "Sin", "Cos", "Tan", "Exp", "Log", "Sqrt", "Reciprocal"), (0,)),
+    **dict.fromkeys(("Div", "Pow", "GridSample", "RoiAlign"), (1,)),
+    "NonMaxSuppression": (0,),
+}
+
+
+def candidates(node: Node, graph: Graph) -> list[int]:
+    """Return the positions of a node's large float constants that 8 bits can hold."""
+    return [
+        position
+        for position, name in enumerate(node.inputs)
+        if is_float_weight(graph, node, position)
+        and graph.constants[name].array.size >= MIN_LARGE_VALUES
+        and np.isfinite(graph.constants[name].peak)
+    ]
+
+
+def scale_axis(array: Array) -> int | None:
+    """Return the axis along which a scale for each index gives the finest steps."""
+
+    def mean_log_peak(axis: int) -> float:
+        others = tuple(other for other in range(array.ndim) if other != axis)
+        peaks = np.maximum(array.max(others), -array.min(others)).astype(float)
+        return float(np.log(peaks[peaks > 0]).mean()) if peaks.any() else 0
+
+    axes = [axis for axis, size in enumerate(array.shape) if 1 < size <= array.size // _MIN_VALUES_PER_SCALE]
+    return min(axes, key=mean_log_peak, default=None)
+
+
+def cautions(weights: Mapping[str, tuple[Weight, ...]], graph: Graph) -> dict[str, str]:
+    """Return why the plain recipe leaves some of these nodes' weights in float. Naming a node overrides that."""
+    nodes = {name: [graph.by_name[name].inputs[weight.position] for weight in own] for name, own in weights.items()}
+    found = {name: why for name, tensors in nodes.items() if (why := _not_weights(graph.by_name[name], tensors, graph))}
+    rest = {tensor for name, tensors in nodes.items() if name not in found for tensor in tensors}
+    if sum(graph.constants[tensor].array.nbytes for tensor in rest) < _MIN_SHARE * graph.weight_bytes:
+        return dict.fromkeys(nodes, "its constant is too small a part of the model to be worth rounding") | found
+    return found
+
+
+def _not_weights(first: Node, tensors: list[str], graph: Graph) -> str | None:
+    """Follow a node's constants to the sums that they end in, and return why they are no weights, if they are not."""
+    if any(graph.constants[tensor].peak >= MASK_MAGNITUDE for tensor in tensors):
+        return "its constant holds huge values, as a mask does, which would leave the others no resolution"
+    pending, seen = [(first, tensor) for tensor in tensors], set(tensors)
+    is_summed = is_mixed = False
+    while pending:
+        node, tensor = pending.pop()
+        if node.domain or node.op.startswith(_SUMMING) or "Normalization" in node.op:
+            is_summed = True
+            continue
+        is_truncated = node.op == "Cast" and graph.type_of(node.outputs[0]).dtype not in FLOAT_TYPES
+        if is_truncated or tensor in map(node.input, _EXACT_INPUTS.get(node.op, ())):
+            return f"its constant goes into a {node.op}, which needs exact values"
+        is_mixed |= node.op in _ARITHMETIC
+        for result in _results(node, graph):
+            if result not in seen:
+                seen.add(result)
+                pending += [(reader, result) for reader in graph.readers(result)]
+    if is_mixed and not is_summed:
+        return "its constant goes into the outputs with no layer after it, as anchor boxes do"
+    return None
+
+
+def _results(node: Node, graph: Graph) -> Iterator[str]:
+    """Yield the tensors that a node's input values go into, within its bodies or beyond the body that it ends."""
+    if node.bodies:
+        yield from (name for body in node.bodies for name in body.inputs)
+    elif node.op not in ("Shape", "Size"):
+        yield from filter(None, node.outputs)
+        ends = graph.results.intersection(node.outputs)
+        for owner in graph.by_name.values() if ends else ():
+            if any(ends.intersection(body.outputs) for body in owner.bodies):
+                yield from filter(None, owner.outputs)

@@ -1,0 +1,266 @@
+"""Taking a QDQ graph apart into a float graph and the quantizers that it came with.
+
+A quantizer that a recipe cannot express, such as one in blocks or with a computed scale, stays in the graph.
+"""
+
+import math
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from qbench.model.editor import Editor
+from qbench.model.graph import Constant, Graph, Node, expand
+from qbench.model.weights import is_matrix
+from qbench.quantization.file_quantizers import ConstantParameters, FileQuantizers
+from qbench.quantization.operators import spec_of
+from qbench.quantization.qtensor import Grid, QTensor
+from qbench.quantization.recipe import MAX_BOUND, Recipe
+from qbench.quantization.settings import Settings
+from qbench.support.cache import Array
+
+_TYPES = frozenset(map(np.dtype, (np.uint8, np.int8, np.uint16, np.int16, np.int32)))
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_NEVER_NEGATIVE = frozenset({"Relu", "Clip", "Sigmoid", "HardSigmoid", "Softmax", "Exp", "Abs", "Sqrt"})
+_KEEPS_SIGN = frozenset({"Add", "Mul", "Sum", "Concat", "AveragePool", "GlobalAveragePool", "ReduceMean", "Pad"})
+_RELU6 = 6.0
+
+
+def take_apart(graph: Graph) -> Graph:
+    """Return the float graph, with its quantizers as metadata. `graph` must be normalized."""
+    graph, activations = _Activations(graph).strip()
+    graph, constants = _Constants(graph).strip()
+    quantizers = FileQuantizers(activations, {name: own for name, own in constants.items() if name in graph.constants})
+    return replace(graph, metadata={**graph.metadata, **quantizers.as_metadata()})
+
+
+def with_file_choices(recipe: Recipe, quantizers: FileQuantizers) -> Recipe:
+    """Return a recipe with the file's ranges and settings, wherever it makes no choice of its own."""
+    if recipe.made_on and (recipe.ranges or recipe.defaults != Settings()):
+        return recipe  # it started from these, and has been edited since
+    dtypes = {grid.dtype for grid in quantizers.activations.values()}
+    weights = filter(None, map(quantizers.weight, quantizers.constants))
+    settings = {
+        "precision": "w8a16" if dtypes & {"int16", "uint16"} else "auto",
+        "signed": bool(dtypes) and dtypes <= {"int8", "int16"},
+        "per_channel": any(weight.axis is not None for weight in weights),
+        "reduce_range": False,
+        "bias_correction": False,
+    }
+    chosen = {name: value for name, value in recipe.defaults if value != getattr(Settings(), name)}
+    ranges = {tensor: grid.range for tensor, grid in quantizers.activations.items()}
+    return recipe.replace(defaults=settings | chosen, ranges=ranges | dict(recipe.ranges))
+
+
+def _parameters(node: Node, graph: Graph) -> ConstantParameters | None:
+    """Return those of a QuantizeLinear or DequantizeLinear, if a recipe can have them."""
+    scale = graph.constant(node.input(1))
+    if scale is None or scale.dtype != np.float32 or scale.ndim > 1 or node.attribute("block_size"):
+        return None
+    written = onnx.helper.tensor_dtype_to_np_dtype(node.attribute("output_dtype") or onnx.TensorProto.UINT8)
+    dtype = written if node.op == "QuantizeLinear" else graph.type_of(node.inputs[0]).dtype
+    zero_point = graph.constant(node.inputs[2]) if node.input(2) else np.zeros(scale.shape, dtype)
+    if zero_point is None or zero_point.dtype not in _TYPES or not (np.isfinite(scale) & (scale > 0)).all():
+        return None
+    if scale.size == 1:
+        return ConstantParameters(scale.reshape(()), zero_point.reshape(()), None)
+    return ConstantParameters(scale, zero_point, node.attribute("axis", 1))
+
+
+class _Pair(NamedTuple):
+    """A QuantizeLinear and a DequantizeLinear that undoes it."""
+
+    quantizer: Node
+    parameters: ConstantParameters
+    bounds: tuple[int, int] | None  # of a Clip between the two, with which exporters narrow the integers' range
+
+
+def _pair_ending_in(node: Node, graph: Graph) -> _Pair | None:
+    writer, bounds = graph.producers.get(node.input(0)), None
+    if node.op != "DequantizeLinear" or not writer or not (ours := _parameters(node, graph)):
+        return None
+    if writer.op == "Clip" and all(name in graph.constants for name in writer.inputs[1:] if name):
+        limits, (low, high) = np.iinfo(ours.zero_point.dtype), (graph.constant(writer.input(i)) for i in (1, 2))
+        bounds = limits.min if low is None else low.item(), limits.max if high is None else high.item()
+        writer = graph.producers.get(writer.inputs[0])
+    if not writer or writer.op != "QuantizeLinear" or not (theirs := _parameters(writer, graph)):
+        return None
+    is_same = all(map(np.array_equal, vars(ours).values(), vars(theirs).values()))
+    return _Pair(writer, ours, bounds) if is_same else None
+
+
+class _Activations:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._editor = graph, Editor(graph)
+        computed = _computed_from_inputs(graph)
+        pairs = {
+            name: (pair, grid)
+            for name, node in graph.by_name.items()
+            if (pair := _pair_ending_in(node, graph)) and (grid := pair.parameters.grid)
+            if pair.quantizer.inputs[0] in computed
+            and max(map(abs, grid.range)) < MAX_BOUND  # which a rounded attention mask is not
+            and graph.type_of(pair.quantizer.inputs[0]).dtype in (None, np.float32)
+        }
+        # A recipe has one width for the tensors between its float nodes.
+        widths = Counter(grid.dtype[-1] for _, grid in pairs.values()).most_common(1)
+        self._pairs = {name: found for name, found in pairs.items() if found[1].dtype[-1] == widths[0][0]}
+        self._outermost = {node.name for node in graph.nodes}
+        self._grids: dict[str, Grid] = {}
+        self._names: dict[str, str] = {}  # of what stands in for each dequantized tensor
+        self._results: dict[str, str] = {}  # tensors that take the name of the output that they were rounded into
+        self._shared: dict[tuple[str, Grid, tuple[int, int] | None], str] = {}
+        self._non_negative = set(graph.inputs)  # or rather, no activation function can have been dropped there
+
+    def strip(self) -> tuple[Graph, dict[str, Grid]]:
+        def renamed(node: Node) -> list[Node]:
+            inputs, outputs = (tuple(self._results.get(n, n) for n in names) for names in (node.inputs, node.outputs))
+            return [node._replace(inputs=inputs, outputs=outputs)]
+
+        graph = self._editor.finish(expand(expand(self._graph.nodes, self._rewrite), renamed))
+        return graph, {self._results.get(name, name): grid for name, grid in self._grids.items()}
+
+    def _rewrite(self, node: Node) -> list[Node]:
+        if node.name in self._pairs:
+            self._replace_pair(node, *self._pairs[node.name])
+            return self._editor.take()
+        node = node._replace(inputs=tuple(self._names.get(name, name) for name in node.inputs))
+        spec = spec_of(node, self._graph)
+        # Moved values are still on their grid, which a layer after them needs for its integer kernel.
+        if node.input(0) in self._grids and self._moves_into_layer(node):
+            self._grids[node.outputs[0]] = self._grids[node.inputs[0]]
+        data = node.inputs if node.op in ("Add", "Mul", "Sum", "Concat") else node.inputs[:1]
+        keeps_sign = node.op in _KEEPS_SIGN or (spec and spec.kind == "move")
+        if node.op in _NEVER_NEGATIVE or (keeps_sign and self._non_negative.issuperset(data)):
+            self._non_negative.update(node.outputs)
+        return [node]
+
+    def _moves_into_layer(self, node: Node) -> bool:
+        spec = spec_of(node, self._graph)
+        if not spec or spec.kind != "move" or spec.clamps or spec.obstacle(node, self._graph) or node.outputs[1:]:
+            return False
+        readers = self._graph.readers(node.outputs[0])
+        return any(reader.op in _LAYERS or self._moves_into_layer(reader) for reader in readers)
+
+    def _replace_pair(self, node: Node, pair: _Pair, grid: Grid) -> None:
+        graph, editor, (result,) = self._graph, self._editor, node.outputs
+        original = pair.quantizer.inputs[0]
+        source = self._names.get(original, original)
+        key, clamp = (source, grid, pair.bounds), self._clamp(source, pair, grid)
+        is_rounded = self._grids.get(source) == grid
+        if key in self._shared:
+            source, clamp, is_rounded = self._shared[key], None, True
+        needs_no_node = not clamp and (is_rounded or (source not in self._grids and self._is_all_rounded(pair, grid)))
+        if needs_no_node and result in graph.results:
+            writer = graph.producers.get(source)
+            is_free = source not in self._results and source not in graph.results
+            if needs_no_node := bool(is_free and writer and self._outermost >= {node.name, writer.name}):
+                self._results[source] = result
+        if needs_no_node:
+            self._names[result] = result = source
+        elif clamp == (0, math.inf):
+            editor.add("Relu", [source], result)
+        elif clamp:
+            editor.add("Clip", [source, *(editor.constant(f"{result}/bound", np.float32(x)) for x in clamp)], result)
+        else:  # some readers get other values, so these need a tensor of their own
+            editor.add("Identity", [source], result)
+        self._grids[result] = grid
+        if grid.range[0] == 0:
+            self._non_negative.add(result)
+        if node.name in self._outermost:
+            self._shared[key] = result
+
+    def _clamp(self, source: str, pair: _Pair, grid: Grid) -> tuple[float, float] | None:
+        """Return the bounds of the Relu or Clip that the quantizer stands in for, since tools drop those."""
+        if pair.bounds and pair.bounds != grid.limits:
+            low, high = ((bound - grid.zero_point) * grid.scale for bound in pair.bounds)
+            return low, high
+        low, high = grid.range
+        if low < 0 or source in self._non_negative:
+            return None
+        return 0, _RELU6 if math.isclose(high, _RELU6, rel_tol=1e-3) else math.inf
+
+    def _is_all_rounded(self, pair: _Pair, grid: Grid) -> bool:
+        """Return whether everything that reads a quantizer's input gets it on this one grid."""
+
+        def is_rounding(reader: Node) -> bool:
+            own = _parameters(reader, self._graph) if reader.op == "QuantizeLinear" else None
+            return bool(own and own.grid == grid)
+
+        tensor = pair.quantizer.inputs[0]
+        readers = (reader for reader in self._graph.readers(tensor) if reader.op not in ("Shape", "Size"))
+        return tensor not in self._graph.results and all(map(is_rounding, readers))
+
+
+def _computed_from_inputs(graph: Graph) -> set[str]:
+    fixed = set(graph.constants)
+    for node in graph.by_name.values():
+        if node.inputs and not node.bodies and fixed.issuperset(node.reads()):
+            fixed.update(node.outputs)
+    return set(graph.names - fixed)
+
+
+class _Constants:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._editor = graph, Editor(graph)
+        self._computed = _computed_from_inputs(graph)
+        self._found: dict[str, ConstantParameters] = {}
+        self._shared: dict[tuple[object, ...], Constant] = {}
+
+    def strip(self) -> tuple[Graph, dict[str, ConstantParameters]]:
+        return self._editor.finish(expand(self._graph.nodes, self._rewrite)), self._found
+
+    def _rewrite(self, node: Node) -> list[Node]:
+        constants, source = self._editor.constants, node.input(0)
+        if not self._graph.results.isdisjoint(node.outputs):
+            return [node]
+        if node.op == "Transpose" and (own := self._found.get(source)):
+            array = constants[source].array
+            order = node.attribute("perm", tuple(reversed(range(array.ndim))))
+            result = constants[source].transposed if order == (1, 0) else Constant(array.transpose(order))
+            self._keep(node, result, replace(own, axis=None if own.axis is None else order.index(own.axis)))
+            return []
+        if node.op != "DequantizeLinear" or not (own := _parameters(node, self._graph)):
+            return [node]
+        pair = _pair_ending_in(node, self._graph)
+        source = pair.quantizer.inputs[0] if pair else source
+        if source not in constants:
+            return [node]
+        array = constants[source].array
+        own = own if own.axis is None else replace(own, axis=own.axis % array.ndim)
+        tensor = _integers(array, own, pair)
+        readers = self._graph.readers(node.outputs[0])
+        if not all(map(self._can_take_floats, readers)):
+            integers = self._editor.constant(f"{source}_quantized", tensor.values) if pair else source
+            return [node._replace(inputs=(integers, *node.inputs[1:]))]
+        # A layer rounds its own weights, so it can have those that were trained. Other nodes get the rounded values.
+        is_latent = bool(pair) and is_matrix(array) and all(reader.op in (*_LAYERS, "Transpose") for reader in readers)
+        key = source, Constant(own.scale).key, Constant(own.zero_point).key, own.axis, is_latent, pair and pair.bounds
+        if key not in self._shared:
+            self._shared[key] = Constant(_within_range(array, tensor) if is_latent else tensor.dequantize())
+        self._keep(node, self._shared[key], own)
+        return []
+
+    def _keep(self, node: Node, constant: Constant, parameters: ConstantParameters) -> None:
+        self._editor.constants[node.outputs[0]], self._found[node.outputs[0]] = constant, parameters
+
+    def _can_take_floats(self, node: Node) -> bool:
+        """Return whether the planner could quantize a node again. If not, its constants stay as the file has them."""
+        writers = filter(None, map(self._graph.producers.get, node.inputs))
+        dequantizers = (writer for writer in writers if writer.op == "DequantizeLinear")
+        return all(own.inputs[0] not in self._computed and _parameters(own, self._graph) for own in dequantizers)
+
+
+def _integers(array: Array, own: ConstantParameters, pair: _Pair | None) -> QTensor:
+    if pair:
+        array = QTensor.quantize(array, own.scale, own.zero_point, axis=own.axis).values
+        array = array.clip(*pair.bounds) if pair.bounds else array
+    return QTensor(array, own.scale, own.zero_point, own.axis)
+
+
+def _within_range(latent: Array, tensor: QTensor) -> Array:
+    """Return float weights in which those that the quantizer saturates have the value that it gives them."""
+    rounded = tensor.dequantize()
+    ends = np.isin(tensor.values, (tensor.values.min(), tensor.values.max()))
+    return np.where(ends & (np.abs(latent) > np.abs(rounded)), rounded, latent)

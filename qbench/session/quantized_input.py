@@ -1,0 +1,28 @@
+"""Opening a file that is quantized already as the model to work on."""
+
+from dataclasses import replace
+
+from qbench.model.load import Source
+from qbench.model.serialize import to_bytes
+from qbench.model.weights import is_most, is_quantized, stored_weights
+from qbench.quantization.qdq_import import take_apart
+from qbench.support.errors import QbenchError
+
+
+def as_float_model(source: Source) -> Source:
+    """Return a QDQ file's float model, and refuse any other quantized file. One that is mostly float stays as it is."""
+    weights = stored_weights(source.graph)
+    quantized = [weight for weight in weights if weight.is_quantized]
+    if not is_most(quantized, weights) and not any(weight.is_float for weight in quantized):
+        return source
+    try:
+        graph = take_apart(source.normalized)
+    except (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError) as error:
+        raise QbenchError(f"{source.name} has a quantizer that is not valid: {error}. Export it again.") from error
+    # Normalizing turns small integer weights that only a Cast reads into floats, so the file itself is looked at.
+    if is_quantized(graph) or not any(node.op == "DequantizeLinear" for node in source.graph.by_name.values()):
+        raise QbenchError(
+            f"{source.name} is already quantized, and not in the 8-bit QDQ form that can be edited. Open the float "
+            "model that it was made from or, to score this file, use compare(float_model, quantized_model, data)."
+        )
+    return replace(source, graph=graph, content=to_bytes(graph, f"The float model of {source.name}"))
