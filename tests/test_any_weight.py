@@ -36,6 +36,10 @@ def stack(net, count=4):
     return net.weight(count, 64, 64, fan_in=64)
 
 
+def constant_node(net, array):
+    return net.op("Constant", value=onnx.numpy_helper.from_array(array.astype(np.float32)))
+
+
 def loop_body(net):
     body = net.inner()
     step = body.input("step", [], np.int64)
@@ -170,6 +174,61 @@ def bfloat16_table():
     return finished(net, net.op("Cast", rows, to=TensorProto.FLOAT))
 
 
+@case
+def constant_nodes_returned_by_branches():
+    net = Net(16)
+    choices = branches(net, lambda body: constant_node(body, body.weight(64, 64, fan_in=64)), [64, 64])
+    weight = net.op("If", ids(net, "flag", [], 2, np.bool_), **choices)
+    return finished(net, net.op("MatMul", net.input("x", [8, 64]), weight))
+
+
+@case
+def function_called_three_times():
+    net = Net(17)
+    body = net.inner()
+    result = body.op("Tanh", body.op("MatMul", "a", constant_node(body, net.weight(64, 64, fan_in=64))))
+    net.functions.append(onnx.helper.make_function("local", "Layer", ["a"], [result], body.nodes, net.opset_ids()))
+    x = net.input("x", [8, 64])
+    for _ in range(3):
+        x = net.op("Layer", x, domain="local")
+    return finished(net, x)
+
+
+@case
+def flat_buffer_shaped_at_run_time():
+    net = Net(18)
+    x = net.input("x", [8, "width"])
+    shape = net.op("Concat", net.op("Shape", x, start=1), [-1], axis=0)
+    return finished(net, net.op("MatMul", x, net.op("Reshape", net.weight(4096, fan_in=64), shape)), width=[64])
+
+
+@case
+def long_vector():
+    net = Net(19)
+    return finished(net, net.op("MatMul", net.input("x", [8, 8192]), net.weight(8192, fan_in=8192)), [8])
+
+
+@case
+def table_of_one_column():
+    net = Net(20)
+    rows = net.op("Gather", net.uniform((8000, 1)), ids(net, "features", [8, 20], 8000))
+    return finished(net, net.op("ReduceSum", rows, [1], keepdims=0), [8, 1])
+
+
+@case
+def stack_added_to_the_output():
+    net = Net(21)
+    offsets = net.op("Gather", net.uniform((50, 8, 64)), ids(net, "speaker", [], 50))
+    return finished(net, net.op("Add", offsets, net.matmul(net.input("x", [8, 64]), 64, 64)))
+
+
+@case
+def experts_in_large_units():
+    net = Net(22)
+    chosen = net.op("Gather", 1e5 * stack(net), ids(net, "expert", [], 4))
+    return finished(net, net.op("MatMul", net.input("x", [8, 64]), chosen))
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"precision": "w8"}, {"precision": "dynamic"}, {"target": "openvino"}], ids=str
 )
@@ -212,6 +271,27 @@ def test_a_comparison_names_the_largest_weight_left_in_float(out):
     assert comparison.to_dict()["float_weights"]["largest"] == name
 
 
+def test_weights_in_attributes_count_as_left_in_float():
+    net = Net(0)
+    x = net.matmul(net.input("x", [8, 64]), 64, 64)
+    x = net.op("LinearRegressor", x, coefficients=net.uniform((4096,)).tolist(), targets=64, domain="ai.onnx.ml")
+    left = open_case(finished(net, named(net, "linear", x))).compare().float_weights
+    assert left == (pytest.approx(0.8), "linear.coefficients", 4 * 4096, "linear")
+
+
+def test_a_long_vector_can_still_be_multiplied_as_integers(out):
+    case = long_vector()
+    bench = open_case(case)
+    bench.set(op="MatMul", precision="w8a8")
+    assert bench.nodes().precision.tolist() == ["w8a8"]
+    assert file_sqnr_db(case, bench.export(out)) > 30
+
+
+def joined_anchors(net, x):
+    joined = named(net, "reader", net.op("Concat", x, np.arange(512.0).reshape(8, 64), axis=0))
+    return net.op("Slice", joined, [4], [12])
+
+
 def anchors(net, x):
     return named(net, "reader", net.op("Add", x, np.arange(512.0).reshape(8, 64)))
 
@@ -238,6 +318,7 @@ def small_part(net, x):
     ("build", "reason"),
     [
         (anchors, "anchor boxes"),
+        (joined_anchors, "anchor boxes"),
         (thresholds, "Greater"),
         (phases, "Sin"),
         (masked_bias, "as a mask"),

@@ -9,7 +9,7 @@ from qbench.calibration.affine import Affine
 from qbench.model.graph import MICROSOFT, Graph, walk
 from qbench.model.normalize import QUANTIZERS_KEY
 from qbench.model.serialize import file_size
-from qbench.model.weights import stored_weights
+from qbench.model.weights import attribute_weights, stored_weights
 from qbench.quantization.grids import useful_range
 from qbench.quantization.interface import IntegerIO
 from qbench.quantization.operators import LOOKUP, UNBOUNDED, Bounds
@@ -77,14 +77,16 @@ class Candidate:
 
     @cached_property
     def float_weights(self) -> FloatWeights:
-        weights = stored_weights(self.graph)
-        floats = [weight for weight in weights if weight.is_float]
+        weights, graph = stored_weights(self.graph), self.graph
+        floats = [(own.size_bytes, own.name, graph.readers(own.name)[0]) for own in weights if own.is_float]
+        for node in graph.by_name.values():
+            floats += [(size, name, node) for name, size in attribute_weights(node).items()] if node.domain else ()
         if not floats:
             return FloatWeights()
-        share = sum(weight.size_bytes for weight in floats) / sum(weight.size_bytes for weight in weights)
-        largest = max(floats, key=lambda weight: weight.size_bytes)
-        reader = self.graph.readers(largest.name)[0]
-        return FloatWeights(share, largest.name, largest.size_bytes, reader.origin or reader.name)
+        float_bytes = sum(size for size, _, _ in floats)
+        integer_bytes = sum(own.size_bytes for own in weights if not own.is_float)
+        size, name, reader = max(floats, key=lambda item: item[0])
+        return FloatWeights(float_bytes / (float_bytes + integer_bytes), name, size, reader.origin or reader.name)
 
     @property
     def recipe(self) -> Recipe | None:

@@ -35,6 +35,7 @@ class Comparison:
         change: The quantized model's score less the float model's, as a value with its 95% interval.
         outputs: The SQNR of each float output and slice, as a value with its 95% interval.
         contrib_ops: The com.microsoft operators in the file.
+        float_weights: The `share` of the weight bytes left in float, and the `largest` such weight with its `reader`.
         notes: What else to know about these figures, in sentences.
     """
 

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx import helper
 
 from qbench.model.graph import Body, Constant, Dim, Graph, Node, RawAttribute, TensorType
+from qbench.model.weights import MIN_LARGE_VALUES
 from qbench.support.errors import QbenchError
 
 # Protobuf reads 100 levels of messages, in ONNX Runtime too. Each body takes three, and a tensor's shape takes six.
@@ -103,6 +104,7 @@ class _Reader:
         self._node_names = _Names(node.name for node in nodes)
         self._tensor_names = _Names(v.name for node in nodes for v in (*node.inputs, *node.outputs) if v)
         self._named: dict[ir.Value, str] = {}
+        self._read: dict[int, Constant] = {}
         self.constants: dict[str, Constant] = {}
         self.types: dict[str, TensorType] = {}
 
@@ -112,10 +114,16 @@ class _Reader:
         if value not in self._named:
             name = self._named[value] = self._tensor_names.give(value.name, "tensor")
             if value.is_initializer() and value.const_value is not None:
-                self.constants[name] = Constant(_array(value.const_value))
+                self.constants[name] = self._constant(value.const_value)
             elif value.producer() is None and not value.is_graph_input():
                 raise QbenchError(f"nothing in it produces the tensor {value.name!r}")
         return self._named[value]
+
+    def _constant(self, tensor: ir.TensorProtocol) -> Constant:
+        """Read a tensor once, so that all the calls of a function that holds a weight share it."""
+        if id(tensor) not in self._read:
+            self._read[id(tensor)] = Constant(_array(tensor))
+        return self._read[id(tensor)]
 
     def interface(self, values: Iterable[ir.Value]) -> tuple[str, ...]:
         """Name inputs or outputs. Only their types are kept, since files often carry stale inner shapes."""
@@ -130,6 +138,11 @@ class _Reader:
         if depth > MAX_NESTING:
             raise nested_too_deeply()
         name = self._node_names.give(node.name, node.op_type)
+        if depth and (weight := _large_value(node)) is not None:
+            # onnx-ir makes an initializer of each Constant node, but for those that a body returns.
+            stored, result = self._tensor_names.give(None, f"{name}_value"), self.tensor(node.outputs[0])
+            self.constants[stored] = self._constant(weight)
+            return Node(name, "Identity", (stored,), (result,), origin=name)
         attributes, bodies = [], []
         for key, attribute in node.attributes.items():
             if attribute.type == ir.AttributeType.GRAPH:
@@ -153,6 +166,12 @@ class _Reader:
                 self.types[outputs[index]] = self.types[name]
                 nodes.append(Node(copier, "Identity", (name,), (outputs[index],), origin=copier))
         return Body(attribute, tuple(nodes), inputs, tuple(outputs))
+
+
+def _large_value(node: ir.Node) -> ir.TensorProtocol | None:
+    """Return the tensor of a Constant node, if it is large enough to be a weight."""
+    value = node.attributes.get_tensor("value") if node.op_type == "Constant" else None
+    return value if value is not None and value.size >= MIN_LARGE_VALUES else None
 
 
 def _array(tensor: ir.TensorProtocol) -> np.ndarray[Any, Any]:

@@ -17,6 +17,7 @@ MIN_LARGE_VALUES = 512  # with fewer, the scales and the nodes that apply them t
 
 _QUANTIZED_OP = re.compile(r"(?i:quantize)|Integer|NBits|Bnb4|^Q[A-Z]")
 _MOVES = LOOKUPS | {"Transpose", "Reshape", "Identity", "Clip"}
+_VECTOR_READERS = LOOKUPS | {"Reshape", "MatMul", "Einsum"}  # to any other, a vector is a bias or a gain
 _UNPACKING = frozenset({"Cast", "Sub", "Mul", "Reshape"})
 _MOSTLY = 0.9  # of the values
 
@@ -45,13 +46,13 @@ def is_matrix(array: Array) -> bool:
 
 
 def is_float_weight(graph: Graph, node: Node, position: int) -> bool:
-    """Return whether a node's input is a float matrix, or a vector that it looks values up in, and no scale."""
+    """Return whether a node's input is a float matrix, or a large vector that it uses as one, and no scale."""
     array = graph.constant(node.inputs[position])
     if array is None or array.dtype not in FLOAT_TYPES or is_quantized_op(node):
         return False
     if node.op in ("Mul", "Sub") and any(_is_unpacked(graph, name) for name in node.inputs):
         return False
-    return is_matrix(array) or (node.op in LOOKUPS and array.size >= MIN_LARGE_VALUES)
+    return is_matrix(array) or (node.op in _VECTOR_READERS and array.size >= MIN_LARGE_VALUES)
 
 
 def _is_unpacked(graph: Graph, tensor: str) -> bool:
@@ -89,6 +90,15 @@ def stored_weights(graph: Graph) -> list[StoredWeight]:
         elif any(is_float_weight(graph, node, node.inputs.index(name)) for node in readers):
             found.append(StoredWeight(name, array, False))
     return found
+
+
+def attribute_weights(node: Node) -> dict[str, int]:
+    """Return the sizes in bytes of a node's long lists of floats, such as the coefficients of a LinearClassifier."""
+    return {
+        f"{node.name}.{name}": 4 * len(values)
+        for name, values in node.attributes
+        if isinstance(values, tuple) and len(values) >= MIN_LARGE_VALUES and isinstance(values[0], float)
+    }
 
 
 def is_most(part: Sequence[StoredWeight], whole: Sequence[StoredWeight]) -> bool:

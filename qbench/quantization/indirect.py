@@ -7,14 +7,16 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from qbench.model.graph import Graph, Node
-from qbench.model.weights import FLOAT_TYPES, MIN_LARGE_VALUES, is_float_weight
+from qbench.model.graph import Constant, Graph, Node
+from qbench.model.weights import FLOAT_TYPES, LOOKUPS, MIN_LARGE_VALUES, is_float_weight
 from qbench.quantization.operators import Weight
 from qbench.support.cache import Array
 
 MASK_MAGNITUDE = 1e3
 _MIN_SHARE = 0.02  # of the model's weight bytes, for all such weights together
+_MAIN_SHARE = 0.25  # of the model's weight bytes, which no table of anchor boxes reaches
 _MIN_VALUES_PER_SCALE = 16
+_SAMPLED_VALUES = 4096
 
 # These add many values up, so that rounding errors average out. Operators of other domains are taken to do so too.
 _SUMMING = ("Conv", "DeformConv", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN", "Attention", "Reduce", "Softmax")
@@ -63,10 +65,11 @@ def cautions(weights: Mapping[str, tuple[Weight, ...]], graph: Graph) -> dict[st
 
 def _not_weights(first: Node, tensors: list[str], graph: Graph) -> str | None:
     """Follow a node's constants to the sums that they end in, and return why they are no weights, if they are not."""
-    if any(graph.constants[tensor].peak >= MASK_MAGNITUDE for tensor in tensors):
+    constants = [graph.constants[tensor] for tensor in tensors]
+    if any(constant.peak >= MASK_MAGNITUDE and not _looks_trained(constant) for constant in constants):
         return "its constant holds huge values, as a mask does, which would leave the others no resolution"
     pending, seen = [(first, tensor) for tensor in tensors], set(tensors)
-    is_summed = is_mixed = False
+    is_summed, is_mixed = False, first.op not in LOOKUPS
     while pending:
         node, tensor = pending.pop()
         if node.domain or node.op.startswith(_SUMMING) or "Normalization" in node.op:
@@ -80,9 +83,18 @@ def _not_weights(first: Node, tensors: list[str], graph: Graph) -> str | None:
             if result not in seen:
                 seen.add(result)
                 pending += [(reader, result) for reader in graph.readers(result)]
-    if is_mixed and not is_summed:
+    is_main = sum(constant.array.nbytes for constant in constants) >= _MAIN_SHARE * graph.weight_bytes
+    if is_mixed and not is_summed and not (is_main and all(map(_looks_trained, constants))):
         return "its constant goes into the outputs with no layer after it, as anchor boxes do"
     return None
+
+
+def _looks_trained(constant: Constant) -> bool:
+    """Return whether a constant's values spread to both sides of zero, as those of a mask or of coordinates do not."""
+    array = constant.array
+    values = array.flat[np.random.default_rng(0).integers(array.size, size=_SAMPLED_VALUES)].astype(float)
+    is_balanced = 0.25 < (values < 0).mean() < 0.75
+    return bool(is_balanced and np.quantile(np.abs(values), 0.1) * MASK_MAGNITUDE > constant.peak)
 
 
 def _results(node: Node, graph: Graph) -> Iterator[str]:

@@ -9,6 +9,7 @@ from qbench.calibration.moments import Patches
 from qbench.calibration.statistics import Statistics
 from qbench.calibration.summary import Channels
 from qbench.model.graph import Constant
+from qbench.model.weights import MIN_LARGE_VALUES
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.grids import Key
 from qbench.quantization.layer import Layer
@@ -19,7 +20,7 @@ from qbench.quantization.scales import WeightPlan
 from qbench.quantization.settings import BITS
 from qbench.quantization.structure import Structure
 from qbench.quantization.weights import QuantizedWeight, quantize_weight
-from qbench.support.cache import Cache
+from qbench.support.cache import Array, Cache
 from qbench.support.parallel import ordered_map
 from qbench.support.progress import Job
 
@@ -154,6 +155,9 @@ def _plan_weight(
     has_channels = layer.weight.axis is not None and node.op not in structure.target.per_tensor_ops
     if step.bits and node.op == "ConvTranspose" and node.attribute("group", 1) > 1:
         has_channels = False  # the groups would share their scales, which an int32 bias cannot
+    is_table = structure.roles[node.name].spec is LOOKUP
+    if is_table and structure.all_weights and not (block_size or structure.file) and _is_narrow(layer.constant.array):
+        has_channels = False
     plan = WeightPlan(
         bits,
         per_channel=settings.per_channel and has_channels,
@@ -167,9 +171,14 @@ def _plan_weight(
         corrects_bias=settings.bias_correction and has_bias and owns_bias,
         is_compensated=settings.rounding == "compensated" and layer.input_axis is not None,
         minimizes_error=settings.weight_range == "mse",
-        is_table=structure.roles[node.name].spec is LOOKUP,
+        is_table=is_table,
     )
     return _with_file_scales(plan, layer, assignment)
+
+
+def _is_narrow(table: Array) -> bool:
+    """Return whether a large table's rows are so short that a scale for each would take back most of the saving."""
+    return table.shape[1] <= 2 and table.size >= MIN_LARGE_VALUES
 
 
 def _with_file_scales(plan: WeightPlan, layer: Layer, assignment: Assignment) -> WeightPlan:

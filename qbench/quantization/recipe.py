@@ -175,6 +175,8 @@ class Recipe(Frozen):
             accumulators.
         max_opset: The latest ONNX opset that the file may use.
         contrib_ops: Whether ONNX Runtime's com.microsoft operators may be written. The default is True.
+        all_weights: Whether weights outside layers, such as those of fused operators, are stored as w8. The default is
+            True.
         shapes: Fixed sizes for free dimensions, as in `{"batch": 1}`, or whole shapes by input.
         timing: How latency is measured: a dict of `threads`, `batch_size` and `shapes`.
         budget: The limits of the verdict: a dict of `max_drop`, `max_kl`, `min_sqnr_db` and `max_size_mb`.

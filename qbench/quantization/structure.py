@@ -18,6 +18,7 @@ from qbench.quantization.targets import Target
 MASK = "attention mask: its huge values would leave the scores no resolution"
 _PREQUANTIZED = "the model came with it quantized"
 
+_PACKED = frozenset({"w4", "dynamic"})  # which need to know a weight's layout
 _NORMALIZING = ("Normalization", "ReduceMean", "LogSoftmax", "ReduceL2", "LRN")
 _RESHAPING = frozenset({"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity", "Cast"})
 _BEFORE_SOFTMAX = _RESHAPING | {"Add", "Sub", "Mul", "Div", "Where", "Expand", "Slice", "Max", "Min", "Trilu"}
@@ -186,8 +187,9 @@ class Structure:
             if not positions:
                 continue
             found[name] = weights = tuple(weight(node, position) for position in positions)
-            if role.spec and role.spec.kind == "requantize":  # which can still follow integer neighbours
-                role = role._replace(spec=replace(role.spec, precisions=role.spec.precisions | {"w8"}))
+            # These can still compute on integers, with the constant as an operand.
+            if role.spec and (role.spec.kind == "requantize" or node.op == "MatMul"):
+                role = role._replace(spec=replace(role.spec, precisions=role.spec.precisions - _PACKED | {"w8"}))
             else:
                 halves = role.spec.precisions & {"fp16"} if role.spec else set()
                 role = Role(replace(INDIRECT, precisions=INDIRECT.precisions | halves), refusal=role.refusal)
