@@ -7,6 +7,7 @@ import pytest
 
 from qbench.model.graph import Constant, expand
 from qbench.model.serialize import save
+from qbench.plots.tensors import grid_ends
 from qbench.quantization.weights import folded
 from qbench.support.progress import Job
 from tests.awkward_models import Net
@@ -122,6 +123,32 @@ def gated_cnn():
     )
     net.output(net.gemm(net.op("Flatten", net.op("GlobalAveragePool", x)), 16, 4), "y", [4, 4])
     return net.case()
+
+
+@pytest.mark.parametrize("make", [unequal_cnn, gated_cnn, lambda: small_transformer(gains=np.geomspace(1, 50, 64))])
+@pytest.mark.parametrize("share", [0.998, 1.1])  # values pile up at the top of a Clip, so more would be real clipping
+def test_a_small_change_of_a_range_keeps_its_equalization(make, share):
+    bench = open_case(make())
+    bench.set("*", equalize=True)
+    before, views = bench.compare().sqnr_db, bench.session.candidate(bench.recipe, Job()).tensors
+    equalized = [name for name, view in views.items() if view.affine]
+    assert equalized
+    for tensor in equalized:
+        ends = grid_ends(views[tensor])
+        bench.set_range(tensor, ends.min(), share * ends.max())
+        assert bench.tensors().equalized[tensor]
+        assert bench.compare().sqnr_db > before - 1.5
+        bench.undo()
+
+
+def test_a_range_on_an_equalized_tensor_clips_only_what_lies_outside_it():
+    bench = open_case(unequal_cnn())
+    bench.set("*", equalize=True)
+    channels = bench.session.evaluator.statistics.summary("relu1_out", Job()).channels
+    bench.set_range("relu1_out", 0, high := float(channels.maximum.max()) / 10)
+    tops = grid_ends(bench.session.candidate(bench.recipe, Job()).tensors["relu1_out"])[1]
+    assert tops.max() == pytest.approx(high) and tops.min() < high / 10
+    assert (tops >= 0.999 * np.minimum(channels.maximum, high)).all()
 
 
 @pytest.mark.parametrize(

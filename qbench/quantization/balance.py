@@ -28,7 +28,8 @@ class Reader(NamedTuple):
 
 class Member(NamedTuple):
     tensor: str
-    useful: Bounds
+    useful: Bounds  # and within `by_hand`
+    by_hand: Bounds | None
     readers: tuple[Reader, ...]
     writer: Reader | None
 
@@ -75,6 +76,9 @@ class _Tensor:
         self.low, self.high = np.clip(spread.extremes(), *member.useful).astype(float)
         mean = (values * counts).sum(1) / counts.sum(1)
         self.variance = ((values - mean[:, None]) ** 2 * counts).sum(1) / counts.sum(1) + 1e-30
+        # A channel's range is its factor times the range set by hand, which must clip no value that lies inside it.
+        ends = zip((self.low, self.high), member.by_hand or (0, 0), strict=True)
+        self.least_factors = np.max([values / end if end else 0 * values for values, end in ends], axis=0)
         self.energy = spread.gains**2
         self.weights = [_Weights(reader) for reader in member.readers]
         self.writer_peaks = None
@@ -135,6 +139,8 @@ def solve(problem: Problem, statistics: Statistics, job: Job) -> dict[str, Affin
             factors = factors / factors.max()
             for tensor in tensors if problem.is_capped else ():
                 factors = np.maximum(factors, tensor.high / max(tensor.high.max(), 1e-30))
+            for tensor in tensors if offsets is None else ():
+                factors = np.maximum(factors, tensor.least_factors)
             results.append((sum(t.error(factors, offsets, problem.symmetric) for t in tensors), factors, offsets))
         return min(results, key=lambda result: result[0])
 

@@ -19,9 +19,10 @@ from qbench.calibration.summary import Summary
 from qbench.model.graph import Node
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.balance import Member, Problem, Reader, solve
-from qbench.quantization.grids import Key, settings_of, useful_range
+from qbench.quantization.grids import Key, overlap, range_by_hand, settings_of, shared_grids, useful_range, widened
 from qbench.quantization.layer import Layer
 from qbench.quantization.layers import Layers
+from qbench.quantization.operators import UNBOUNDED, Bounds
 from qbench.quantization.qtensor import Grid
 from qbench.support.cache import Cache
 from qbench.support.progress import Job
@@ -37,12 +38,16 @@ class Equalizer:
         self._solved = Cache[dict[str, Affine]](1 << 14)
         self._aligned = Cache[Affine](1 << 14)
 
-    def choose(self, assignment: Assignment, layers: Layers, fixed: Collection[str], job: Job) -> dict[str, Affine]:
-        """`fixed` are tensors whose integers must stand for their own values."""
+    def choose(
+        self, assignment: Assignment, layers: Layers, fixed: Collection[str], ranges: Mapping[str, Bounds], job: Job
+    ) -> dict[str, Affine]:
+        """`fixed` are tensors whose integers must stand for their own values. `ranges` were set by hand."""
         if not any(choice.settings.equalize for choice in assignment.choices.values()):
             return {}
         affines: dict[str, Affine] = {}
-        problems = _Groups(assignment, layers, fixed, self._statistics, job).problems()
+        groups = shared_grids(assignment) if ranges else []
+        by_hand = {name: range_by_hand(group, ranges) for group in groups for name, _ in group}
+        problems = _Groups(assignment, layers, fixed, self._statistics, job).problems(by_hand)
         missing = [problem for problem in problems if self._solved.get(problem) is None]
         for problem in job.track("Equalizing", missing, len(missing)) if missing else ():
             self._solved.put(problem, solve(problem, self._statistics, job))
@@ -143,13 +148,13 @@ class _Groups:
             return False
         return all(layer.channels_in(summary) for layer in self._readers[tensor])
 
-    def problems(self) -> list[Problem]:
+    def problems(self, by_hand: Mapping[str, Bounds | None]) -> list[Problem]:
         groups = defaultdict(list)
         for tensor in self._users:
             groups[self._root(tensor)].append(tensor)
-        return [problem for tensors in groups.values() if (problem := self._problem(tensors))]
+        return [problem for tensors in groups.values() if (problem := self._problem(tensors, by_hand))]
 
-    def _problem(self, tensors: list[str]) -> Problem | None:
+    def _problem(self, tensors: list[str], by_hand: Mapping[str, Bounds | None]) -> Problem | None:
         assignment = self._assignment
         users = [name for tensor in tensors for name in self._users[tensor]]
         settings = settings_of(users, assignment, ("equalize", "symmetric"))
@@ -161,15 +166,17 @@ class _Groups:
             step, own = assignment.steps[layer.node.name], assignment.choices[layer.node.name].settings
             return Reader(layer, 4 if step.precision == "w4a8" else 8, own.per_channel, own.rounding == "compensated")
 
-        members = tuple(
-            Member(
+        def member(tensor: str) -> Member:
+            limits = widened(given, settings.symmetric) if (given := by_hand.get(tensor)) else None
+            return Member(
                 tensor,
-                useful_range(assignment.structure, tensor),
+                overlap(useful_range(assignment.structure, tensor), limits or UNBOUNDED),
+                limits,
                 tuple(map(reader, self._readers[tensor])),
                 reader(self._writers[tensor]) if tensor in self._writers else None,
             )
-            for tensor in tensors
-        )
+
+        members = tuple(map(member, tensors))
         is_free = all(
             tensor in assignment.stored and all(assignment.steps[n.name].bits for n in self._graph.readers(tensor))
             for tensor in tensors

@@ -57,6 +57,21 @@ def settings_of(nodes: Iterable[str], assignment: Assignment, names: Iterable[st
     return settings.model_copy(update=changes) if changes else settings
 
 
+def range_by_hand(group: list[Key], ranges: Mapping[str, Bounds]) -> Bounds | None:
+    """Return the range that was set on any tensor of a group."""
+    return next((ranges[name] for name, _ in group if name in ranges), None)
+
+
+def widened(limits: Bounds, symmetric: bool) -> Bounds:
+    """Widen a range as its grid does: to hold zero and, if it is symmetric, to reach as far on both sides."""
+    low, high = min(limits[0], 0), max(limits[1], 0)
+    return (min(low, -high), max(high, -low)) if symmetric else (low, high)
+
+
+def overlap(first: Bounds, second: Bounds) -> Bounds:
+    return max(first[0], second[0]), min(first[1], second[1])
+
+
 def useful_range(structure: Structure, tensor: str) -> Bounds:
     """The range outside which no reader can tell a tensor's values apart, as below -3 for HardSwish."""
     graph = structure.graph
@@ -90,10 +105,20 @@ class GridChooser:
             if clips_results and not _latest((assignment.choices[name] for name in users), "range_method").singled_out:
                 # The largest scores are the ones that decide, however rare they are.
                 settings = settings.model_copy(update={"range_method": "minmax"})
-            wanted = next((by_hand[name] for name, _ in group if name in by_hand), None)
+            wanted = range_by_hand(group, by_hand)
             grid = self.grid(assignment.structure, tensor, bits, settings, wanted, affines.get(tensor), job)
             grids |= dict.fromkeys(group, grid)
         return grids
+
+    def _equalized_range(self, structure: Structure, tensor: str, by_hand: Bounds, affine: Affine, job: Job) -> Bounds:
+        """Return what an equalized tensor's grid must cover, so that its real values are clipped to `by_hand`."""
+        if affine.offsets is not None:  # shifted channels share no zero to measure the range from
+            assert self._statistics
+            kept = overlap(by_hand, useful_range(structure, tensor))
+            histogram = self._statistics.histogram(tensor, job, affine, *kept)
+            return float(histogram.starts[0]), float(histogram.ends[-1])
+        writer = structure.graph.producers.get(tensor)  # the grid takes a Clip's place, so it stays within its bounds
+        return overlap(by_hand, structure.input_range(writer)) if writer and writer.op == "Clip" else by_hand
 
     def grid(
         self,
@@ -111,6 +136,8 @@ class GridChooser:
         spec = structure.roles[writer.name].spec if writer else None
         if tensor in graph.constants and (own := structure.file.grid(tensor)):
             by_hand = own.range
+        if by_hand and affine:
+            by_hand = self._equalized_range(structure, tensor, widened(by_hand, settings.symmetric), affine, job)
         if by_hand:
             # A symmetric grid has one more step below zero than above. A range that says so is met exactly.
             low, high = by_hand

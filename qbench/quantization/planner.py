@@ -86,13 +86,8 @@ class Planner:
         draft = _Draft(recipe, assignment, self.layers(recipe), {}, {})
         leadings = self._leadings(recipe)
         if self._equalizer:
-            fixed = {
-                *recipe.ranges,
-                *assignment.structure.file.activations,
-                *leadings,
-                *(leading.tensor for leading in leadings.values()),
-            }
-            draft.affines = self._equalizer.choose(assignment, draft.layers, fixed, job)
+            fixed = {*assignment.structure.file.activations, *leadings, *(one.tensor for one in leadings.values())}
+            draft.affines = self._equalizer.choose(assignment, draft.layers, fixed, recipe.ranges, job)
         draft.grids = self._grids.choose(assignment, recipe.ranges, draft.affines, job)
         if self._equalizer:
             draft.affines = self._equalizer.aligned(draft.affines, draft.grids)
