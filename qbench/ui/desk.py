@@ -1,11 +1,13 @@
 """The thread on which the interface acts and redraws, so that the kernel and the worker never wait."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import queue
 import threading
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -13,6 +15,7 @@ from qbench.session.live import explain_failure
 from qbench.session.worker import Pending
 from qbench.support.errors import QbenchError, collecting_warnings
 from qbench.support.progress import Cancelled, Job, Progress
+from qbench.ui.answers import Answers
 from qbench.ui.page import Page
 
 T = TypeVar("T")
@@ -46,7 +49,7 @@ class Desk(Panel):
         self.is_used = False  # whether anything was done in the browser, beyond choosing a model and looking at it
         self._notice: tuple[str, str] | None = None
         self._is_closed = False
-        self._refusals = 0  # counted, since two in a row may have the same message
+        self._answers = defaultdict[str, Answers](Answers)  # by view
         self._tasks: dict[Job, str] = {}
         self._panels: dict[str, Panel] = {self.name: self}
         self._drawn: dict[str, object] = {}
@@ -107,6 +110,9 @@ class Desk(Panel):
     def on_dismiss(self) -> None:
         self._notice = None
 
+    def on_report(self, text: str) -> None:
+        self.tell("failure", text)
+
     def inputs(self) -> object:
         return self.draw()
 
@@ -117,20 +123,27 @@ class Desk(Panel):
             "task": task,
             "notice": self._notice,
             "failure": self.failure,
-            "refusals": self._refusals,
+            "answers": {view: dataclasses.asdict(answers) for view, answers in self._answers.items()},
         }
 
     def _act(self, message: Mapping[str, Any], buffers: Sequence[memoryview]) -> None:
-        panel, action = self._panels[message["panel"]], message["action"]
-        if panel.name != "selection":  # looking around should not clear a message that is being read
+        """Run an action that `send` in kernel.js sent, and answer it."""
+        name, ticket, answers = message["panel"], message["ticket"], self._answers[message["view"]]
+        answers.forget(message["heard"])
+        if name != "selection":  # looking around should not clear a message that is being read
             self._notice = None
-        self.is_used |= panel.name not in ("selection", "loader")
-        self._drawn.pop(panel.name, None)
+        self.is_used |= name not in ("selection", "loader")
+        self._drawn.pop(name, None)
         try:
-            getattr(panel, f"on_{action}")(*buffers, **message["arguments"])
-        except Exception:
-            self._refusals += 1
-            raise
+            if answers.has_refused(message["needs"]):
+                raise QbenchError("Nothing was done, since a value that it needs was refused.")
+            getattr(self._panels[name], f"on_{message['action']}")(*buffers, **message["arguments"])
+        except Exception as error:
+            answers.refusals[ticket] = explain_failure(error)
+            if not (message["inPlace"] and isinstance(error, QbenchError)):
+                raise
+        finally:  # through the queue, so that it comes after the new state that an edit has put there
+            self.post(functools.partial(setattr, answers, "answered", ticket))
 
     def _redraw(self, panel: Panel) -> None:
         inputs = panel.inputs()

@@ -31,7 +31,7 @@ class Page(anywidget.AnyWidget):  # type: ignore[misc]
     summary_id = traitlets.Unicode().tag(sync=True)
 
     def __init__(self) -> None:
-        modules = {path.name: path.read_text("utf-8") for path in _STATIC.glob("*.js")}
+        modules = {path.relative_to(_STATIC).as_posix(): path.read_text("utf-8") for path in _STATIC.rglob("*.*js")}
         self.add_traits(
             modules=traitlets.Dict(modules).tag(sync=True),
             **{name: traitlets.Unicode("null").tag(sync=True) for name in _PANELS},

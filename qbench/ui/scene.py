@@ -31,7 +31,7 @@ class Scene(Panel):
         self.nodes: tuple[str, ...] = ()
         self.node = ""
         self._tensor = ""  # if it is not the node's output
-        self._origin = ""
+        self.choices = 0  # counts what the user did to choose nodes, or to work on the chosen ones
         self._harms: Mapping[str, Harm] = {}
         self._finished_harms: Sequence[Harm] = ()
         # By view, since a workbench can be shown more than once.
@@ -41,7 +41,7 @@ class Scene(Panel):
         self.state, self.desk.progress, self.desk.failure = state, state.progress, state.failure
         if not self.node and state.nodes:
             first = next((row for row in state.nodes if row.multiply_adds), state.nodes[0])
-            self.on_nodes([first.name])
+            self.nodes, self.node = (first.name,), first.name
 
     @property
     def tensor(self) -> str:
@@ -85,9 +85,14 @@ class Scene(Panel):
     def on_tab(self, view: str, tab: str) -> None:
         self._tabs[view] = tab
 
-    def on_nodes(self, nodes: Sequence[str], node: str = "", view: str = "") -> None:
+    def on_keep(self) -> None:
+        """Note that the user is working on the selection, so that no task moves it."""
+        self.choices += 1
+
+    def on_nodes(self, nodes: Sequence[str], node: str = "") -> None:
         self.session.live.give_way()
-        self.nodes, self._origin, self._tensor = tuple(nodes), view, ""
+        self.on_keep()
+        self.nodes, self._tensor = tuple(nodes), ""
         self.node = node or (nodes[0] if nodes else self.node)
 
     def on_tensor(self, tensor: str, keep_node: bool = False) -> None:
@@ -97,13 +102,14 @@ class Scene(Panel):
             view = self.state.candidate.nodes[owner.name] if self.state.candidate else None
             is_part = view and view.is_part and view.runs_as in self.graph.by_name
             self.on_nodes([view.runs_as if view and is_part else owner.name])
+        self.on_keep()
         self._tensor = tensor
 
     def inputs(self) -> object:
         return self.draw()
 
     def draw(self) -> object:
-        return {"nodes": self.nodes, "node": self.node, "tensor": self.tensor, "origin": self._origin}
+        return {"nodes": self.nodes, "node": self.node, "tensor": self.tensor}
 
 
 class ScenePanel(Panel):

@@ -25,6 +25,7 @@ def lab(shared_lab):
     shutil.rmtree(shared_lab.home / "state", ignore_errors=True)
     shared_lab.errors.clear()
     yield shared_lab
+    shared_lab.delay_replies(0)
     assert shared_lab.errors == []
     assert shared_lab.outside_requests == []
 
@@ -35,3 +36,10 @@ def ui(lab):
     shown = lab.run_cell(OPEN_DEMO)
     wait_for_figures(shown)
     return shown
+
+
+@pytest.fixture
+def slow_ui(lab, ui):
+    """The same as `ui`, with a kernel whose replies come late."""
+    lab.delay_replies()
+    return ui

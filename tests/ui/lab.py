@@ -15,6 +15,8 @@ from jupyter_client import BlockingKernelClient
 from playwright.sync_api import expect, sync_playwright
 
 TIMEOUT_S = float(os.environ.get("QBENCH_BROWSER_TIMEOUT_S", 90))
+KEY_MS = 120  # from one key to the next, as a person types
+REPLY_DELAY_MS = 300
 TOUR = Path(__file__).parents[2] / "notebooks" / "tour.ipynb"
 
 _BROWSER_FLAGS = [
@@ -30,6 +32,17 @@ _SETTINGS = {
     "docmanager-extension/plugin": {"autosave": False},
 }
 _NOTEBOOK = "jupyterapp.shell.currentWidget"
+# Each message from the kernel reaches the page `replyDelayMs` late, and in its turn.
+_DELAY_REPLIES = """{
+    const { set } = Object.getOwnPropertyDescriptor(WebSocket.prototype, "onmessage");
+    Object.defineProperty(WebSocket.prototype, "onmessage", { set(receive) {
+        let turn = Promise.resolve();
+        set.call(this, (event) => {
+            const due = window.replyDelayMs && new Promise((resolve) => setTimeout(resolve, replyDelayMs));
+            turn = turn.then(() => due).then(() => void receive?.(event)).catch(reportError);
+        });
+    } });
+}"""
 
 
 def find_chromium():
@@ -94,6 +107,7 @@ class Lab:
         self._client, local = None, (server["url"], "blob:", "data:", "about:")
         page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
         page.on("request", lambda r: r.url.startswith(local) or self.outside_requests.append(r.url))
+        page.add_init_script(_DELAY_REPLIES)
         page.goto(f"{server['url']}lab/tree/{TOUR.name}?token={server['token']}")
         self.connect()
 
@@ -141,6 +155,32 @@ class Lab:
             assert outcome["status"] == "ok", "\n".join(outcome["traceback"])
         return ast.literal_eval(ast.literal_eval(value["data"]["text/plain"]))
 
+    def delay_replies(self, milliseconds=REPLY_DELAY_MS):
+        """Make all that the kernel sends to the page arrive late, as it does over a slow network."""
+        self.page.evaluate("(milliseconds) => { window.replyDelayMs = milliseconds; }", milliseconds)
+
+    def type(self, text):
+        """Type at a person's speed into whatever has the focus. A tab is the Tab key, and a newline is Enter."""
+        for character in text:
+            self.keys({"\t": "Tab", "\n": "Enter"}.get(character, character))
+
+    def keys(self, *keys):
+        """Press keys such as "Control+z" at a person's speed."""
+        for key in keys:
+            self.page.keyboard.press(key)
+            self.page.wait_for_timeout(KEY_MS)
+
+    def click(self, locator, clicks=1):
+        """Click as a person does: the button stays down for a moment, and nothing waits for the target to be ready."""
+        locator.scroll_into_view_if_needed()
+        self.page.mouse.click(*centre(locator), click_count=clicks, delay=KEY_MS / 2)
+
+    def drag(self, start, end):
+        self.page.mouse.move(*start)
+        self.page.mouse.down()
+        self.page.mouse.move(*end, steps=4)
+        self.page.mouse.up()
+
     def set_theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
         self.page.locator(f"body[data-jp-theme-name='JupyterLab {name}']").wait_for(state="attached")
@@ -172,6 +212,16 @@ def open_lab(home, width=1280, height=900, scale=1):
             browser.close()
 
 
+def wait_for_answers(ui):
+    """Wait until the kernel has answered all that was done in a workbench, and the page shows the outcome."""
+    expect(ui).not_to_have_attribute("data-waiting", "")
+
+
+def centre(locator):
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
 def row(ui, name):
     return ui.locator(f".qb-tr[data-name={json.dumps(name)}]")
 
@@ -193,6 +243,18 @@ def type_into(ui, label, text):
     field.click(click_count=3)
     field.press_sequentially(text)
     field.press("Enter")
+
+
+def type_over(lab, ui, label, text):
+    """Select a field's text, and type over it at a person's speed. The text is as for `Lab.type`."""
+    ui.get_by_label(label, exact=True).click(click_count=3)
+    lab.keys("Backspace")
+    lab.type(text)
+
+
+def inspect(ui, name):
+    row(ui, name).locator(".qb-name").click()
+    expect(ui.locator(".qb-inspector")).to_have_attribute("data-node", name)
 
 
 def names_in(ui):

@@ -41,8 +41,7 @@ def test_refusals_show_and_leave_the_workbench_usable(lab, ui):
     open_tab(ui, "Export")
     ui.get_by_label("target").select_option("qnn")
     expect(ui.get_by_role("alert")).to_contain_text("needs fixed shapes")
-    expect(ui.get_by_label("target")).to_have_value("cpu")
-    ui.get_by_label("target").select_option("qnn")  # a second refusal, with the same message
+    press(ui, "Revert")
     expect(ui.get_by_label("target")).to_have_value("cpu")
 
     type_into(ui, "model file", "missing/out.onnx")
@@ -52,9 +51,9 @@ def test_refusals_show_and_leave_the_workbench_usable(lab, ui):
     (lab.folder / "taken.onnx").write_text("someone's file")
     type_into(ui, "model file", "taken.onnx")
     press(ui, "Export model")
-    expect(ui.get_by_role("alert")).to_contain_text("again to replace it")
+    expect(ui.get_by_role("alert")).to_contain_text("taken.onnx exists")
     assert (lab.folder / "taken.onnx").read_text() == "someone's file"
-    press(ui, "Export model")
+    press(ui, "Replace")
     expect(ui.locator(".qb-result")).to_contain_text("taken.onnx")
     assert onnx.load(lab.folder / "taken.onnx").graph.node
 

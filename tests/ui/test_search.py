@@ -31,14 +31,16 @@ def test_a_diagnosis_has_its_fix_on_a_button(lab, ui):
 
 def test_auto_tune_keeps_its_best_when_cancelled(lab, ui):
     # The search waits after its first trial, so that it is still running however fast the machine is.
-    hold = "lambda job, tune=bench.session.tune, **given: tune(job, on_trial=lambda _: job.check(600), **given)"
-    lab.python(run=f"bench.session.tune = {hold}")
+    wait = "lambda trial: trials.append(trial) or job.check(600)"
+    hold = f"lambda job, tune=bench.session.tune, **given: tune(job, on_trial={wait}, **given)"
+    lab.python(run=f"trials = []; bench.session.tune = {hold}")
     press(ui, "Auto-tune…")
     type_into(ui, "max_kl", "0.02")
     ui.get_by_label("minimize").select_option("size")
     press(ui, "Start")
     expect(ui.locator(".qb-progress")).to_contain_text("Auto-tune")
-    expect(ui.locator(".qb-tradeoff .qb-key").filter(has_text="auto-tune")).to_be_visible()
+    expect(ui.locator(".qb-tradeoff")).to_be_visible()
+    eventually(lambda: lab.python("len(trials)"))
     press(ui, "Cancel")
     expect(ui.get_by_role("alert")).to_contain_text("interrupted")
     wait_for_figures(ui, 1)

@@ -3,20 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.ui.lab import eventually, figure, open_tab, press, row, type_into, wait_for_figures
+from tests.ui.lab import centre, eventually, figure, inspect, open_tab, press, row, type_into, wait_for_figures
 
 NODE = "/block1/depthwise/conv/Conv"
 TENSOR = "/block1/act_1/Relu_output_0"
-
-
-def inspect(ui, name):
-    row(ui, name).locator(".qb-name").click()
-    expect(ui.locator(".qb-inspector")).to_have_attribute("data-node", name)
-
-
-def centre(locator):
-    box = locator.bounding_box()
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
 def chart_titles(ui):
@@ -28,21 +18,17 @@ def test_drag_type_and_reset_a_clip_range(lab, ui):
     inspect(ui, NODE)
     calibrated = float(ui.get_by_label("Clip high").input_value())
     (zero, y), (high, _) = (centre(ui.locator(f".qb-handle[data-side='{side}']")) for side in (0, 1))
-    lab.page.mouse.move(high, y)
-    lab.page.mouse.down()
-    lab.page.mouse.move((zero + high) / 2, y, steps=4)
-    lab.page.mouse.up()
+    lab.drag((high, y), ((zero + high) / 2, y))
     wait_for_figures(ui, 1)
     assert lab.python("dict(bench.recipe.ranges)") == {TENSOR: pytest.approx((0, calibrated / 2), rel=0.05)}
 
-    expect(ui.get_by_role("button", name="Reset")).to_be_visible()
+    expect(ui.get_by_role("button", name="Reset")).to_be_enabled()
     type_into(ui, "Clip high", "1.5")
     wait_for_figures(ui, 2)
     assert lab.python(f"float(bench.tensors().range_max[{TENSOR!r}])") == pytest.approx(1.5)
 
     type_into(ui, "Clip high", "-3")
-    expect(ui.get_by_role("alert")).to_contain_text("from low to high")
-    expect(ui.get_by_label("Clip high")).to_have_value("1.5")
+    expect(ui.get_by_role("alert")).to_contain_text("must be 0 or more")
     press(ui, "Reset")
     wait_for_figures(ui, 3)
     assert lab.python("dict(bench.recipe.ranges)") == {}

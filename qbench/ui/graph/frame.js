@@ -14,19 +14,33 @@ class OfflineHost extends Host {
   }
 
   // The stock methods hold the age lock, consent, telemetry, and options kept in Jupyter's localStorage.
-  async view(view) { this._view = view; }
+  async view(view) {
+    this._view = view;
+  }
   async start() {}
   event() {}
   openURL() {}
   get() {}
   set() {}
   delete() {}
-  message() { return new Promise(() => {}); } // an answer would cancel a slow layout
-  exception(error) { console.warn(error); }
-  require(id) { return import(`netron/${id.slice(2)}.js`); }
-  worker() { return new Worker(this.workerUrl, { type: "module" }); }
-  async fetch(name) { throw new Error(`${name} is not sent to the browser.`); }
-  async asset(name) { return this.assets[name] ?? this.fetch(name); }
+  message() {
+    return new Promise(() => {});
+  } // an answer would cancel a slow layout
+  exception(error) {
+    console.warn(error);
+  }
+  require(id) {
+    return import(`netron/${id.slice(2)}.js`);
+  }
+  worker() {
+    return new Worker(this.workerUrl, { type: "module" });
+  }
+  async fetch(name) {
+    throw new Error(`${name} is not sent to the browser.`);
+  }
+  async asset(name) {
+    return this.assets[name] ?? this.fetch(name);
+  }
 }
 
 const selectorOf = (name) => `#${CSS.escape(ID_PREFIX + name)}`;
@@ -113,7 +127,7 @@ class DrawnGraph {
     const { activeTarget, target } = this.view;
     const folded = target && bodiesAround(activeTarget, this.selected)?.filter((body) => !target.blocks.has(body));
     if (folded?.length) {
-      folded.forEach((body) => target.blocks.add(body));
+      for (const body of folded) target.blocks.add(body);
       await this.view.refresh();
     }
   }

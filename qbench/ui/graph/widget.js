@@ -40,6 +40,17 @@ function link({ page, modules }) {
   return { html, workerUrl, urls: [workerUrl, ...Object.values(imports)] };
 }
 
+// Keys do not leave a frame by themselves, so undoing and saving would be dead after a click in the graph.
+function passKeys(frame) {
+  function pass(event) {
+    const isShortcut = (event.ctrlKey || event.metaKey) && /^[syz]$/i.test(event.key);
+    if (!isShortcut || event.target.matches("input")) return;
+    event.stopPropagation();
+    if (!frame.dispatchEvent(new KeyboardEvent("keydown", event))) event.preventDefault();
+  }
+  frame.contentWindow.addEventListener("keydown", pass, { capture: true });
+}
+
 function isDark() {
   const { dataset, classList } = document.body;
   return dataset.jpThemeLight === "false" || classList.contains("vscode-dark");
@@ -51,7 +62,10 @@ function drawLegend(legend, colouring) {
     add(legend, "b", { textContent: colouring.title, title: colouring.meaning });
     for (const { label, fill, nodes } of colouring.swatches) {
       const title = `Nodes: ${Object.keys(nodes).length}`;
-      add(legend, "span", { className: "qb-graph-swatch", textContent: label, title }).style.setProperty("--fill", fill);
+      add(legend, "span", { className: "qb-graph-swatch", textContent: label, title }).style.setProperty(
+        "--fill",
+        fill,
+      );
     }
   }
   add(legend, "span", { className: "qb-graph-hint", textContent: "Click a node twice for its attributes" });
@@ -86,9 +100,15 @@ function render({ model, el }) {
   async function open(frame, files, workerUrl) {
     graph = null;
     status.hidden = false;
+    passKeys(frame);
     await visible(stage);
     const netron = await frame.contentWindow.loadNetron();
-    graph = await netron.open(files, workerUrl, () => visible(stage), (name) => tell("selected", name));
+    graph = await netron.open(
+      files,
+      workerUrl,
+      () => visible(stage),
+      (name) => tell("selected", name),
+    );
     followTheme();
     paint();
     await select();
@@ -114,7 +134,7 @@ function render({ model, el }) {
 
   return () => {
     themeObserver.disconnect();
-    urls.forEach((url) => URL.revokeObjectURL(url));
+    for (const url of urls) URL.revokeObjectURL(url);
   };
 }
 

@@ -1,8 +1,9 @@
 """The options of the exported file, and everything that can be written: model, recipe, report and code."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from qbench.analysis.wording import figures, verdict_text
 from qbench.quantization.recipe import Recipe
@@ -11,9 +12,12 @@ from qbench.session.binding import bind
 from qbench.session.export import Export
 from qbench.session.opening import starting_recipe
 from qbench.session.script import Opening, script
-from qbench.support.errors import QbenchError
+from qbench.support.files import Stamp
+from qbench.support.progress import Job
 from qbench.ui.forms import fields_of
 from qbench.ui.scene import Scene, ScenePanel
+
+P = TypeVar("P", bound=Path)
 
 _MAIN = {
     "format": "qdq: QuantizeLinear and DequantizeLinear around float operators, which most runtimes read. "
@@ -53,8 +57,9 @@ class Exporter(ScenePanel):
             "tensors": f"{stem}-tensors.csv",
         }
         self._metric = self.session.recipe.metric
-        self._replaceable: set[Path] = set()
-        self._written: tuple[Recipe, Export] | None = None
+        self._own: set[Stamp | None] = {None}  # the files that were written here, as they were then, and no file
+        self._asked: dict[str, Stamp | None] = {}  # by kind, the file that the user is asked about replacing
+        self._written: Export | None = None
 
     def on_option(self, name: str, value: Any) -> None:
         if name in _TIMING:
@@ -63,53 +68,51 @@ class Exporter(ScenePanel):
 
     def on_path(self, kind: str, path: str) -> None:
         self._paths[kind] = path.strip()
+        self._asked.pop(kind, None)
 
-    def _target(self, kind: str) -> Path:
-        """A file that this workbench did not write is replaced only when asked twice."""
-        path = self.session.check_output(self._paths[kind]).absolute()
-        is_foreign = path.exists() and path not in self._replaceable
-        self._replaceable.add(path)
-        if is_foreign:
-            raise QbenchError(f"{path} exists. Press the button again to replace it, or choose another name.")
-        return path
+    def on_write(self, kind: str, replace: bool, include_samples: bool = False) -> None:
+        """Write a file. One that this workbench did not write is replaced only in answer to a question about it."""
+        session, recipe, asked = self.session, self.session.recipe, self._asked.pop(kind, None)
+        path = session.check_output(self._paths[kind]).absolute()
+        if (found := Stamp.of(path)) not in self._own and not (replace and found == asked):
+            self._asked[kind] = found
+        elif kind == "model":
+            self._run("Exporting", functools.partial(session.export, recipe, path), self._show_export)
+        elif kind == "recipe":
+            self._own.add(Stamp.of(recipe.save(path)))
+            self._wrote(path)
+        elif kind == "report":
+            work = functools.partial(write_report, session, recipe, path, include_samples=include_samples)
+            self._run("Writing the report", work, self._wrote)
+        else:
+            rows = session.nodes if kind == "nodes" else session.tensors
+            self._run("Writing the table", lambda job: write_table(rows(recipe, job), path), self._wrote)
 
-    def _wrote(self, path: object) -> None:
+    def _run(self, label: str, write: Callable[[Job], P], then: Callable[[P], None]) -> None:
+        def work(job: Job) -> P:
+            self._own.add(Stamp.of(path := write(job)))
+            return path
+
+        self.scene.run(label, work, then)
+
+    def _wrote(self, path: Path) -> None:
         self.desk.tell("note", f"Wrote {path}")
 
-    def on_model(self) -> None:
-        recipe = self.session.recipe
-
-        def show(export: Export) -> None:
-            self._written = recipe, export
-            self._wrote(export.path)
-            if (verdict := export.comparison.verdict).missed:
-                self.desk.tell("warning", f"Wrote {export.path}, but the budget is {verdict.text}.")
-
-        self.scene.run("Exporting", functools.partial(self.session.export, recipe, self._target("model")), show)
-
-    def on_recipe(self) -> None:
-        self._wrote(self.session.recipe.save(self._target("recipe")))
+    def _show_export(self, export: Export) -> None:
+        self._written = export
+        self._wrote(export.path)
+        if (verdict := export.comparison.verdict).missed:
+            self.desk.tell("warning", f"Wrote {export.path}, but the budget is {verdict.text}.")
 
     def on_load(self) -> None:
         self.scene.restore(Recipe.load(Path(self._paths["recipe"]).expanduser()))
 
-    def on_report(self, include_samples: bool) -> None:
-        target, recipe = self._target("report"), self.session.recipe
-        work = functools.partial(write_report, self.session, recipe, target, include_samples=include_samples)
-        self.scene.run("Writing the report", work, self._wrote)
-
-    def on_table(self, table: str) -> None:
-        target, recipe = self._target(table), self.session.recipe
-        rows = self.session.nodes if table == "nodes" else self.session.tensors
-        self.scene.run("Writing the table", lambda job: write_table(rows(recipe, job), target), self._wrote)
-
     def inputs(self) -> object:
-        return (self.state.revision, self._written) if self.scene.shows(self.name) else None
+        return (self.state.revision, self._result()) if self.scene.shows(self.name) else None
 
     def _result(self) -> object:
-        if not self._written:
+        if not (export := self._written):
             return None
-        recipe, export = self._written
         comparison = export.comparison
         return {
             "file": export.path.name,
@@ -117,18 +120,18 @@ class Exporter(ScenePanel):
             "figures": [figure._asdict() for figure in figures(comparison, None)],
             "status": comparison.verdict.status,
             "verdict": verdict_text(comparison),
-            "outdated": recipe != self.state.recipe,
+            "outdated": export.recipe != self.state.recipe,
         }
 
     def draw(self) -> object:
         recipe, evaluator = self.state.recipe, self.session.evaluator
+        files = {"paths": self._paths, "taken": {kind: self._paths[kind] for kind in self._asked}}
         if self.session.fixed:
-            return {"paths": {kind: self._paths[kind] for kind in ("report", "nodes", "tensors")}}
+            return files
         plain = bind(
             starting_recipe(None, evaluator.source, evaluator.has_data).replace(metric=self._metric), evaluator
         )
-        return {
-            "paths": self._paths,
+        return files | {
             "options": fields_of(recipe, _MAIN | (_INTEGER_IO if recipe.integer_io else {})),
             "more": fields_of(recipe, _MORE) + fields_of(recipe.timing, _TIMING),
             "result": self._result(),

@@ -40,6 +40,7 @@ class Colouring(ScenePanel):
             "precision": {row.name: row.precision for row in rows},
         }
         self._view.colour_by(self._scale, values.get(self._scale))
-        self._view.selected = self._shared = self.scene.node
+        self._shared = self.scene.node  # first, or the change would be taken for a click
+        self._view.selected = self._shared
         is_unmeasured = self._scale == "sensitivity" and not self.scene.harms
         return {"scale": self._scale, "hint": "Press Sensitivity to measure it." * is_unmeasured}

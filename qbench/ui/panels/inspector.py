@@ -12,9 +12,10 @@ from qbench.plots import tensors as charts
 from qbench.plots.chart import Chart
 from qbench.quantization.selection import resolve
 from qbench.quantization.targets import TARGETS
+from qbench.session.clipping import ClipRange
 from qbench.support.errors import QbenchError
 from qbench.ui.forms import fields_of
-from qbench.ui.panels.table import precisions_of
+from qbench.ui.panels.table import precisions_of, set_nodes
 from qbench.ui.scene import ScenePanel
 
 _MEANINGS = {
@@ -49,8 +50,27 @@ class Inspector(ScenePanel):
     def on_scale(self, log: bool) -> None:
         self._log = log
 
-    def on_range(self, tensor: str, limits: tuple[float, float] | None) -> None:
-        self.session.set_range(tensor, limits and (limits[0], limits[1]))
+    def on_set(self, name: str, value: Any) -> None:
+        set_nodes(self.scene, self._nodes(), {name: value})
+
+    def on_clip(self, side: int, value: float | None, tensor: str = "") -> None:
+        """Move one end of a tensor's range. By default, the tensor is the selected one."""
+        tensor, recipe = tensor or self.scene.tensor, self.session.recipe
+        if not (calibrated := self._calibrated(tensor)):
+            raise QbenchError(f"Tensor {tensor!r} has no quantizer, so it has no range to set.")
+        clip = calibrated.under(self.session.evaluator.planner.outline(recipe), recipe.ranges, tensor)
+        self.session.set_range(tensor, clip.with_end(side, value))
+
+    def on_reset(self) -> None:
+        self.session.set_range(self.scene.tensor, None)
+
+    def _nodes(self) -> tuple[str, ...]:
+        return self.scene.nodes or (self.scene.node,)
+
+    def _calibrated(self, tensor: str) -> ClipRange | None:
+        """Return the range of a tensor's quantizer in the latest model that was built."""
+        ends = charts.grid_ends(self.state.candidate.tensors.get(tensor)) if self.state.candidate else None
+        return None if ends is None else ClipRange.calibrated(ends.min(), ends.max())
 
     def _summary(self) -> Summary | None:
         evaluator = self.session.evaluator
@@ -62,7 +82,8 @@ class Inspector(ScenePanel):
             return None
         shown = scene.node, scene.nodes, scene.tensor, state.candidate, state.nodes
         if self._section == "activation":
-            return *shown, self._summary(), state.errors, "errors" in state.stale and not scene.is_rebuilding
+            is_stale = "errors" in state.stale and not scene.is_rebuilding
+            return *shown, self._summary(), state.errors, is_stale, state.recipe.ranges
         return *shown, self._section == "settings" and state.recipe
 
     def draw(self) -> object:
@@ -88,9 +109,8 @@ class Inspector(ScenePanel):
 
         facts = {"type": stored_type(graph, state.candidate, tensor)}
         facts["shape"] = "×".join(map(str, summary.shape)) or "scalar"
-        ends = charts.grid_ends(view)
-        if view and view.grid and ends is not None:
-            low, high, half = float(ends.min()), float(ends.max()), view.grid.scale / 2
+        if view and view.grid and (clip := self._calibrated(tensor)):
+            (low, high), half = view.grid.range, view.grid.scale / 2
             facts["type"] += ", equalized" * bool(view.affine)
             facts |= {"scale": f"{view.grid.scale:.3g}", "zero point": str(view.grid.zero_point)}
             if not view.affine:
@@ -99,8 +119,8 @@ class Inspector(ScenePanel):
             sides = zip(("below", "above"), view.useful, strict=True)
             if unused := [f"{side} {end:g}" for side, end in sides if end and math.isfinite(end)]:
                 facts["unused"] = ", ".join(unused)
-            is_by_hand = tensor in state.recipe.ranges
-            shown["range"] = {"low": low, "high": high, "byHand": is_by_hand}
+            plan = state.candidate.plan
+            shown["range"] = (clip.under(plan.assignment, state.recipe.ranges, tensor) if plan else clip)._asdict()
         drawn: list[tuple[Chart | None, bool]] = [(charts.value_histogram(summary, view, self._log), False)]
         is_stale = "errors" in state.stale
         if error:
@@ -134,7 +154,7 @@ class Inspector(ScenePanel):
     def _settings(self) -> dict[str, Any]:
         if self.session.fixed:
             return {"empty": "This file is already quantized, so it has no settings to change."}
-        recipe, nodes = self.state.recipe, self.scene.nodes or (self.scene.node,)
+        recipe, nodes = self.state.recipe, self._nodes()
         forced = TARGETS[recipe.target].forced
         choices = resolve(recipe, self.scene.graph, forced)
         distinct = list({choices[name].settings: None for name in nodes})

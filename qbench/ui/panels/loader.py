@@ -74,7 +74,6 @@ class Loader(Panel):
         self._metric: str | None = None
         self._jobs: dict[str, Job] = {}
         self._browser: dict[str, Any] | None = None
-        self._pieces = 0  # of uploads, so that the browser knows when to send the next
 
     def _run(self, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> None:
         """A newer task of the same label takes an older one's place."""
@@ -162,7 +161,6 @@ class Loader(Panel):
 
     def on_upload(self, piece: memoryview, slot: Slot, name: str, offset: int, size: int) -> None:
         path = files.receive(name, offset, piece, size)
-        self._pieces += 1
         self._desk.progress = None if path else Progress("Uploading", offset >> 20, size >> 20)
         if path:
             self.on_choose(slot, str(path))
@@ -213,6 +211,5 @@ class Loader(Panel):
             "scaling": self._scaling(),
             "metrics": {"choices": _METRICS, "value": self._metric},
             "browser": self._browser,
-            "pieces": self._pieces,
             "ready": self._is_ready(),
         }

@@ -33,7 +33,7 @@ class Search(ScenePanel):
         self._budget = self._recipes_budget = self.state.recipe.budget
 
     def on_sensitivity(self) -> None:
-        shown = 0.0
+        shown, choices = 0.0, self.scene.choices
 
         def show(harms: list[Harm]) -> None:
             nonlocal shown
@@ -43,16 +43,18 @@ class Search(ScenePanel):
 
         def select_worst(harms: list[Harm]) -> None:
             self.scene.show_harms(harms)
-            self.scene.on_nodes([harm.name for harm in harms[:1]])
+            if self.scene.choices == choices:  # or the user's next edit would reach a node that they did not choose
+                self.scene.on_nodes([harm.name for harm in harms[:1]])
 
         work = functools.partial(self.session.sensitivity, self.session.recipe, on_partial=show)
         self.scene.run("Sensitivity", work, select_worst)
 
     def on_option(self, name: str, value: Any) -> None:
         if name in _LIMITS:
-            self._budget = make_budget(**dict(self._budget or _NO_LIMITS) | {name: value})
-        elif name == "time_limit_s" and not isinstance(value, int | float):
-            raise QbenchError("The time limit is a number of seconds.")
+            budget = make_budget(**dict(self._budget or _NO_LIMITS) | {name: value})
+            self._budget = self.session.configured({"budget": budget}).budget
+        elif name == "time_limit_s" and not (isinstance(value, int | float) and value > 0):
+            raise QbenchError("The time limit is a number of seconds, above 0.")
         else:
             self._values[name] = value
 
@@ -104,11 +106,11 @@ class Diagnoser(ScenePanel):
         work = functools.partial(self.session.diagnose, recipe, node)
         self._job = self.scene.run("Diagnosing", work, functools.partial(self._found.__setitem__, node))
 
-    def _current(self) -> Diagnosis | None:
-        return self._found.get(self.scene.node) if self._recipe == self.session.recipe else None
+    def _current(self, node: str) -> Diagnosis | None:
+        return self._found.get(node) if self._recipe == self.session.recipe else None
 
-    def on_fix(self) -> None:
-        if (diagnosis := self._current()) and diagnosis.recipe:
+    def on_fix(self, node: str) -> None:
+        if (diagnosis := self._current(node)) and diagnosis.recipe:
             self.scene.restore(diagnosis.recipe)
 
     def inputs(self) -> object:
@@ -117,10 +119,10 @@ class Diagnoser(ScenePanel):
     def draw(self) -> object:
         if self._recipe != self.session.recipe:  # the edit should not wait for an answer that is out of date
             self._job.cancel()
-        shown: dict[str, Any] = {}
+        shown: dict[str, Any] = {"node": self.scene.node}
         if (harm := self.scene.harms.get(self.scene.node)) and harm.harm > 0:
             shown["harm"] = {"total": harm.harm, "fromWeights": harm.weights / harm.harm}
-        if found := self._current():
+        if found := self._current(self.scene.node):
             shown |= {
                 "text": found.text[:1].upper() + found.text[1:],
                 "fix": found.fix,

@@ -9,7 +9,7 @@ from qbench.quantization.recipe import Recipe
 from qbench.quantization.selection import selected
 from qbench.quantization.settings import Precision
 from qbench.session.session import Session
-from qbench.ui.scene import ScenePanel
+from qbench.ui.scene import Scene, ScenePanel
 
 
 def precisions_of(session: Session, recipe: Recipe, names: Sequence[str]) -> list[tuple[Precision, ...]]:
@@ -18,6 +18,19 @@ def precisions_of(session: Session, recipe: Recipe, names: Sequence[str]) -> lis
     hosts = (structure.hosts.get(name, name) for name in names)
     known = structure.target.precisions
     return [tuple(p for p in known if not structure.objection(host, p, contrib)) for host in hosts]
+
+
+def set_nodes(scene: Scene, nodes: Sequence[str], settings: Mapping[str, Any]) -> None:
+    """Change the settings of some nodes. Of several, those that cannot take a precision are left as they are."""
+    session, precision, able = scene.session, settings.get("precision", "auto"), nodes
+    # Selecting every node changes the recipe's defaults, which still leave alone what should stay float.
+    is_all = len(nodes) == len(scene.graph.by_name) > 1
+    if len(nodes) > 1 and precision != "auto" and not is_all:
+        menus = precisions_of(session, session.recipe, nodes)
+        able = [name for name, menu in zip(nodes, menus, strict=True) if precision in menu] or nodes
+    session.set("*" if is_all else able, None, settings)
+    if left := len(nodes) - len(able):
+        scene.desk.tell("note", f"{left} of the {len(nodes)} nodes cannot be {precision}, and were left.")
 
 
 class Outline(ScenePanel):
@@ -38,21 +51,9 @@ class Outline(ScenePanel):
 
 class Nodes(ScenePanel):
     name = "nodes"
-    _edits = 0  # so that even a refused edit is answered, and its switch goes back
 
     def on_set(self, nodes: Sequence[str], settings: Mapping[str, Any]) -> None:
-        """Of several nodes, those that cannot take a precision are left as they are."""
-        self._edits += 1
-        precision, able = settings.get("precision", "auto"), nodes
-        # Selecting every node changes the recipe's defaults, which still leave alone what should stay float.
-        is_all = len(nodes) == len(self.scene.graph.by_name) > 1
-        if len(nodes) > 1 and precision != "auto" and not is_all:
-            menus = precisions_of(self.session, self.session.recipe, nodes)
-            able = [name for name, menu in zip(nodes, menus, strict=True) if precision in menu] or nodes
-        self.session.set("*" if is_all else able, None, settings)
-        self.scene.take(self.session.live.state)
-        if left := len(nodes) - len(able):
-            self.desk.tell("note", f"{left} of the {len(nodes)} nodes cannot be {precision}, and were left.")
+        set_nodes(self.scene, nodes, settings)
 
     def inputs(self) -> object:
         state = self.state
@@ -72,7 +73,7 @@ class Nodes(ScenePanel):
         }
         columns = {name: [getattr(row, name) for row in rows] for name in ("precision", "kernel", "reason")}
         return {
-            "edits": self._edits,
+            "revision": state.revision,
             "stale": sorted(state.stale - {"comparison", "latency"}),
             "columns": {
                 **columns,

@@ -1,10 +1,10 @@
 // anywidget loads one module from a blob URL, where relative imports do not resolve. This links the others.
 
+const IMPORT = /from ?"(?:\.\/([\w./]+)|preact)"/g;
+
 function link(name, sources, urls) {
-  const resolve = (_, imported) => `from "${link(imported, sources, urls)}"`;
-  urls[name] ??= URL.createObjectURL(
-    new Blob([sources[name].replace(/from "\.\/([\w.]+)"/g, resolve)], { type: "text/javascript" }),
-  );
+  const resolve = (_, imported = "vendor/preact.mjs") => `from "${link(imported, sources, urls)}"`;
+  urls[name] ??= URL.createObjectURL(new Blob([sources[name].replace(IMPORT, resolve)], { type: "text/javascript" }));
   return urls[name];
 }
 
@@ -13,6 +13,6 @@ export default {
     const urls = {};
     const app = await import(link("app.js", context.model.get("modules"), urls));
     Object.values(urls).forEach(URL.revokeObjectURL);
-    app.render(context);
+    return app.mount(context);
   },
 };

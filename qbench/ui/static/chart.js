@@ -1,6 +1,8 @@
 // Draws the charts of qbench/plots as SVG. What they show, and their axes, are decided there.
 
-import { fill, h, mark, short, svg } from "./dom.js";
+import { h, short, useSize } from "./dom.js";
+import { useOptimistic } from "./kernel.js";
+import { useMemo, useRef, useState } from "./vendor/hooks.mjs";
 
 const MARGIN = { left: 50, right: 10, top: 6, bottom: 32 };
 const WARPS = { linear: [Number, Number], log: [Math.log, Math.exp], asinh: [Math.asinh, Math.sinh] };
@@ -33,15 +35,15 @@ function strokeOf({ kind, x, ink }, width) {
   return { dots: x.length > 300 ? 3 : x.length > 70 ? 4.5 : 7, cloud: 2.5, steps: 0 }[kind] ?? 1.5;
 }
 
-function axes({ x, y }, X, Y, box) {
-  const text = (content, attributes) => svg("text", { "text-anchor": "middle", ...attributes }, content);
+function axes({ x, y }, { X, Y, box }) {
+  const text = (content, attributes) => h("text", { "text-anchor": "middle", ...attributes }, content);
   const lines = [
     ...x.ticks.map(([at]) => `M${X(at)},${box.top}V${box.bottom}`),
     ...y.ticks.map(([at]) => `M${box.left},${Y(at)}H${box.right}`),
   ];
   return [
-    svg("path", { class: "qb-gridlines", d: lines.join("") }),
-    svg("path", { class: "qb-frame", d: `M${box.left},${box.top}V${box.bottom}H${box.right}` }),
+    h("path.gridlines", { d: lines.join("") }),
+    h("path.frame", { d: `M${box.left},${box.top}V${box.bottom}H${box.right}` }),
     x.ticks.map(([at, label]) => text(label, { x: X(at), y: box.bottom + 13 })),
     y.ticks.map(([at, label]) => text(label, { x: box.left - 4, y: Y(at) + 3, "text-anchor": "end" })),
     text(x.label, { x: (box.left + box.right) / 2, y: box.bottom + 27 }),
@@ -49,139 +51,115 @@ function axes({ x, y }, X, Y, box) {
   ];
 }
 
-/** `onpick(key)` is called for a click on a spot, and `onlimits([low, high])` when a handle is let go. */
-export function chartView({ onpick } = {}) {
-  const [head, canvas, tip] = [h(".chart-head"), svg("svg", { role: "img" }), h(".tip", { hidden: true })];
-  const stage = h(".chart-stage", canvas, tip);
-  const element = h(".chart", head, stage);
-  const overlay = svg("g");
-  let chart,
-    options,
-    X,
-    Y,
-    box,
-    limits,
-    dragged = null,
-    hovered = -1,
-    size = [0, 0];
+/** Return a chart's scales and box at a size, and the `drawing` of all that does not follow the pointer. */
+function layOut(chart, width, height) {
+  const left = Math.max(MARGIN.left, 22 + DIGIT_PX * Math.max(...chart.y.ticks.map(([, label]) => label.length)));
+  const box = { left, right: width - MARGIN.right, top: MARGIN.top, bottom: height - MARGIN.bottom };
+  const [X, Y] = [scaleOf(chart.x, box.left, box.right), scaleOf(chart.y, box.bottom, box.top)];
+  const paths = chart.layers
+    .filter((layer) => layer.y)
+    .map((layer) =>
+      h(`path.ink-${layer.ink}.layer-${layer.kind}`, {
+        d: pathOf(layer, X, Y, chart.y.low),
+        "stroke-width": strokeOf(layer, box.right - box.left),
+      }),
+    );
+  return { X, Y, box, drawing: h("g", axes(chart, { X, Y, box }), paths) };
+}
 
-  function draw() {
-    const [width, height] = size;
-    if (!chart || !width) return;
-    const left = Math.max(MARGIN.left, 22 + DIGIT_PX * Math.max(...chart.y.ticks.map(([, label]) => label.length)));
-    box = { left, right: width - MARGIN.right, top: MARGIN.top, bottom: height - MARGIN.bottom };
-    [X, Y] = [scaleOf(chart.x, box.left, box.right), scaleOf(chart.y, box.bottom, box.top)];
-    const paths = chart.layers
-      .filter((layer) => layer.y)
-      .map((layer) =>
-        svg("path", {
-          class: `qb-ink-${layer.ink} qb-layer-${layer.kind}`,
-          d: pathOf(layer, X, Y, chart.y.low),
-          "stroke-width": strokeOf(layer, box.right - box.left),
-        }),
-      );
-    fill(canvas, axes(chart, X, Y, box), paths, overlay);
-    drawOverlay();
+function spot({ x, y }, index, name, { X, Y, box }) {
+  if (y) return h(`circle.${name}`, { cx: X(x[index]), cy: Y(y[index]), r: 6 });
+  return h(`path.${name}`, { d: `M${X(x[index])},${box.top}V${box.bottom}` });
+}
+
+function nearest({ x = [], y } = {}, [px, py], { X, Y }) {
+  const distances = x.map((at, i) => Math.hypot(X(at) - px, y ? Y(y[i]) - py : 0));
+  return distances.reduce((best, d, i) => (d <= (distances[best] ?? REACH_PX) ? i : best), -1);
+}
+
+/** The two ends of a clip range. `onclip(side, value)` is called when one is let go, and returns the answer. */
+function Limits({ limits: confirmed, symmetric, onclip, plot: { X, box } }) {
+  const [[settled, propose], [drag, setDrag]] = [useOptimistic(confirmed), useState(null)];
+  const limits = drag?.limits ?? settled;
+  const placeOf = (value) => Math.min(Math.max(X(value), box.left), box.right);
+
+  function grab({ target, pointerId, clientX, button }, side) {
+    if (button) return;
+    target.setPointerCapture(pointerId);
+    setDrag({ side, from: clientX, offset: placeOf(settled[side]) - clientX });
+  }
+  function move({ clientX }) {
+    if (!drag || (!drag.limits && clientX === drag.from)) return;
+    // A range always holds zero, and never closes.
+    const [value, gap] = [X.back(clientX + drag.offset), (X.back(box.right) - X.back(box.left)) / 200];
+    const other = symmetric ? 0 : settled[1 - drag.side];
+    const end = +short(drag.side ? Math.max(value, 0, other + gap) : Math.min(value, 0, other - gap), 4);
+    setDrag({ ...drag, limits: (symmetric ? [-end, -end] : settled).with(drag.side, end) });
+  }
+  function release() {
+    setDrag(null);
+    if (drag && String(limits) !== String(settled)) propose(limits, onclip(drag.side, limits[drag.side]));
   }
 
-  function limit(value, side) {
-    const at = Math.min(Math.max(X(value), box.left), box.right);
+  return limits.map((value, side) => {
+    const at = placeOf(value);
     const [from, to] = side ? [at, box.right] : [box.left, at];
     const column = { y: box.top, height: box.bottom - box.top };
-    const grip = svg("rect", { class: "qb-grip", x: at - 4, y: box.top, width: 8, height: 20, rx: 3 });
-    const reach = svg("rect", { class: "qb-handle", "data-side": side, x: at - 8, width: 16, ...column });
     const isLeft = at > (box.left + box.right) / 2;
-    const place = { x: at + (isLeft ? -8 : 8), y: box.top + 14, "text-anchor": isLeft ? "end" : "start" };
+    const reading = { x: at + (isLeft ? -8 : 8), y: box.top + 14, "text-anchor": isLeft ? "end" : "start" };
+    const events = { onpointerdown: (event) => grab(event, side), onpointermove: move, onlostpointercapture: release };
     return [
-      svg("rect", { class: "qb-clipped", x: from, width: to - from, ...column }),
-      svg("path", { class: "qb-ink-red qb-layer-limits", d: `M${at},${box.top}V${box.bottom}` }),
-      options.onlimits && [grip, reach],
-      dragged === side && svg("text", { class: "qb-reading", ...place }, short(value, 4)),
+      h("rect.clipped", { x: from, width: to - from, ...column }),
+      h("path.ink-red.layer-limits", { d: `M${at},${box.top}V${box.bottom}` }),
+      onclip && h("rect.grip", { x: at - 4, y: box.top, width: 8, height: 20, rx: 3 }),
+      onclip && h("rect.handle", { "data-side": side, x: at - 8, width: 16, ...column, ...events }),
+      drag?.side === side && h("text.reading", reading, short(value, 4)),
     ];
-  }
+  });
+}
 
-  function spot(index, name) {
-    const { x, y } = chart.spots;
-    if (y) return svg("circle", { class: name, cx: X(x[index]), cy: Y(y[index]), r: 6 });
-    return svg("path", { class: name, d: `M${X(x[index])},${box.top}V${box.bottom}` });
-  }
+/** `marked` is a spot's key, and `onpick(key)` is called for a click on a spot. `clip` is as for `Limits`. */
+export function Chart({ chart, stale, marked, onpick, clip }) {
+  const [stage, [pointer, setPointer]] = [useRef(), useState(null)];
+  const [width, height] = useSize(stage);
+  const plot = useMemo(() => width > 0 && layOut(chart, width, height), [chart, width, height]);
+  const { spots, layers, title, meaning } = chart;
+  const spotAt = (point) => (plot && spots && point ? nearest(spots, point, plot) : -1);
+  const [hovered, markedIndex] = [spotAt(pointer), spots?.keys.indexOf(marked) ?? -1];
+  const limits = layers.find((layer) => layer.kind === "limits")?.x;
 
-  function drawOverlay() {
-    const marked = chart.spots?.keys.indexOf(options.marked) ?? -1;
-    fill(
-      overlay,
-      limits?.map(limit),
-      marked >= 0 && spot(marked, "qb-marked"),
-      hovered >= 0 && spot(hovered, "qb-hovered"),
-    );
-  }
-
-  function pointer({ clientX, clientY }) {
-    const { left, top } = canvas.getBoundingClientRect();
+  function pointOf({ clientX, clientY }) {
+    const { left, top } = stage.current.getBoundingClientRect();
     return [clientX - left, clientY - top];
   }
-
-  function nearest([px, py]) {
-    const { x = [], y } = chart.spots ?? {};
-    const distances = x.map((at, i) => Math.hypot(X(at) - px, y ? Y(y[i]) - py : 0));
-    return distances.reduce((best, d, i) => (d <= (distances[best] ?? REACH_PX) ? i : best), -1);
+  const events = spots && {
+    onpointermove: (event) => setPointer(pointOf(event)),
+    onpointerleave: () => setPointer(null),
+    onclick(event) {
+      const index = spotAt(pointOf(event));
+      if (index >= 0) onpick?.(spots.keys[index]);
+    },
+  };
+  function tip([x, y]) {
+    const style = `top:${y + 14}px;${x > width / 2 ? `right:${width - x + 8}` : `left:${x + 12}`}px`;
+    return h(".tip", { style }, spots.tips[hovered]);
   }
 
-  canvas.onpointerdown = (event) => {
-    if (!event.target.dataset.side) return;
-    dragged = +event.target.dataset.side;
-    canvas.setPointerCapture(event.pointerId);
-    event.preventDefault();
-  };
-  canvas.onpointermove = (event) => {
-    if (!box) return;
-    const [px, py] = pointer(event);
-    if (dragged !== null) {
-      // A range always holds zero, and never closes.
-      const [value, gap] = [X.back(px), (chart.x.high - chart.x.low) / 200];
-      const bounded = dragged ? Math.max(value, 0, limits[0] + gap) : Math.min(value, 0, limits[1] - gap);
-      limits = limits.with(dragged, +short(bounded, 4));
-    }
-    hovered = nearest([px, py]);
-    tip.hidden = hovered < 0;
-    tip.textContent = chart.spots?.tips[hovered] ?? "";
-    tip.style.cssText = `top:${py + 14}px;${px > size[0] / 2 ? `right:${size[0] - px + 8}` : `left:${px + 12}`}px`;
-    canvas.style.cursor = hovered >= 0 && onpick ? "pointer" : "";
-    drawOverlay();
-  };
-  canvas.onlostpointercapture = () => {
-    dragged = null;
-    if (String(limits) !== String(limitsOf(chart))) options.onlimits?.(limits);
-    drawOverlay();
-  };
-  canvas.onpointerleave = () => {
-    [hovered, tip.hidden] = [-1, true];
-    if (box) drawOverlay();
-  };
-  canvas.onclick = (event) => {
-    const index = nearest(pointer(event));
-    if (index >= 0) onpick?.(chart.spots.keys[index]);
-  };
-  new ResizeObserver(([{ contentRect }]) => {
-    size = [contentRect.width, contentRect.height];
-    draw();
-  }).observe(stage);
-
-  const limitsOf = ({ layers }) => layers.find((layer) => layer.kind === "limits")?.x;
-
-  /** The options are `stale`, `marked` (a spot's key) and `onlimits`. */
-  element.show = (shown, given = {}) => {
-    const isSame = shown === chart;
-    [chart, options, hovered] = [shown, given, isSame ? hovered : -1];
-    if (dragged === null || !limitsOf(chart)) [limits, dragged] = [limitsOf(chart), null];
-    mark(element, "stale", options.stale);
-    if (isSame && box) return drawOverlay();
-    const keys = chart.layers
-      .filter((layer) => layer.label)
-      .map((layer) => h(`span.key.ink-${layer.ink}`, layer.label));
-    fill(head, h("b.term", { title: chart.meaning }, chart.title), keys);
-    canvas.ariaLabel = chart.title;
-    draw();
-  };
-  return element;
+  const keys = layers.filter((layer) => layer.label).map((layer) => h(`span.key.ink-${layer.ink}`, layer.label));
+  const canvas = h(
+    "svg",
+    { role: "img", "aria-label": title, marks: { pickable: hovered >= 0 && onpick }, ...events },
+    plot && [
+      plot.drawing,
+      limits && h(Limits, { key: clip?.subject, limits, ...clip, plot }),
+      markedIndex >= 0 && spot(spots, markedIndex, "marked", plot),
+      hovered >= 0 && spot(spots, hovered, "hovered", plot),
+    ],
+  );
+  return h(
+    ".chart",
+    { marks: { stale } },
+    h(".chart-head", h("b.term", { title: meaning }, title), keys),
+    h(".chart-stage", { ref: stage }, canvas, hovered >= 0 && tip(pointer)),
+  );
 }

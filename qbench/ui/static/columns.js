@@ -1,6 +1,6 @@
 // The node table's columns, and one row of it.
 
-import { fill, h, mark, short, sizeText, tail } from "./dom.js";
+import { h, Menu, short, sizeText, tail } from "./dom.js";
 
 const CLEAN_DB = 50; // an error bar starts here, and is full at 0 dB
 
@@ -62,50 +62,40 @@ export const COLUMNS = [
 function nameView({ name, op }) {
   const cut = name.lastIndexOf("/");
   if (cut < 1 || name.slice(cut + 1) !== op) return tail(name);
-  return [tail(name.slice(0, cut)), h("span.suffix", name.slice(cut))].map((part) =>
-    Object.assign(part, { title: name }),
-  );
+  return [tail(name.slice(0, cut), name), h("span.suffix", { title: name }, name.slice(cut))];
 }
 
-/** A row is updated in place, so that new results never close a menu that is open in it. */
-export function rowView(onprecision) {
-  const cells = Object.fromEntries(COLUMNS.map(({ key }) => [key, h(`.cell.${key}`, { role: "gridcell" })]));
-  const check = h("input", { type: "checkbox", tabIndex: -1, ariaLabel: "Select" });
-  const select = h("select", {
-    tabIndex: -1,
-    ariaLabel: "precision",
-    onchange: () => onprecision(element.row, select.value),
-  });
-  const element = h(".tr", { role: "row" }, h(".cell.check", check), Object.values(cells));
-  let choices;
-  fill(cells.precision, select);
+function precisionMenu({ menu, reason }, precision, onpick) {
+  const choices = [...new Set([...menu, precision, ...(menu.length > 1 ? ["auto"] : [])])];
+  const look = { look: "", tabIndex: -1, disabled: choices.length < 2, title: reason, "data-precision": precision };
+  return h(Menu, { label: "precision", choices, value: precision, onpick, ...look });
+}
 
-  element.show = (row, { selected, focused, most, expanded, pending }) => {
-    if (!element.row) fill(cells.name, nameView(row));
-    [element.row, element.dataset.name] = [row, row.name];
-    const precision = pending.get(row.name) ?? row.precision;
-    const wanted = [...new Set([...row.menu, precision, ...(row.menu.length > 1 ? ["auto"] : [])])];
-    if (choices !== (choices = String(wanted))) {
-      fill(
-        select,
-        wanted.map((name) => h("option", { hidden: name === "mixed" }, name)),
-      );
-    }
-    if (select.value !== precision) select.value = precision;
-    Object.assign(select, { disabled: wanted.length < 2, title: row.reason });
-    select.dataset.precision = precision;
-    const picked = (row.members ?? [row]).map((node) => selected.has(node.name));
-    check.checked = element.ariaSelected = picked.every(Boolean);
-    check.indeterminate = !check.checked && picked.includes(true);
-    element.ariaExpanded = row.members ? expanded.has(row.key) : null;
-    mark(element, "focused", row.key === focused);
-    mark(element, "edited", row.isEdited);
-    for (const key of ["op", "kernel", "reason"]) cells[key].title = cells[key].textContent = row[key];
-    for (const { key, text, bar } of COLUMNS.filter((column) => column.bar)) {
-      const isKnown = !Number.isNaN(row[key]);
-      cells[key].textContent = isKnown ? text(row[key]) : "";
-      cells[key].style.setProperty("--bar", `${Math.min(Math.max(bar(row[key], most[key]) || 0, 0), 1) * 100}%`);
-    }
-  };
-  return element;
+function cell({ key, text, bar }, row, most, menu) {
+  const show = (properties, content) => h(`.cell.${key}`, { role: "gridcell", ...properties }, content);
+  if (key === "name") return show({}, nameView(row));
+  if (key === "precision") return show({}, menu);
+  if (!bar) return show({ title: row[key] }, row[key]);
+  const share = Math.min(Math.max(bar(row[key], most[key]) || 0, 0), 1);
+  return show({ style: `--bar:${share * 100}%` }, Number.isNaN(row[key]) ? "" : text(row[key]));
+}
+
+/** `ticked` is null for a scope that is partly selected. `most` holds the largest value of each column with bars. */
+export function rowView(row, { precision, ticked, focused, most, onclick, onprecision }) {
+  const menu = precisionMenu(row, precision, onprecision);
+  const tick = { checked: ticked === true, indeterminate: ticked === null };
+  return h(
+    ".tr",
+    {
+      key: row.key,
+      role: "row",
+      "data-name": row.name,
+      "aria-selected": ticked === true,
+      "aria-expanded": row.isOpen,
+      marks: { focused, edited: row.isEdited },
+      onclick,
+    },
+    h(".cell.check", h("input", { type: "checkbox", tabIndex: -1, "aria-label": "Select", ...tick })),
+    COLUMNS.map((column) => cell(column, row, most, menu)),
+  );
 }

@@ -1,86 +1,84 @@
-// Building elements. Text only ever becomes text nodes, so a name from a model or a data set is never markup.
+// Describing elements to Preact. Text only ever becomes text nodes, so a name from a model or a data set is never markup.
 
-const present = (children) => children.flat(3).filter((child) => child || child === 0);
+import { useOptimistic } from "./kernel.js";
+import { useLayoutEffect, useRef, useState } from "./vendor/hooks.mjs";
+import { createElement } from "./vendor/preact.mjs";
 
-/** `h("button.primary", { onclick }, "Go")`. The properties may be left out. */
-export function h(selector, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag || "div");
-  element.className = classes.map((name) => `qb-${name}`).join(" ");
-  const properties = children[0]?.constructor === Object ? children.shift() : {};
-  element.append(...present(children));
-  for (const [name, value] of Object.entries(properties)) {
-    // As a property, a handler that happened to return false would cancel its event.
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else element[name] = value;
-  }
-  return element;
+/**
+ * Describe an element or a component, as in `h("button.primary", { onclick }, "Go")`. The properties may be left out.
+ * `marks` holds further classes, each with whether it applies. Every class gets the prefix "qb-".
+ */
+export function h(type, ...children) {
+  const given = children[0]?.constructor === Object ? children.shift() : {};
+  if (typeof type !== "string") return createElement(type, given, ...children);
+  const [[tag, ...classes], { marks = {}, ...properties }] = [type.split("."), given];
+  const names = [...classes, ...Object.keys(marks).filter((name) => marks[name])].map((name) => `qb-${name}`);
+  return createElement(tag || "div", { class: names.join(" ") || undefined, ...properties }, ...children);
 }
 
-export function svg(tag, attributes = {}, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...present(children));
-  return element;
+/** A button that is `disabled` still holds the focus. The second click of a double click counts only if it `repeats`. */
+export function button(label, title, onclick, { look = "", disabled = false, repeats = false, ...others } = {}) {
+  const press = (event) => disabled || (event.detail > 1 && !repeats) || onclick();
+  return h(
+    `button.button${look}`,
+    { type: "button", title, onclick: press, "aria-disabled": disabled, ...others },
+    label,
+  );
 }
 
-export const fill = (element, ...children) => element.replaceChildren(...present(children));
-export const mark = (element, name, isOn) => element.classList.toggle(`qb-${name}`, Boolean(isOn));
-
-/** An element that is rebuilt only when its data changes, so that typing in it is not interrupted. */
-export function region(selector, build) {
-  const element = h(selector);
-  let shown;
-  element.show = (data, evenIfSame = false) => {
-    const key = JSON.stringify(data ?? null);
-    if (key === shown && !evenIfSame) return;
-    shown = key;
-    const focused = element.contains(document.activeElement) && document.activeElement.ariaLabel;
-    element.hidden = !data;
-    fill(element, data && build(data));
-    if (focused) element.querySelector(`[aria-label="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
-  };
-  return element;
-}
-
-export function button(label, title, onclick, look = "") {
-  return h(`button.button${look}`, { title, onclick, type: "button" }, label);
-}
-
-/** `choices` are values, or [value, text] pairs. */
-export function menu(label, choices, value, onpick, title = label) {
+/** `choices` are values, or [value, text] pairs. If `onpick` returns an answer, the pick shows until that has come. */
+export function Menu({ label, choices, value, onpick, look = ".input", ...others }) {
+  const [[shown, propose], select] = [useOptimistic(value), useRef()];
   const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, String(choice)]));
-  const onchange = () => onpick(pairs[select.selectedIndex][0]);
-  const select = h(
-    "select.input",
-    { ariaLabel: label, title, onchange },
-    pairs.map(([, text]) => h("option", text)),
-  );
-  select.selectedIndex = pairs.findIndex(([choice]) => choice === value);
-  return select;
+  useLayoutEffect(() => {
+    const index = pairs.findIndex(([choice]) => choice === shown);
+    if (select.current.selectedIndex !== index) select.current.selectedIndex = index;
+  });
+  function onchange({ target }) {
+    const [picked] = pairs[target.selectedIndex];
+    propose(picked, onpick(picked));
+  }
+  const options = pairs.map(([, text]) => h("option", text));
+  return h(`select${look}`, { ref: select, "aria-label": label, title: label, onchange, ...others }, options);
 }
 
-/** A row of tabs, from [value, text, tooltip] triples. */
-export function tabs(selector, choices, onpick) {
-  const buttons = choices.map(([value, text, title]) =>
-    h("button", { role: "tab", title, onclick: () => onpick(value) }, text),
-  );
-  const element = h(selector, { role: "tablist" }, buttons);
-  element.pick = (picked) => buttons.forEach((tab, i) => (tab.ariaSelected = choices[i][0] === picked));
-  return element;
+/** A checkbox, which is partly ticked where `value` is null. `onpick` is as for `Menu`. */
+export function Check({ label, value, onpick, ...others }) {
+  const [shown, propose] = useOptimistic(value);
+  const onchange = ({ target }) => propose(target.checked, onpick(target.checked));
+  const state = { checked: Boolean(shown), indeterminate: shown === null };
+  return h("input", { type: "checkbox", "aria-label": label, ...state, onchange, ...others });
 }
 
-export function grid(header, rows) {
-  const line = (tag, cells) =>
-    h(
-      "tr",
-      cells.map((cell) => h(tag, cell)),
-    );
+/** A row of tabs, from [value, text, tooltip] triples. `onpick` is as for `Menu`. */
+export function Tabs({ choices, value, onpick, look = ".tabs" }) {
+  const [shown, propose] = useOptimistic(value);
+  const tab = ([choice, text, title]) => {
+    const onclick = () => propose(choice, onpick(choice));
+    return h("button", { role: "tab", title, "aria-selected": choice === shown, onclick }, text);
+  };
+  return h(look, { role: "tablist" }, choices.map(tab));
+}
+
+/** `current` is the index of a row to highlight. */
+export function grid(header, rows, current) {
+  const cells = (tag, contents) => contents.map((content) => h(tag, content));
   return h(
     "table.grid",
-    header && line("th", header),
-    rows.map((cells) => line("td", cells)),
+    header && h("tr", cells("th", header)),
+    rows.map((contents, index) => h("tr", { marks: { current: index === current } }, cells("td", contents))),
   );
+}
+
+/** Return the width and height of the element that a ref holds, which are zero while it is hidden. */
+export function useSize(ref) {
+  const [size, setSize] = useState([0, 0]);
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(([{ contentRect }]) => setSize([contentRect.width, contentRect.height]));
+    observer.observe(ref.current);
+    return () => observer.disconnect();
+  }, [ref]);
+  return size;
 }
 
 export const short = (value, digits = 3) => String(Number((+value).toPrecision(digits)));
@@ -90,5 +88,5 @@ export function sizeText(bytes) {
   return bytes >= 1e6 ? `${short(bytes / 1e6)} MB` : bytes >= 1e3 ? `${short(bytes / 1e3)} kB` : `${bytes} B`;
 }
 
-/** A name that loses its start, not its end, where it does not fit. */
-export const tail = (name) => h("span.tail", { title: name }, h("bdi", name));
+/** Show a name so that it loses its start, not its end, where it does not fit. */
+export const tail = (name, title = name) => h("span.tail", { title }, h("bdi", name));

@@ -1,102 +1,106 @@
 // The options of the exported file, and everything that can be written.
 
-import { button, h, mark, region } from "./dom.js";
-import { form } from "./form.js";
+import { button, Check, h } from "./dom.js";
+import { Field, fieldList, refusalNote, useForm } from "./form.js";
 import { figureCard, verdictChip } from "./header.js";
+import { usePanel } from "./kernel.js";
+import { useRef, useState } from "./vendor/hooks.mjs";
 
-export function exportView(app) {
-  const send = (action, values) => app.send("export", action, values);
-  const optionsForm = () => region("", (fields) => form(fields, (name, value) => send("option", { name, value })));
-  const [options, more] = [optionsForm(), optionsForm()];
-  const paths = {};
+const WRITERS = {
+  model: ["Export model", "Write the model, and score the written file"],
+  recipe: ["Save recipe", "Write the recipe"],
+  report: ["Write report", "Write the report"],
+  nodes: ["Write nodes", "Write the table of nodes"],
+  tensors: ["Write tensors", "Write the table of tensors"],
+};
 
-  function fileRow(kind, ...controls) {
-    const onchange = () => send("path", { kind, path: paths[kind].value });
-    paths[kind] = h("input.input.grow", {
-      ariaLabel: `${kind} file`,
-      title: "Relative to the notebook's folder",
-      spellcheck: false,
-      onchange,
-    });
-    return h(".row", paths[kind], controls);
-  }
+/** A file's path and its buttons. Nothing is written while a field of the form `options` is refused. */
+function FileRow({ kind, options, values }) {
+  const [{ paths, taken }, form] = [usePanel("export"), useForm()];
+  const write = (replace) => () => form.submit("export", "write", { kind, replace, ...values }, [options]);
+  const load = () => form.submit("export", "load");
+  const edit = (path) => ["export", "path", { kind, path: path ?? "" }];
+  const title = "Relative to the notebook's folder";
+  return [
+    h(
+      ".row",
+      h(Field, { label: `${kind} file`, value: paths[kind], edit, form, look: ".grow", title }),
+      button(...WRITERS[kind], write(false), { look: kind === "model" ? ".primary" : "" }),
+      kind === "recipe" && button("Load", "Apply a recipe, or that of a model that qbench exported", load),
+      refusalNote(form.refusal),
+    ),
+    taken[kind] &&
+      h(
+        ".message.warning.question",
+        { role: "alert" },
+        button("Replace", "Write over that file", write(true)),
+        h("span", `${taken[kind]} exists. Replace it, or choose another name.`),
+      ),
+  ];
+}
 
-  const result = region(".result", ({ file, samples, figures, status, verdict, outdated }) => [
+function result({ file, samples, figures, status, verdict, outdated }) {
+  const cards = figures.map((figure) => figureCard(figure));
+  return h(
+    ".result",
+    { marks: { stale: outdated } },
     h(
       "p",
       h("b", file),
       samples ? `, scored as written on ${samples} confirming samples` : "",
       outdated && h("b.worse", " (the recipe has changed since)"),
     ),
-    h(
-      ".figures",
-      figures.map((figure) => figureCard(figure)),
-    ),
+    h(".figures", cards),
     verdictChip(status, verdict),
-  ]);
-  const code = h("pre.code");
-  const copy = button("Copy", "Copy the code", () => {
-    getSelection().selectAllChildren(code);
-    navigator.clipboard?.writeText(code.textContent).catch(() => {}); // without permission, it stays selected
-  });
-  const withSamples = h("input", { type: "checkbox" });
+  );
+}
 
+function Code({ code }) {
+  const block = useRef();
+  function copy() {
+    getSelection().selectAllChildren(block.current);
+    navigator.clipboard?.writeText(code).catch(() => {}); // without permission, it stays selected
+  }
+  return h(
+    "section",
+    h(".row", h("h4.grow", "Python that reproduces this"), button("Copy", "Copy the code", copy)),
+    h("pre.code", { ref: block }, code),
+  );
+}
+
+export function Export() {
+  const [data, options, [withSamples, setWithSamples]] = [usePanel("export"), useForm(), useState(false)];
+  if (!data) return null;
+  const file = (kind, values) => h(FileRow, { kind, options, values });
+  const heading = (text, title) => h("h4.term", { title }, text);
+  const report = h(
+    "section",
+    heading("Report", "One HTML file that opens offline."),
+    file("report", { include_samples: withSamples }),
+    h(
+      "label.row",
+      h(Check, { value: withSamples, onpick: setWithSamples }),
+      "Include the worst samples' pictures or text",
+    ),
+    heading("Tables", "CSV or JSON, by the file's suffix."),
+    file("nodes"),
+    file("tensors"),
+  );
+  if (!data.options) return h(".page.export", report);
+
+  const list = (fields) => fieldList(fields, (name, value) => ["export", "option", { name, value }], { form: options });
   const model = h(
     "section",
     h("h4", "Model"),
-    options,
-    h("details", h("summary", "More options"), more),
-    fileRow(
-      "model",
-      button("Export model", "Write the model, and score the written file", () => send("model"), ".primary"),
-    ),
-    result,
+    list(data.options),
+    h("details", h("summary", "More options"), list(data.more)),
+    file("model"),
+    data.result && result(data.result),
   );
   const recipe = h(
     "section",
-    h(
-      "h4.term",
-      { title: "Every choice, as JSON. Replayed on the same model and data, it gives the same file." },
-      "Recipe",
-    ),
-    fileRow(
-      "recipe",
-      button("Save recipe", "Write the recipe", () => send("recipe")),
-      button("Load", "Apply a recipe, or that of a model that qbench exported", () => send("load")),
-    ),
+    heading("Recipe", "Every choice, as JSON. Replayed on the same model and data, it gives the same file."),
+    file("recipe"),
   );
-  const report = h(
-    "section",
-    h("h4.term", { title: "One HTML file that opens offline." }, "Report"),
-    fileRow(
-      "report",
-      button("Write report", "Write the report", () => send("report", { include_samples: withSamples.checked })),
-    ),
-    h("label.row", withSamples, "Include the worst samples' pictures or text"),
-    h("h4.term", { title: "CSV or JSON, by the file's suffix." }, "Tables"),
-    ["nodes", "tensors"].map((table) =>
-      fileRow(
-        table,
-        button(`Write ${table}`, `Write the table of ${table}`, () => send("table", { table })),
-      ),
-    ),
-  );
-  const python = h("section", h(".row", h("h4.grow", "Python that reproduces this"), copy), code);
-
-  let shown;
-  function show(data = shown, evenIfSame = false) {
-    if (!(shown = data)) return;
-    for (const [kind, path] of Object.entries(data.paths))
-      if (paths[kind] !== document.activeElement) paths[kind].value = path;
-    options.show(data.options, evenIfSame);
-    more.show(data.more, evenIfSame);
-    result.show(data.result);
-    mark(result, "stale", data.result?.outdated);
-    if (code.textContent !== data.code) code.textContent = data.code;
-  }
-  app.watch("export", show);
-  app.onRefusal(() => show(shown, true));
-  return app.facts.readOnly
-    ? h(".page.export", report)
-    : h(".page.export", h("", model, recipe), h("", report, python));
+  return h(".page.export", h("", model, recipe), h("", report, h(Code, { code: data.code })));
 }

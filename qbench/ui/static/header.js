@@ -1,78 +1,74 @@
 // The toolbar, the offer to resume, and the verdict strip.
 
-import { button, fill, h, mark, menu, region, svg } from "./dom.js";
-import { searchViews } from "./search.js";
+import { button, h, Menu } from "./dom.js";
+import { useApp, usePanel } from "./kernel.js";
+import { toggleSize } from "./keys.js";
+import { Search } from "./search.js";
+import { Progress } from "./status.js";
+import { useState } from "./vendor/hooks.mjs";
 
 const SIGNS = { met: "✓", missed: "✕", inconclusive: "?", unmeasured: "–" };
+const SAMPLES_MEANING = "Calibration samples set the ranges. Other samples are scored after each edit.";
 const VERDICT_MEANING =
   "The figures against the budget, on the samples that guide your edits. Export confirms it on the written file. " +
   "Inconclusive: the figures are within the budget, but do not prove it. The Samples view shows how each output fares.";
 
-export function toolbarView(app) {
-  const { model, readOnly, hasData } = app.facts;
-  const move = (steps) => () => app.send("toolbar", "move", { steps });
-  const undo = button("Undo", "Go back one edit (Ctrl+Z)", move(-1));
-  const redo = button("Redo", "Go forward one edit (Ctrl+Shift+Z)", move(1));
-  app.watch("toolbar", ({ canUndo, canRedo }) => ([undo.disabled, redo.disabled] = [!canUndo, !canRedo]));
-  const corners = svg(
-    "svg",
-    { class: "qb-icon", viewBox: "0 0 12 12" },
-    svg("path", { d: "M1 4V1h3M8 1h3v3M11 8v3H8M4 11H1V8" }),
-  );
-  const meaning = "Calibration samples set the ranges. Other samples are scored after each edit.";
-  const counts = h("span.muted.grow", { title: meaning });
-  app.watch("toolbar", ({ samples }) => (counts.textContent = samples));
-  const saved = button("Saved work", "Resume earlier work on this model", () => app.send("resume", "show"));
-  app.watch("resume", (resume) => (saved.hidden = !resume?.offers.length || resume.open));
-  const search = !readOnly && hasData && searchViews(app);
-  const bar = h(
+export function Toolbar({ open, setSort }) {
+  const [app, resume] = [useApp(), usePanel("resume")];
+  const { model, samples, readOnly, hasData, canUndo, canRedo } = usePanel("toolbar");
+  // These only look disabled, since an edit may be on its way that gives them something to do.
+  const mover = (label, title, steps, isAble) =>
+    button(label, title, () => app.send("toolbar", "move", { steps }), { repeats: true, "aria-disabled": !isAble });
+  const corners = h("svg.icon", { viewBox: "0 0 12 12" }, h("path", { d: "M1 4V1h3M8 1h3v3M11 8v3H8M4 11H1V8" }));
+  const hasOffers = resume?.offers.length > 0 && !resume.open;
+  return h(
     ".toolbar",
     h("b.title", { title: model }, model),
-    counts,
-    saved,
-    readOnly ? h("span.chip", { title: "Open the float model to edit." }, "read-only") : [undo, redo, search.buttons],
-    !readOnly && button("Export…", "Write the quantized model", () => app.open("export"), ".primary"),
-    Object.assign(
-      button(corners, "Fill the window (Esc to leave)", () => app.toggleSize()),
-      { ariaLabel: "Fill the window" },
+    h("span.muted.grow", { title: `${samples}. ${SAMPLES_MEANING}` }, samples),
+    h(
+      ".row.actions",
+      hasOffers && button("Saved work", "Resume earlier work on this model", () => app.send("resume", "show")),
+      readOnly
+        ? h("span.chip", { title: "Open the float model to edit." }, "read-only")
+        : [
+            mover("Undo", "Go back one edit (Ctrl+Z)", -1, canUndo),
+            mover("Redo", "Go forward one edit (Ctrl+Shift+Z)", 1, canRedo),
+            hasData && h(Search, { open, setSort }),
+            button("Export…", "Write the quantized model", () => open("export"), { look: ".primary" }),
+          ],
+      button(corners, "Fill the window (Esc to leave)", () => toggleSize(app.root), {
+        "aria-label": "Fill the window",
+      }),
     ),
   );
-  return [bar, search.sheet];
 }
 
-export function resumeView(app) {
-  const element = region(".message.note.resume", (offers) => {
-    const saved = menu("Earlier work", offers, offers[0][0], () => {});
-    return [
-      "You have earlier work on this model:",
-      offers.length > 1 ? saved : h("span", { title: offers[0][1] }, offers[0][1]),
-      button(
-        "Resume",
-        "Restore that recipe, with its preprocessing and metric",
-        () => app.send("resume", "resume", { name: offers[saved.selectedIndex][0] }),
-        ".primary",
-      ),
-      button("Not now", "Keep the recipe that is open", () => app.send("resume", "dismiss")),
-    ];
-  });
-  app.watch("resume", (resume) => element.show(resume?.open && resume.offers.length ? resume.offers : null));
-  return element;
-}
-
-export function figureCard({ label, value, detail, meaning }, isStale = false) {
-  const [before, after] = value.includes("→") ? value.split(/(?<=→ )/) : ["", value];
-  const shown = h(".figure-value", h("span.muted", before), h("b", after));
-  const card = h(
-    ".figure",
-    { title: meaning },
-    h(".figure-label", label),
-    shown,
-    h(".figure-detail", detail || "\u00a0"),
+export function Resume() {
+  const [app, resume, [picked, onpick]] = [useApp(), usePanel("resume"), useState()];
+  if (!resume?.open || !resume.offers.length) return null;
+  const { offers } = resume;
+  const [name, text] = offers.find(([offered]) => offered === picked) ?? offers[0];
+  const restore = () => app.send("resume", "resume", { name });
+  return h(
+    ".message.note.resume",
+    "You have earlier work on this model:",
+    offers.length > 1
+      ? h(Menu, { label: "Earlier work", choices: offers, value: name, onpick })
+      : h("span", { title: text }, text),
+    button("Resume", "Restore that recipe, with its preprocessing and metric", restore, { look: ".primary" }),
+    button("Not now", "Keep the recipe that is open", () => app.send("resume", "dismiss")),
   );
-  card.dataset.label = label;
-  mark(card.lastChild, "worse", /slower|larger/.test(detail));
-  mark(card, "stale", isStale);
-  return card;
+}
+
+export function figureCard({ label, value, detail, meaning }, stale = false) {
+  const [before, after] = value.includes("→") ? value.split(/(?<=→ )/) : ["", value];
+  return h(
+    ".figure",
+    { title: meaning, "data-label": label, marks: { stale } },
+    h(".figure-label", label),
+    h(".figure-value", h("span.muted", before), h("b", after)),
+    h(".figure-detail", { marks: { worse: /slower|larger/.test(detail) } }, detail || "\u00a0"),
+  );
 }
 
 export function verdictChip(status, text, title = text) {
@@ -85,37 +81,35 @@ function lastEdit(effects) {
   return h("span.effects", { title }, "last edit:", parts.length ? parts : h("span", "no change"));
 }
 
-export function stripView(app, progress) {
-  const [cards, line] = [h(".figures"), h(".verdict-line")];
-  const notes = region(".notes", (texts) =>
-    h(
-      "details",
-      h("summary", h("span", texts.join(" · "))),
-      texts.map((text) => h("", text)),
-    ),
+function figureCards({ figures, phase, latencyIsStale }, { hasData }) {
+  const isTimed = figures.some(({ label }) => label === "latency") || !hasData;
+  const untimed = { label: "latency", value: "…", meaning: "Measured once the accuracy is known." };
+  const isStale = ({ label }) => (label === "latency" ? latencyIsStale : phase === "stale");
+  return [...figures, ...(isTimed ? [] : [untimed])].map((figure) => figureCard(figure, isStale(figure)));
+}
+
+function verdictLine({ phase, scored, status, verdict, effects }, { readOnly }) {
+  if (phase === "stale") return h("span.muted", "Updating…");
+  if (phase === "partial") return h("span.muted", `On ${scored[0]} of ${scored[1]} samples so far…`);
+  const advice = !readOnly && h("span.muted", "Sensitivity finds the cause. Auto-tune searches for a cure.");
+  return [
+    verdictChip(status, verdict, `${verdict}\n\n${VERDICT_MEANING}`),
+    effects ? lastEdit(effects) : status === "missed" && advice,
+  ];
+}
+
+function notes(texts) {
+  const lines = texts.map((text) => h("", text));
+  return h(".notes", h("details", h("summary", h("span", texts.join(" · "))), lines));
+}
+
+export function Strip() {
+  const [{ facts }, strip] = [useApp(), usePanel("strip")];
+  return h(
+    ".strip",
+    { "data-phase": strip?.phase, "data-revision": strip?.revision },
+    h(".figures", strip ? figureCards(strip, facts) : h(".figure.muted", "Calibrating and quantizing…")),
+    h(".verdict-line", strip && verdictLine(strip, facts)),
+    h(".row.status", strip?.notes.length > 0 && notes(strip.notes), h(Progress)),
   );
-  const advice = !app.facts.readOnly && h("span.muted", "Sensitivity finds the cause. Auto-tune searches for a cure.");
-  const element = h(".strip", cards, line, h(".row.status", notes, progress));
-  app.watch("strip", (strip) => {
-    notes.show(strip?.notes.length ? strip.notes : null);
-    if (!strip) return fill(cards, h(".figure.muted", "Calibrating and quantizing…"));
-    const { figures, phase, revision, scored, status, verdict, effects, latencyIsStale } = strip;
-    Object.assign(element.dataset, { phase, revision });
-    const isTimed = figures.some(({ label }) => label === "latency") || !app.facts.hasData;
-    const untimed = { label: "latency", value: "…", meaning: "Measured once the accuracy is known." };
-    const isStale = ({ label }) => (label === "latency" ? latencyIsStale : phase === "stale");
-    fill(
-      cards,
-      [...figures, ...(isTimed ? [] : [untimed])].map((figure) => figureCard(figure, isStale(figure))),
-    );
-    if (phase === "stale") fill(line, h("span.muted", "Updating…"));
-    else if (phase === "partial") fill(line, h("span.muted", `On ${scored[0]} of ${scored[1]} samples so far…`));
-    else
-      fill(
-        line,
-        verdictChip(status, verdict, `${verdict}\n\n${VERDICT_MEANING}`),
-        effects ? lastEdit(effects) : status === "missed" && advice,
-      );
-  });
-  return element;
 }

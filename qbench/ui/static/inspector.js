@@ -1,9 +1,13 @@
 // The selected node: its activations, its weights and its settings.
+//
+// Typed edits name no node or tensor. The kernel applies them to what is selected when they arrive, which is the
+// user's latest choice even if this panel has not caught up with it.
 
-import { chartView } from "./chart.js";
-import { button, count, h, menu, region, short, tabs, tail } from "./dom.js";
-import { form } from "./form.js";
-import { diagnosisView } from "./search.js";
+import { Chart } from "./chart.js";
+import { button, count, h, Menu, short, Tabs, tail } from "./dom.js";
+import { Field, fieldList, useForm } from "./form.js";
+import { useApp, usePanel } from "./kernel.js";
+import { Diagnosis } from "./search.js";
 
 const SECTIONS = [
   ["activation", "Activation", "The values that flow out of the node, or into it"],
@@ -14,96 +18,93 @@ const SCALES = [
   [false, "linear", "Counts on a linear scale"],
   [true, "log", "Counts on a log scale, which shows the rare values"],
 ];
+const FLOAT32_DIGITS = 7;
+const NAMES_LISTED = 200;
 
-export function inspectorView(app) {
-  const { readOnly } = app.facts;
-  const setRange = (tensor, limits) => app.send("inspector", "range", { tensor, limits });
+function heading({ name, op, precision, kernel }) {
+  const line = [op, precision, kernel].filter(Boolean).join(" · ");
+  const title = `Operator, precision and kernel: ${line}`;
+  return h(".inspector-head", h("b.title", tail(name)), h(".muted.grow", { title }, line));
+}
 
-  const head = region(".inspector-head", ({ name, op, precision, kernel }) => {
-    const line = [op, precision, kernel].filter(Boolean).join(" · ");
-    return [h("b.title", tail(name)), h(".muted.grow", { title: `Operator, precision and kernel: ${line}` }, line)];
-  });
-  const reason = region(
-    ".reason-note",
-    ({ precision, reason }) => `${precision === "float" ? "In float" : "Note"}: ${reason}.`,
-  );
-  const sections = tabs(".tabs", SECTIONS, (section) => app.send("inspector", "show", { section }));
-  const scale = tabs(".switch", SCALES, (log) => app.send("inspector", "scale", { log }));
-  const picker = region(".picker.grow", ({ tensor, tensors }) => {
-    const choices = tensors.map(([name, role]) => [name, `${role}: ${name}`]);
-    return menu(
-      "Tensor",
-      choices,
-      tensor,
-      (name) => app.send("selection", "tensor", { tensor: name, keep_node: true }),
-      tensor,
-    );
-  });
-  const range = region(".row.range", ({ tensor, low, high, byHand }) => {
-    const onchange = () =>
-      setRange(
-        tensor,
-        ends.map((end) => end.valueAsNumber || 0),
-      );
-    const ends = Object.entries({ low, high }).map(([name, value]) =>
-      h("input.input", {
-        type: "number",
-        step: "any",
-        ariaLabel: `Clip ${name}`,
-        value: short(value, 4),
-        disabled: readOnly,
-        onchange,
-      }),
-    );
-    const title = "Drag the handles in the chart, or type. The range always holds zero.";
-    const reset = button("Reset", "Go back to the calibrated range", () => setRange(tensor, null));
-    return [h("span.term", { title }, "clip"), ends[0], "to", ends[1], byHand && reset];
-  });
-  const facts = region(".facts", (all) =>
-    all.map(([label, value, title]) => h("span", { title }, h("span.muted", label), value)),
-  );
-  const settings = region(".settings", ({ nodes, fields }) => [
-    nodes.length > 1 &&
-      h("p", h("b", `For the ${count(nodes.length, "selected node")}.`), " A blank setting differs among them."),
-    form(fields, (name, value) => app.send("nodes", "set", { nodes, settings: { [name]: value } }), true),
-  ]);
-  const empty = region(".empty", (text) => text);
-  const charts = Array.from({ length: 5 }, () => chartView());
-  const content = h(
-    ".inspector-body",
-    reason,
-    h(".row", picker, scale),
-    empty,
-    charts[0],
-    range,
-    facts,
-    charts.slice(1),
-    settings,
-  );
-  const element = h(".inspector", head, sections, content, diagnosisView(app));
-
-  let shown;
-  function show(data = shown, evenIfSame = false) {
-    if (data?.section !== shown?.section) content.scrollTop = 0;
-    shown = data;
-    head.show(data?.head);
-    reason.show(data?.head.reason ? data.head : null);
-    element.dataset.node = data?.head.name ?? "";
-    sections.pick(data?.section ?? "activation");
-    scale.pick(data?.log);
-    scale.hidden = !data?.charts;
-    picker.show(data?.tensor && { tensor: data.tensor, tensors: data.tensors });
-    range.show(data?.range && { tensor: data.tensor, ...data.range }, evenIfSame);
-    facts.show(data?.facts);
-    settings.show(data?.form, evenIfSame);
-    empty.show(data ? data.empty : "The selected node shows here.");
-    const onlimits = !readOnly && ((limits) => setRange(data.tensor, limits));
-    charts.forEach((view, i) => {
-      view.hidden = !data?.charts?.[i];
-      if (!view.hidden) view.show(data.charts[i][0], { stale: data.charts[i][1], onlimits });
+function ClipRange({ tensor, limits, by_hand: byHand, symmetric }) {
+  const [app, form] = [useApp(), useForm()];
+  const disabled = app.facts.readOnly;
+  const [low, high] = ["Clip low", "Clip high"].map((label, side) => {
+    const edit = (value) => ["inspector", "clip", { side, value }];
+    return h(Field, {
+      label,
+      kind: "number",
+      value: +short(limits[side], FLOAT32_DIGITS),
+      edit,
+      form,
+      subject: tensor,
+      disabled,
     });
+  });
+  function reset() {
+    form.revert();
+    app.send("inspector", "reset");
   }
-  app.watch("inspector", show);
-  app.onRefusal(() => show(shown, true));
-  return element;
+  const rule = symmetric ? "It is symmetric, so both ends move together." : "The range always holds zero.";
+  return h(
+    ".row.range",
+    h("span.term", { title: `Drag the handles in the chart, or type. ${rule}` }, symmetric ? "clip ±" : "clip"),
+    low,
+    "to",
+    high,
+    !disabled && button("Reset", "Go back to the calibrated range", reset, { "aria-disabled": !byHand }),
+  );
+}
+
+function Settings({ nodes, fields }) {
+  const form = useForm();
+  const names = nodes.slice(0, NAMES_LISTED).join(", ") + (nodes.length > NAMES_LISTED ? ", …" : "");
+  const edit = (name, value) => ["inspector", "set", { name, value }];
+  return h(
+    ".settings",
+    nodes.length > 1 && [
+      h("p", h("b", `For the ${count(nodes.length, "selected node")}.`), " A blank setting differs among them."),
+      h("p.names", names),
+    ],
+    fieldList(fields, edit, { explained: true, form, subject: nodes.join("\n") }),
+  );
+}
+
+function body(app, { head, tensor, tensors, log, empty, charts = [], range, facts, form }) {
+  const pickTensor = (name) => app.send("selection", "tensor", { tensor: name, keep_node: true });
+  const choices = tensors?.map(([name, role]) => [name, `${role}: ${name}`]);
+  const pickScale = (picked) => app.send("inspector", "scale", { log: picked });
+  const onclip = !app.facts.readOnly && ((side, value) => app.send("inspector", "clip", { side, value, tensor }));
+  const [first, ...others] = charts.map(([chart, stale], index) =>
+    h(Chart, { chart, stale, clip: !index && range && { ...range, subject: tensor, onclip } }),
+  );
+  const factList = facts?.map(([label, value, title]) => h("span", { title }, h("span.muted", label), value));
+  return [
+    head.reason && h(".reason-note", `${head.precision === "float" ? "In float" : "Note"}: ${head.reason}.`),
+    h(
+      ".row",
+      tensor &&
+        h(".picker.grow", h(Menu, { label: "Tensor", choices, value: tensor, onpick: pickTensor, title: tensor })),
+      first && h(Tabs, { look: ".switch", choices: SCALES, value: log, onpick: pickScale }),
+    ),
+    empty && h(".empty", empty),
+    first && h(".lead", first, h("", range && h(ClipRange, { tensor, ...range }), h(".facts", factList))),
+    h(".charts", others),
+    form && h(Settings, form),
+  ];
+}
+
+export function Inspector({ hidden }) {
+  const [app, data] = [useApp(), usePanel("inspector")];
+  const section = data?.section ?? "activation";
+  const onpick = (picked) => app.send("inspector", "show", { section: picked });
+  const onfocusin = ({ target }) => target.matches("input, select") && app.send("selection", "keep");
+  return h(
+    ".inspector",
+    { hidden, "data-node": data?.head.name ?? "", onfocusin },
+    h(".inspector-top", data && heading(data.head), h(Tabs, { choices: SECTIONS, value: section, onpick })),
+    h(".inspector-body", { key: section }, data ? body(app, data) : h(".empty", "The selected node shows here.")),
+    h(Diagnosis),
+  );
 }

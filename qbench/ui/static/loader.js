@@ -1,8 +1,11 @@
 // Choosing a model and its data with no code.
 
-import { button, count, grid, h, menu, region, sizeText } from "./dom.js";
-import { form } from "./form.js";
+import { button, count, grid, h, Menu, sizeText } from "./dom.js";
+import { Field, fieldList, refusalNote, useForm } from "./form.js";
+import { useApp, usePanel } from "./kernel.js";
 import { sampleCard } from "./samples.js";
+import { Progress } from "./status.js";
+import { useRef } from "./vendor/hooks.mjs";
 
 const PIECE_BYTES = 4 << 20; // Jupyter refuses messages past 10 MB
 const SLOTS = {
@@ -35,7 +38,7 @@ function browser(send, { slot, folder, here, parent, folders, files, others }) {
     h(
       ".row",
       h("b.grow", { title: folder }, folder),
-      ["data", "validation"].includes(slot) && button("Use this folder", "", choose(here), ".primary"),
+      ["data", "validation"].includes(slot) && button("Use this folder", "", choose(here), { look: ".primary" }),
       button("Close", "", enter(null)),
     ),
     h(
@@ -61,8 +64,8 @@ function description({ text, ports, notes = [], assumed, cards }) {
 function scalingChoice(send, { choices, guessed, needed }) {
   const buttons = choices.map(([name, code, isUsed]) => {
     const label = guessed && isUsed ? `Confirm ${name}` : name;
-    const element = button(label, code, () => send("scaling", { name }), isUsed ? ".primary" : "");
-    return Object.assign(element, { ariaPressed: isUsed && !guessed });
+    const look = isUsed ? ".primary" : "";
+    return button(label, code, () => send("scaling", { name }), { look, "aria-pressed": isUsed && !guessed });
   });
   const advice = needed
     ? "Confirm it, or choose the one that the model takes."
@@ -73,77 +76,66 @@ function scalingChoice(send, { choices, guessed, needed }) {
   ];
 }
 
-export function loaderView(app, progress) {
-  const send = (action, values, buffers) => app.send("loader", action, values, buffers);
-  let [pieces, onStored] = [0, null];
-
-  async function upload(slot, file) {
-    for (let offset = 0; file && offset < file.size; offset += PIECE_BYTES) {
-      const piece = await file.slice(offset, offset + PIECE_BYTES).arrayBuffer();
-      await new Promise((resolve) => {
-        onStored = resolve;
-        send("upload", { slot, name: file.name, offset, size: file.size }, [piece]);
-      });
-    }
+async function upload(app, slot, file) {
+  for (let offset = 0; file && offset < file.size; offset += PIECE_BYTES) {
+    const buffers = [await file.slice(offset, offset + PIECE_BYTES).arrayBuffer()];
+    const refusal = await app.send("loader", "upload", { slot, name: file.name, offset, size: file.size }, { buffers });
+    if (refusal) return;
   }
+}
 
-  const options = region("", (fields) => form(fields, (name, value) => send("option", { name, value })));
-  const scaling = region(".scaling", (data) => scalingChoice(send, data));
-  const slots = Object.entries(SLOTS).map(([slot, [label, placeholder, meaning]]) => {
-    const onchange = () => send("choose", { slot, path: path.value });
-    const path = h("input.input.grow", { ariaLabel: label, placeholder, spellcheck: false, onchange });
-    const file = h("input", { type: "file", hidden: true, onchange: () => upload(slot, file.files[0]) });
-    const [listing, described] = [region(".browser", (data) => browser(send, data)), region(".described", description)];
-    const browse = button("Browse…", "Choose among the files where the kernel runs", () =>
-      send("browse", { slot, folder: "." }),
-    );
-    const pick = button("Upload…", "Copy a file from this computer to qbench-uploads", () => file.click());
-    const heading = h(".row", h("h4", label), h("span.muted", meaning));
-    const element = h(
-      `section.${slot}`,
-      heading,
-      h(".row", path, browse, pick, file),
-      listing,
-      slot === "data" && [options, scaling],
-      described,
-    );
-    return { slot, path, listing, described, element };
-  });
-  const metric = region("label.row", ({ choices, value }) => [
-    h("span.muted", "Metric"),
-    menu("Metric", choices, value, (picked) => send("metric", { metric: picked }), METRIC_MEANING),
-  ]);
-  const open = button("Open", "Open the workbench", () => send("open"), ".primary");
-  const hint = h("span.muted");
+function Slot({ slot, data, form, send }) {
+  const [app, chooser] = [useApp(), useRef()];
+  const [label, placeholder, meaning] = SLOTS[slot];
+  const edit = (path) => ["loader", "choose", { slot, path: path ?? "" }];
+  const editOption = (name, value) => ["loader", "option", { name, value }];
+  const onchange = ({ target }) => upload(app, slot, target.files[0]);
+  return h(
+    `section.${slot}`,
+    h(".row", h("h4", label), h("span.muted", meaning)),
+    h(
+      ".row",
+      h(Field, { label, value: data.paths[slot], edit, form, placeholder, look: ".grow" }),
+      button("Browse…", "Choose among the files where the kernel runs", () => send("browse", { slot, folder: "." })),
+      button("Upload…", "Copy a file from this computer to qbench-uploads", () => chooser.current.click()),
+      h("input", { ref: chooser, type: "file", hidden: true, onchange }),
+    ),
+    data.browser?.slot === slot && h(".browser", browser(send, data.browser)),
+    slot === "data" && data.options.length > 0 && fieldList(data.options, editOption, { form }),
+    slot === "data" && data.scaling && h(".scaling", scalingChoice(send, data.scaling)),
+    data.described[slot] && h(".described", description(data.described[slot])),
+  );
+}
+
+function hint({ scaling, ready, paths }) {
+  if (scaling?.needed) return "Confirm the pixel scaling first.";
+  return ready && !paths.data && "Without data, only weights can be quantized, and accuracy is not measured.";
+}
+
+export function Loader() {
+  const [app, data, form] = [useApp(), usePanel("loader"), useForm()];
+  if (!data) return null;
+  const send = (action, values) => app.send("loader", action, values);
   const demo = button("Use the demo", "A small classifier with 1,000 labelled images", () => send("demo"));
-  const element = h(
+  const open = () => form.submit("loader", "open");
+  const onpick = (metric) => send("metric", { metric });
+  const slots = Object.keys(SLOTS).map((slot) => h(Slot, { slot, data, form, send }));
+  return h(
     ".loader",
     h(".toolbar", h("b.title", "qbench"), h("span.muted.grow", "Choose a model, and samples to quantize it on"), demo),
+    h(".page", slots),
     h(
-      ".page",
-      slots.map((parts) => parts.element),
+      ".toolbar.foot",
+      button("Open", "Open the workbench", open, { look: ".primary", disabled: !data.ready }),
+      data.paths.data &&
+        h(
+          "label.row",
+          h("span.muted", "Metric"),
+          h(Menu, { label: "Metric", title: METRIC_MEANING, ...data.metrics, onpick }),
+        ),
+      h("span.muted.grow", hint(data)),
+      h(Progress),
+      refusalNote(form.refusal),
     ),
-    h(".toolbar.foot", open, metric, hint, h(".grow"), progress),
   );
-
-  app.watch("loader", (data) => {
-    element.hidden = !data;
-    if (!data) return;
-    if (pieces !== (pieces = data.pieces)) onStored?.();
-    for (const { slot, path, listing, described } of slots) {
-      if (path.sent !== data.paths[slot]) path.value = path.sent = data.paths[slot];
-      listing.show(data.browser?.slot === slot ? data.browser : null);
-      described.show(data.described[slot]);
-    }
-    options.show(data.options.length ? data.options : null);
-    scaling.show(data.scaling);
-    metric.show(data.paths.data ? data.metrics : null);
-    open.disabled = !data.ready;
-    hint.textContent = data.scaling?.needed
-      ? "Confirm the pixel scaling first."
-      : data.ready && !data.paths.data
-        ? "Without data, only weights can be quantized, and accuracy is not measured."
-        : "";
-  });
-  return element;
 }

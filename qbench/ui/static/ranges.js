@@ -1,22 +1,16 @@
 // Every tensor's error and range, along the graph.
 
-import { chartView } from "./chart.js";
+import { Chart } from "./chart.js";
 import { h } from "./dom.js";
+import { useApp, usePanel } from "./kernel.js";
 
-export function rangesView(app) {
+export function Ranges() {
+  const [app, ranges, marked] = [useApp(), usePanel("ranges"), usePanel("selection")?.tensor];
+  if (!ranges) return h(".empty", app.facts.hasData ? "Measuring each tensor's error…" : "Ranges need data.");
   const onpick = (tensor) => app.send("selection", "tensor", { tensor });
-  const views = [chartView({ onpick }), chartView({ onpick })];
-  const empty = h(".empty", app.facts.hasData ? "Measuring each tensor's error…" : "Ranges need data.");
-  let ranges, marked;
-
-  function show() {
-    empty.hidden = Boolean(ranges);
-    views.forEach((view, i) => {
-      view.hidden = !ranges;
-      if (ranges) view.show(ranges.charts[i], { stale: ranges.stale, marked });
-    });
-  }
-  app.watch("ranges", (data) => show((ranges = data)));
-  app.watch("selection", (selection) => show((marked = selection?.tensor)));
-  return h(".ranges", empty, views, h(".muted", "Error enters where the line drops. Click a tensor to inspect it."));
+  return h(
+    ".ranges",
+    ranges.charts.map((chart) => h(Chart, { chart, stale: ranges.stale, marked, onpick })),
+    h(".muted", "Error enters where the line drops. Click a tensor to inspect it."),
+  );
 }

@@ -10,14 +10,25 @@ export const KINDS = {
   Edited: (node) => node.isEdited,
 };
 
+export const nodeKey = (name) => `node ${name}`;
+
+/** Return the names of the nodes that some rows stand for. */
+export const namesOf = (rows) => [...new Set(rows.flatMap((row) => row.members ?? [row]).map((node) => node.name))];
+
 /** Each word must be in the name, operator, precision, kernel or reason. A * stands for anything. */
 function matcher(filter) {
   const words = filter
     .toLowerCase()
     .split(/\s+/)
     .map((word) => word.split("*"));
-  const holds = (text, parts, from = 0) =>
-    parts.every((part) => (from = text.indexOf(part, from)) >= 0 && (from += part.length) >= 0);
+  function holds(text, parts) {
+    let from = 0;
+    return parts.every((part) => {
+      const at = text.indexOf(part, from);
+      from = at + part.length;
+      return at >= 0;
+    });
+  }
   return ({ name, op, precision, kernel, reason }) => {
     const texts = [name, op, precision, kernel, reason].map((text) => text.toLowerCase());
     return words.every((parts) => texts.some((text) => holds(text, parts)));
@@ -37,7 +48,7 @@ function scopeOf(name, depth) {
   return parts.slice(0, depth + (parts[0] === "")).join(separator) || "(top level)";
 }
 
-function group(name, members) {
+function group(name, members, expanded) {
   const known = (key) => members.map((node) => node[key]).filter((value) => !Number.isNaN(value));
   const total = (key, combine) => (known(key).length ? known(key).reduce(combine) : NaN);
   const sum = (a, b) => a + b;
@@ -46,6 +57,7 @@ function group(name, members) {
     key: `scope ${name}`,
     name,
     members,
+    isOpen: expanded.has(`scope ${name}`),
     op: "",
     kernel: count(members.length, "node"),
     reason: "",
@@ -56,17 +68,38 @@ function group(name, members) {
   };
 }
 
-/** Returns the nodes that match, and the rows to show for them. */
+/** Join the columns of the panels "outline" and "nodes" into one object for each node. */
+export function nodesFrom(outline, results) {
+  if (!outline || !results) return [];
+  const { precision, kernel, reason, sqnr, harm, ms, bytes, isLayer, isEdited } = results.columns;
+  return outline.name.map((name, i) => ({
+    key: nodeKey(name),
+    name,
+    op: outline.op[i],
+    menu: outline.menus[outline.menu[i]] ?? [],
+    precision: precision[i],
+    kernel: kernel[i],
+    reason: reason[i],
+    sqnr: +sqnr[i],
+    harm: +harm?.[i],
+    ms: +ms?.[i],
+    bytes: bytes[i],
+    isLayer: isLayer[i],
+    isEdited: isEdited[i],
+  }));
+}
+
+/** Return the nodes that match, and the rows to show for them. */
 export function arrange(nodes, { filter, kind, sort, depth, expanded }) {
-  const matching = nodes.filter(KINDS[kind]).filter(filter ? matcher(filter) : Boolean);
+  const matching = nodes.filter(KINDS[kind]).filter(filter.trim() ? matcher(filter) : Boolean);
   if (!depth) return { matching, rows: sorted(matching, sort) };
   const scopes = Map.groupBy(matching, (node) => scopeOf(node.name, depth));
   const groups = sorted(
-    [...scopes].map(([name, members]) => group(name, members)),
+    [...scopes].map(([name, members]) => group(name, members, expanded)),
     sort,
   );
   return {
     matching,
-    rows: groups.flatMap((row) => [row, ...(expanded.has(row.key) ? sorted(row.members, sort) : [])]),
+    rows: groups.flatMap((row) => [row, ...(row.isOpen ? sorted(row.members, sort) : [])]),
   };
 }

@@ -1,7 +1,8 @@
 // The examples that quantization hurt most, and how each output fares in the verdict.
 
-import { button, grid, h, mark, region } from "./dom.js";
+import { button, Check, grid, h } from "./dom.js";
 import { verdictChip } from "./header.js";
+import { useApp, usePanel } from "./kernel.js";
 
 const GROUPS = {
   changed: ["Changed predictions", "The quantized model predicts otherwise than the float model."],
@@ -31,14 +32,8 @@ export function sampleCard(card) {
 function outputs(rows, judge) {
   const decibels = (value) => (Number.isFinite(value) ? value.toFixed(1) : +value > 0 ? "exact" : "–");
   const bar = (value) => h(".error-bar", { style: `--bar:${Math.min(Math.max(100 - 2 * value, 0), 100)}%` });
-  const tick = (name, checked) =>
-    h("input", {
-      type: "checkbox",
-      ariaLabel: `Judge ${name}`,
-      title: "Untick to leave this output out of the verdict",
-      checked,
-      onchange: ({ target }) => judge(name, target.checked),
-    });
+  const title = "Untick to leave this output out of the verdict";
+  const tick = (name, value) => h(Check, { label: `Judge ${name}`, title, value, onpick: (isOn) => judge(name, isOn) });
   const meaning = "Each output and, where its parts differ widely in size, each slice of it.";
   return [
     h("h4.term", { title: meaning }, "Error by output"),
@@ -56,7 +51,10 @@ function outputs(rows, judge) {
   ];
 }
 
-export function samplesView(app) {
+export function Samples() {
+  const [app, data] = [useApp(), usePanel("samples")];
+  if (!app.facts.hasData) return h(".empty", "The model was opened without data.");
+  if (!data) return h(".empty", "Scoring the samples…");
   const group = (name, { count, cards }) =>
     h(
       `section.${name}`,
@@ -66,20 +64,10 @@ export function samplesView(app) {
         : h("p.muted", "None: both models predict the same for every sample."),
       count > cards.length && button("Show more", "", () => app.send("samples", "more", { group: name })),
     );
-  const element = region(".page", ({ groups, rows, empty }) =>
-    empty
-      ? h(".empty", empty)
-      : [
-          outputs(rows, (output, is_judged) => app.send("samples", "judge", { output, is_judged })),
-          Object.keys(GROUPS).map((name) => groups[name] && group(name, groups[name])),
-        ],
+  return h(
+    ".page",
+    { marks: { stale: data.stale } },
+    outputs(data.outputs, (output, is_judged) => app.send("samples", "judge", { output, is_judged })),
+    Object.keys(GROUPS).map((name) => data.groups[name] && group(name, data.groups[name])),
   );
-  let shown;
-  app.onRefusal(() => element.show(shown, true));
-  app.watch("samples", (data) => {
-    const empty = app.facts.hasData ? "Scoring the samples…" : "The model was opened without data.";
-    element.show((shown = data && app.facts.hasData ? { groups: data.groups, rows: data.outputs } : { empty }));
-    mark(element, "stale", data?.stale);
-  });
-  return element;
 }

@@ -1,69 +1,82 @@
 // Sensitivity, auto-tune, and the diagnosis of one node.
 
-import { button, h, region, short } from "./dom.js";
-import { form } from "./form.js";
+import { button, h, short } from "./dom.js";
+import { fieldList, refusalNote, useForm } from "./form.js";
+import { useApp, usePanel } from "./kernel.js";
+import { useLayoutEffect, useRef, useState } from "./vendor/hooks.mjs";
 
-/** The toolbar's two buttons, and the auto-tune form that the second unfolds. */
-export function searchViews(app) {
-  const send = (action, values) => app.send("search", action, values);
-  const fields = region("", (all) => form(all, (name, value) => send("option", { name, value })));
-  const closing = (action) => () => {
-    sheet.hidden = true;
-    send(action);
-    if (action === "tune") app.open("tradeoff");
-  };
-  const sheet = h(
+function TuningSheet({ hidden, close, open }) {
+  const [fields, form, sheet] = [usePanel("search"), useForm(), useRef()];
+  useLayoutEffect(() => {
+    if (!hidden) sheet.current.focus({ preventScroll: true });
+  }, [hidden]);
+
+  async function submit(action) {
+    if (!(await form.submit("search", action))) return;
+    close();
+    if (action === "tune") open("tradeoff");
+  }
+  function onkeydown(event) {
+    if (event.key !== "Escape") return;
+    event.stopPropagation();
+    close();
+  }
+  return h(
     ".tuning",
-    { hidden: true },
+    { ref: sheet, role: "dialog", "aria-label": "Auto-tune", tabIndex: -1, hidden, onkeydown },
     h("h4", "Find the fastest or smallest recipe within a budget"),
     h(".muted", "Leave the limits empty for the default budget. What you have set by hand stays."),
-    fields,
+    fieldList(fields ?? [], (name, value) => ["search", "option", { name, value }], { form }),
     h(
       ".row",
-      button("Start", "Search. The result is one undo step.", closing("tune"), ".primary"),
-      button("Only set the budget", "Judge recipes by these limits, without searching", closing("budget")),
-      button("Close", "", () => (sheet.hidden = true)),
+      button("Start", "Search. The result is one undo step.", () => submit("tune"), { look: ".primary" }),
+      button("Only set the budget", "Judge recipes by these limits, without searching", () => submit("budget")),
+      button("Close", "", close),
+      refusalNote(form.refusal),
     ),
   );
-  let shown;
-  app.watch("search", (data) => fields.show((shown = data)));
-  app.onRefusal(() => fields.show(shown, true));
-
-  const buttons = [
-    button("Sensitivity", "Measure the harm that each node does when it alone is quantized", () => {
-      app.open("nodes");
-      app.sortByHarm();
-      send("sensitivity");
-    }),
-    button("Auto-tune…", "Search for the best recipe within a budget", () => (sheet.hidden = !sheet.hidden)),
-  ];
-  app.watch("status", (status) => buttons.forEach((one) => (one.disabled = Boolean(status?.task))));
-  return { buttons, sheet };
 }
 
-export function diagnosisView(app) {
-  const send = (action) => () => app.send("diagnosis", action);
-  const harmText = ({ total, fromWeights }) =>
-    `Harm ${short(total, 2)}${fromWeights >= 0 ? ` (${fromWeights > 0.5 ? "weights" : "activations"})` : ""}`;
-  const element = region(".diagnosis", ({ harm, text, fix, effect }) => {
-    const diagnose = button(
-      "Diagnose",
-      "Find why this node does harm, and try the edits that may help",
-      send("diagnose"),
+/** The toolbar's two buttons, and the auto-tune form that the second unfolds. */
+export function Search({ open, setSort }) {
+  const [app, [isTuning, setTuning]] = [useApp(), useState(false)];
+  const disabled = Boolean(usePanel("status")?.task);
+  function measure() {
+    open("nodes");
+    setSort({ key: "harm", direction: -1 });
+    app.send("search", "sensitivity");
+  }
+  return [
+    button("Sensitivity", "Measure the harm that each node does when it alone is quantized", measure, { disabled }),
+    button("Auto-tune…", "Search for the best recipe within a budget", () => setTuning(!isTuning), { disabled }),
+    h(TuningSheet, { hidden: !isTuning, close: () => setTuning(false), open }),
+  ];
+}
+
+const harmText = ({ total, fromWeights }) =>
+  `Harm ${short(total, 2)}${fromWeights >= 0 ? ` (${fromWeights > 0.5 ? "weights" : "activations"})` : ""}`;
+
+export function Diagnosis() {
+  const [app, diagnosis] = [useApp(), usePanel("diagnosis")];
+  if (!diagnosis) return null;
+  const { node, harm, text, fix, effect } = diagnosis;
+  if (text) {
+    const apply = () => app.send("diagnosis", "fix", { node });
+    return h(
+      ".diagnosis",
+      h("", `${text}.`),
+      fix && button(`Fix: ${fix}`, "Make this edit. It is one undo step.", apply, { look: ".primary" }),
+      effect && h(".muted", { title: "Measured with the fix made" }, effect),
     );
-    if (!text)
-      return h(
-        ".row",
-        diagnose,
-        h(
-          "span.muted",
-          { title: harm ? "From the last sensitivity run, with where most of it comes from" : "" },
-          harm ? harmText(harm) : "Find the cause, and a fix",
-        ),
-      );
-    const apply = fix && button(`Fix: ${fix}`, "Make this edit. It is one undo step.", send("fix"), ".primary");
-    return [h("", `${text}.`), apply, effect && h(".muted", { title: "Measured with the fix made" }, effect)];
-  });
-  app.watch("diagnosis", element.show);
-  return element;
+  }
+  const diagnose = () => app.send("diagnosis", "diagnose");
+  const title = harm ? "From the last sensitivity run, with where most of it comes from" : "";
+  return h(
+    ".diagnosis",
+    h(
+      ".row",
+      button("Diagnose", "Find why this node does harm, and try the edits that may help", diagnose),
+      h("span.muted", { title }, harm ? harmText(harm) : "Find the cause, and a fix"),
+    ),
+  );
 }

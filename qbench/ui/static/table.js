@@ -1,231 +1,225 @@
 // The node table. Only the rows in sight exist, so its speed does not depend on the model's size.
 
 import { COLUMNS, rowView } from "./columns.js";
-import { count, fill, h, mark, menu, region } from "./dom.js";
-import { arrange, KINDS } from "./rows.js";
+import { button, Check, count, h, Menu, useSize } from "./dom.js";
+import { TextInput } from "./form.js";
+import { useApp, usePanel, useRedraw } from "./kernel.js";
+import { isUndo } from "./keys.js";
+import { arrange, KINDS, namesOf, nodesFrom } from "./rows.js";
+import { useSelection } from "./selection.js";
+import { useLayoutEffect, useMemo, useRef, useState } from "./vendor/hooks.mjs";
 
 const ROW_PX = 24;
 const SPARE_ROWS = 4;
 const PRECISION_KEYS = { f: "float", q: "w8a8", a: "auto" };
 const GROUPINGS = [[0, "No groups"], ...[1, 2, 3, 4].map((depth) => [depth, `Scope, ${count(depth, "level")}`])];
 const KEYS = "↑ ↓ move · Shift extends · Ctrl+A all · F float · Q w8a8 · A auto · / filter";
+const UNFILTERED = { filter: "", kind: "All nodes" };
 
-export function tableView(app) {
-  const view = { filter: "", kind: "All nodes", depth: 0, sort: {}, expanded: new Set() };
-  const marks = { selected: new Set(), focused: "", most: {}, expanded: view.expanded, pending: new Map() };
-  let [outline, results, nodes, matching, rows, anchor, elements] = [null, null, [], [], [], "", new Map()];
+/** Return the precision to show for a row, and the function that sets one. A pick shows until its results arrive. */
+function usePrecisions(results) {
+  const [app, redraw, [picks]] = [useApp(), useRedraw(), useState(new Map())];
+  for (const [key, { revision }] of picks) if (revision <= results.revision) picks.delete(key);
 
-  const change = (changes) => {
-    Object.assign(view, changes);
-    scroller.scrollTop = 0;
-    rearrange();
-  };
-  const filter = h("input.input.grow", {
-    type: "search",
-    placeholder: "Filter by name, op, precision or kernel",
-    ariaLabel: "Filter",
-    oninput: () => change({ filter: filter.value.trim() }),
-    onkeydown: ({ key }) => key === "ArrowDown" && scroller.focus(),
-  });
-  const all = h("input", {
-    type: "checkbox",
-    ariaLabel: "Select all",
-    onchange: () => select(all.checked ? matching : []),
-  });
-  const heads = COLUMNS.map(({ key, label = key, first, meaning }) => {
-    const next = ({ key: by, direction }) =>
-      by !== key ? { key, direction: first } : direction === first ? { key, direction: -first } : {};
-    return h(
-      `.cell.${key}`,
-      { role: "columnheader", title: meaning, onclick: () => change({ sort: next(view.sort) }) },
-      label,
-    );
-  });
-  const body = h(".tbody");
-  const head = h(".tr.thead", { role: "row" }, h(".cell.check", all), heads);
-  const scroller = h(
-    ".table",
-    { role: "grid", tabIndex: 0, ariaMultiSelectable: true, onscroll: paint, onkeydown },
-    head,
-    body,
-  );
-  const footer = region(".table-foot", ({ shown, picked, precisions }) => [
-    h("span", shown),
-    picked > 0 && h("b", `${picked.toLocaleString("en")} selected`),
-    precisions.length > 0 &&
-      menu(
-        "Set the selected nodes",
-        [["", "Set to…"], ...precisions, "auto"],
-        "",
-        (to) => to && setPrecision([...marks.selected], to),
-      ),
-    h("span.muted.grow.keys", { title: KEYS }, app.facts.readOnly ? "" : KEYS),
-  ]);
-
-  const nodesOf = (some) => some.flatMap((row) => row.members ?? [row]);
-  const indexOf = (key) => rows.findIndex((row) => row.key === key);
-
-  function setPrecision(names, precision) {
-    if (app.facts.readOnly || !names.length) return;
-    if (precision !== "auto" && names.length === 1) marks.pending.set(names[0], precision);
-    app.send("nodes", "set", { nodes: names, settings: { precision } });
-    footer.show(null);
-    scroller.focus({ preventScroll: true });
-    paint();
+  async function set(rows, precision) {
+    if (app.facts.readOnly || !rows.length || precision === "mixed") return;
+    const pick = { precision };
+    for (const row of rows) {
+      if (row.menu.includes(precision)) picks.set(row.key, pick);
+      else picks.delete(row.key);
+    }
+    redraw();
+    const refusal = await app.send("nodes", "set", { nodes: namesOf(rows), settings: { precision } });
+    pick.revision = refusal ? 0 : (app.read("strip")?.revision ?? 0);
+    redraw();
   }
+  return [(row) => picks.get(row.key)?.precision ?? row.precision, set];
+}
 
-  function select(some, focus = some[0]) {
-    marks.selected = new Set(nodesOf(some).map((node) => node.name));
-    marks.focused = focus?.key ?? marks.focused;
-    app.send("selection", "nodes", {
-      nodes: [...marks.selected],
-      node: focus ? nodesOf([focus])[0].name : "",
-      view: app.id,
-    });
-    paint();
-  }
-
-  function toggle(row) {
-    const own = new Set(nodesOf([row]));
-    const wasOn = [...own].every((node) => marks.selected.has(node.name));
-    select(
-      nodes.filter((node) => (own.has(node) ? !wasOn : marks.selected.has(node.name))),
-      row,
-    );
-  }
-
-  function goTo(row, extend) {
-    const ends = [indexOf(extend && indexOf(anchor) >= 0 ? anchor : (anchor = row.key)), indexOf(row.key)];
-    select(rows.slice(Math.min(...ends), Math.max(...ends) + 1), row);
-  }
-
-  function expand(row, isOpen = !view.expanded.has(row.key)) {
-    view.expanded[isOpen ? "add" : "delete"](row.key);
-    rearrange();
-  }
-
-  function reveal() {
-    const top = indexOf(marks.focused) * ROW_PX;
-    if (top >= 0)
-      scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, top + 2 * ROW_PX - scroller.clientHeight));
-  }
-
-  body.addEventListener("click", (event) => {
-    const row = event.target.closest(".qb-tr")?.row;
-    if (!row) return;
-    if (event.target.closest("select")) return marks.selected.has(row.name) || row.members || goTo(row);
-    scroller.focus({ preventScroll: true });
-    if (event.shiftKey) return goTo(row, true);
-    if (event.ctrlKey || event.metaKey || event.target.closest(".qb-check")) return toggle(row);
-    if (!row.members) return goTo(row);
-    marks.focused = row.key;
-    expand(row);
-  });
-
+function Controls({ view, change, leave }) {
+  const [app, before] = [useApp(), useRef("")];
   function onkeydown(event) {
-    if (event.target !== scroller || !rows.length) return;
-    const { key, shiftKey, ctrlKey, metaKey } = event;
-    const [at, page] = [indexOf(marks.focused), Math.floor(scroller.clientHeight / ROW_PX) - 2];
-    const step = { ArrowUp: -1, ArrowDown: 1, PageUp: -page, PageDown: page, Home: -Infinity, End: Infinity }[key];
-    if (step) {
-      goTo(rows[Math.min(Math.max(at + step, 0), rows.length - 1)], shiftKey);
-      reveal();
-    } else if (ctrlKey || metaKey) {
-      if (key !== "a") return;
-      select(matching);
-    } else if (key === " " && at >= 0) toggle(rows[at]);
-    else if (/^Arrow/.test(key) && rows[at]?.members) expand(rows[at], key === "ArrowRight");
-    else if (key === "/") filter.focus();
-    else if (key.toLowerCase() in PRECISION_KEYS) setPrecision([...marks.selected], PRECISION_KEYS[key.toLowerCase()]);
+    if (event.key === "ArrowDown") leave();
+    else if (isUndo(event) && view.filter !== before.current) change({ filter: before.current });
     else return;
     event.preventDefault();
+    event.stopPropagation();
   }
-
-  function paint() {
-    const first = Math.max(Math.floor(scroller.scrollTop / ROW_PX) - SPARE_ROWS, 0);
-    const inSight = rows.slice(first, first + Math.ceil(scroller.clientHeight / ROW_PX) + 2 * SPARE_ROWS);
-    const create = () =>
-      rowView((row, precision) =>
-        setPrecision(
-          nodesOf([row]).map((node) => node.name),
-          precision,
-        ),
-      );
-    elements = new Map(inSight.map((row) => [row.key, elements.get(row.key) ?? create()]));
-    inSight.forEach((row) => elements.get(row.key).show(row, marks));
-    const wanted = [...elements.values()];
-    if (wanted.length !== body.children.length || wanted.some((row, i) => row !== body.children[i])) fill(body, wanted);
-    body.style.cssText = `padding-top:${first * ROW_PX}px;height:${rows.length * ROW_PX}px`;
-
-    const picked = nodes.filter((node) => marks.selected.has(node.name));
-    all.checked = matching.length > 0 && matching.every((node) => marks.selected.has(node.name));
-    footer.show({
-      shown:
-        matching.length < nodes.length
-          ? `${matching.length} of ${count(nodes.length, "node")}`
-          : count(nodes.length, "node"),
-      picked: picked.length,
-      precisions: [...new Set(picked.flatMap((node) => node.menu))],
-    });
-  }
-
-  function rearrange() {
-    ({ matching, rows } = arrange(nodes, view));
-    for (const { key, bar } of COLUMNS)
-      if (bar) marks.most[key] = rows.reduce((most, row) => Math.max(most, row[key] || 0), 0);
-    const { key, direction } = view.sort;
-    heads.forEach(
-      (cell, i) => (cell.ariaSort = COLUMNS[i].key !== key ? null : direction > 0 ? "ascending" : "descending"),
-    );
-    mark(scroller, "grouped", view.depth);
-    paint();
-  }
-
-  function load() {
-    if (!outline || !results) return;
-    const { precision, kernel, reason, sqnr, harm, ms, bytes, isLayer, isEdited } = results.columns;
-    const isFirst = !nodes.length;
-    nodes = outline.name.map((name, i) => ({
-      key: `node ${name}`,
-      name,
-      op: outline.op[i],
-      menu: outline.menus[outline.menu[i]] ?? [],
-      precision: precision[i],
-      kernel: kernel[i],
-      reason: reason[i],
-      sqnr: +sqnr[i],
-      harm: +harm?.[i],
-      ms: +ms?.[i],
-      bytes: bytes[i],
-      isLayer: isLayer[i],
-      isEdited: isEdited[i],
-    }));
-    mark(scroller, "has-harm", harm);
-    if (!results.stale.includes("candidate")) marks.pending.clear();
-    for (const { key, stale } of COLUMNS) mark(scroller, `stale-${key}`, results.stale.includes(stale));
-    rearrange();
-    if (isFirst) reveal();
-  }
-
-  app.sortByHarm = () => change({ sort: { key: "harm", direction: -1 } });
-  app.watch("outline", (data) => load((outline = data)));
-  app.watch("nodes", (data) => load((results = data)));
-  app.watch("selection", (selection) => {
-    if (!selection || (selection.origin === app.id && marks.focused)) return;
-    [marks.selected, marks.focused] = [new Set(selection.nodes), (anchor = `node ${selection.node}`)];
-    const scope = rows.find((row) => row.members?.some((node) => node.key === anchor));
-    scope ? expand(scope, true) : paint();
-    reveal();
+  const filter = h(TextInput, {
+    look: ".grow.filter",
+    type: "search",
+    placeholder: "Filter by name, op, precision or kernel",
+    "aria-label": "Filter",
+    text: view.filter,
+    oninput: ({ target }) => change({ filter: target.value }),
+    onfocus() {
+      before.current = view.filter;
+      app.send("selection", "keep");
+    },
+    onkeydown,
   });
-  new ResizeObserver(() => paint(reveal())).observe(scroller);
-
-  const kinds = menu(
-    "Show",
-    Object.keys(KINDS),
-    view.kind,
-    (kind) => change({ kind }),
-    "Layers are the nodes with weights or matrix products",
+  const menu = (label, key, choices, title) =>
+    h(Menu, { label, choices, title, value: view[key], onpick: (value) => change({ [key]: value }) });
+  return h(
+    ".row.controls",
+    filter,
+    menu("Show", "kind", Object.keys(KINDS), "Layers are the nodes with weights or matrix products"),
+    menu("Group", "depth", GROUPINGS, "Group nodes by the start of their names"),
   );
-  const groups = menu("Group", GROUPINGS, 0, (depth) => change({ depth }), "Group nodes by the start of their names");
-  return [h(".row.controls", filter, kinds, groups), scroller, footer];
+}
+
+function header(sort, setSort, all) {
+  const heads = COLUMNS.map(({ key, label = key, first, meaning }) => {
+    const direction = sort.key === key ? sort.direction : 0;
+    const onclick = () => setSort(direction === -first ? {} : { key, direction: direction ? -first : first });
+    const order = direction ? (direction > 0 ? "ascending" : "descending") : undefined;
+    return h(`.cell.${key}`, { role: "columnheader", title: meaning, "aria-sort": order, onclick }, label);
+  });
+  return h(".tr.thead", { role: "row" }, h(".cell.check", all), heads);
+}
+
+function Footer({ total, matching, selection: { listed, unlisted }, onpick, unfilter }) {
+  const precisions = useMemo(() => [...new Set(listed.flatMap((node) => node.menu))], [listed]);
+  const choices = [["", "Set to…"], ...precisions, "auto"];
+  const hidden = "The filter hides these selected nodes, so edits in the table leave them alone. Click to show them.";
+  return h(
+    ".table-foot",
+    h("span", matching < total ? `${matching} of ${count(total, "node")}` : count(total, "node")),
+    listed.length > 0 && h("b", `${listed.length.toLocaleString("en")} selected`),
+    precisions.length > 0 && h(Menu, { label: "Set the selected nodes", choices, value: "", onpick }),
+    unlisted > 0 && button(`Show ${unlisted.toLocaleString("en")} hidden`, hidden, unfilter),
+    h("span.muted.grow.keys", { title: KEYS }, useApp().facts.readOnly ? "" : KEYS),
+  );
+}
+
+/** Call `handle` for the keys that no control takes, wherever in the workbench the focus is, while the table shows. */
+function useTableKeys(scroller, handle) {
+  const { root } = useApp();
+  useLayoutEffect(() => {
+    function onkeydown(event) {
+      const { target, key, altKey } = event;
+      const isTaken = target.closest("input:not([type=checkbox]), select, [role=dialog]");
+      const isPress = key === " " && target.matches("button, input, summary");
+      if (isTaken || isPress || altKey || scroller.current.closest("[hidden]")) return;
+      if (handle(event)) event.preventDefault();
+    }
+    root.addEventListener("keydown", onkeydown);
+    return () => root.removeEventListener("keydown", onkeydown);
+  });
+}
+
+export function Table({ sort, setSort }) {
+  const [app, outline, results] = [useApp(), usePanel("outline"), usePanel("nodes")];
+  const [view, setView] = useState({ ...UNFILTERED, depth: 0, expanded: new Set() });
+  const nodes = useMemo(() => nodesFrom(outline, results), [outline, results]);
+  const { matching, rows } = useMemo(() => arrange(nodes, { ...view, sort }), [nodes, view, sort]);
+  const selection = useSelection({ matching, rows });
+  const [precisionOf, setPrecision] = usePrecisions(results ?? {});
+  const most = useMemo(() => {
+    const largest = ({ key }) => [key, rows.reduce((best, row) => Math.max(best, row[key] || 0), 0)];
+    return Object.fromEntries(COLUMNS.filter(({ bar }) => bar).map(largest));
+  }, [rows]);
+
+  const [scroller, [topRow, setTopRow]] = [useRef(), useState(0)];
+  const [, height] = useSize(scroller);
+  const focus = () => scroller.current.focus({ preventScroll: true });
+  const onscroll = () => setTopRow(Math.floor(scroller.current.scrollTop / ROW_PX));
+  function scrollTo(top) {
+    scroller.current.scrollTop = top;
+    onscroll();
+  }
+  function reveal(index) {
+    const [top, { scrollTop }] = [index * ROW_PX, scroller.current];
+    if (index >= 0 && height) scrollTo(Math.min(top, Math.max(scrollTop, top + 2 * ROW_PX - height)));
+  }
+  useLayoutEffect(() => reveal(selection.at), [selection.cursor, height > 0, nodes.length]);
+  useLayoutEffect(() => scrollTo(0), [sort, view.filter, view.kind, view.depth]);
+
+  function expand(scopes, isOpen) {
+    const expanded = new Set(view.expanded);
+    for (const { key } of scopes) expanded[isOpen ? "add" : "delete"](key);
+    setView({ ...view, expanded });
+  }
+  // A folded scope never hides which of its nodes are selected.
+  useLayoutEffect(() => {
+    const partly = rows.filter((row) => row.members && !row.isOpen && selection.tickOf(row) === null);
+    if (partly.length) expand(partly, true);
+  });
+
+  function change(changes) {
+    setView({ ...view, ...changes });
+    selection.keepOnly(arrange(nodes, { ...view, ...changes, depth: 0, sort: {} }).matching);
+  }
+  function edit(some, precision) {
+    if (precision) setPrecision(some, precision);
+    focus();
+  }
+  function fold(row, isOpen) {
+    selection.goTo(row);
+    expand([row], isOpen);
+  }
+
+  function click(row, { target, shiftKey, ctrlKey, metaKey }) {
+    if (target.closest("select")) return selection.tickOf(row) || selection.goTo(row);
+    focus();
+    if (shiftKey) selection.goTo(row, true);
+    else if (ctrlKey || metaKey || target.closest(".qb-check")) selection.toggle(row);
+    else if (row.members) fold(row, !row.isOpen);
+    else selection.goTo(row);
+  }
+
+  useTableKeys(scroller, ({ key, shiftKey, ctrlKey, metaKey }) => {
+    const [current, letter, page] = [rows[selection.at], key.toLowerCase(), Math.floor(height / ROW_PX) - 2];
+    const step = { ArrowUp: -1, ArrowDown: 1, PageUp: -page, PageDown: page, Home: -Infinity, End: Infinity }[key];
+    if (step && rows.length) {
+      const index = Math.min(Math.max(selection.at + step, 0), rows.length - 1);
+      selection.goTo(rows[index], shiftKey);
+      reveal(index);
+      focus();
+    } else if (ctrlKey || metaKey) {
+      if (letter !== "a") return false;
+      selection.selectAll(true);
+    } else if (key === " " && current) selection.toggle(current);
+    else if (/^Arrow/.test(key) && current?.members) fold(current, key === "ArrowRight");
+    else if (key === "/") app.root.querySelector(".qb-filter").focus();
+    else if (letter in PRECISION_KEYS) edit(selection.listed, PRECISION_KEYS[letter]);
+    else return false;
+    return true;
+  });
+
+  function leaveFilter() {
+    focus();
+    if (rows.length && !selection.listed.length) selection.goTo(rows[0]);
+  }
+
+  const first = Math.max(Math.min(topRow, rows.length) - SPARE_ROWS, 0);
+  const inSight = rows.slice(first, first + Math.ceil(height / ROW_PX) + 2 * SPARE_ROWS).map((row, index) =>
+    rowView(row, {
+      precision: precisionOf(row),
+      ticked: selection.tickOf(row),
+      focused: first + index === selection.at,
+      most,
+      onclick: (event) => click(row, event),
+      onprecision: (precision) => edit([row], precision),
+    }),
+  );
+  const isAll = matching.length > 0 && selection.listed.length === matching.length;
+  const marks = { grouped: view.depth, "has-harm": results?.columns.harm };
+  for (const { key, stale } of COLUMNS) marks[`stale-${key}`] = results?.stale.includes(stale);
+  return [
+    h(Controls, { view, change, leave: leaveFilter }),
+    h(
+      ".table",
+      { ref: scroller, role: "grid", tabIndex: 0, "aria-multiselectable": true, marks, onscroll },
+      header(sort, setSort, h(Check, { label: "Select all", value: isAll, onpick: selection.selectAll })),
+      h(".tbody", { style: `padding-top:${first * ROW_PX}px;height:${rows.length * ROW_PX}px` }, inSight),
+    ),
+    h(Footer, {
+      total: nodes.length,
+      matching: matching.length,
+      selection,
+      onpick: (precision) => edit(selection.listed, precision),
+      unfilter: () => change(UNFILTERED),
+    }),
+  ];
 }

@@ -1,60 +1,50 @@
 // Every recipe tried, to restore or to compare with another.
 
-import { chartView } from "./chart.js";
-import { button, count, grid, h, mark, menu, region } from "./dom.js";
+import { Chart } from "./chart.js";
+import { button, Check, count, grid, h, Menu } from "./dom.js";
+import { useApp, usePanel } from "./kernel.js";
 
-export function tradeoffView(app) {
+function controls(send, { cost, figure, figures, untimed }) {
+  const axes = (changes) => send("axes", { cost, figure, ...changes });
+  const time = () => send("time");
+  return h(
+    ".row.controls",
+    h(Menu, { label: "Accuracy", choices: figures, value: figure, onpick: (to) => axes({ figure: to }) }),
+    "against",
+    h(Menu, { label: "Cost", choices: ["size", "latency"], value: cost, onpick: (to) => axes({ cost: to }) }),
+    cost === "latency" && untimed > 0
+      ? button(`Time ${count(untimed, "more recipe")}`, "These were not open long enough to be timed", time)
+      : h("span.muted.grow", "Click a point to restore it."),
+  );
+}
+
+function recipes(send, restore, { rows, errorName, current, compared }) {
+  const lines = rows.map(([label, ...figures], index) => {
+    const onpick = (wanted) => send("compare", { index, wanted });
+    const check = h(Check, { label: `Compare ${index + 1}`, value: compared.includes(index), onpick });
+    const name = h("button.link", { title: `${label}\nClick to restore it.`, onclick: () => restore(index) }, label);
+    return [check, index + 1, name, ...figures];
+  });
+  return h(".recipes", grid(["", "#", "recipe (tick two to compare)", errorName, "size", "speed"], lines, current));
+}
+
+function comparison({ numbers: [first, second], rows, differences }) {
+  const lines = differences.map((text) => h("", text));
+  return h(
+    ".comparison",
+    grid(["", `recipe ${first}`, `recipe ${second}`], rows),
+    h("", h("h4", `From ${first} to ${second}`), lines),
+  );
+}
+
+export function Tradeoff() {
+  const [app, data] = [useApp(), usePanel("tradeoff")];
+  if (!data) return h(".empty", app.facts.hasData ? "Scoring the first recipe…" : "A trade-off needs data.");
   const send = (action, values) => app.send("tradeoff", action, values);
   const restore = (index) => app.facts.readOnly || send("restore", { index });
-  const chart = chartView({ onpick: restore });
-
-  const controls = region(".row.controls", ({ cost, figure, figures, untimed }) => [
-    menu("Accuracy", figures, figure, (to) => send("axes", { cost, figure: to })),
-    "against",
-    menu("Cost", ["size", "latency"], cost, (to) => send("axes", { cost: to, figure })),
-    cost === "latency" && untimed > 0
-      ? button(`Time ${count(untimed, "more recipe")}`, "These were not open long enough to be timed", () =>
-          send("time"),
-        )
-      : h("span.muted", "Click a point to restore it."),
-  ]);
-
-  const list = region(".recipes", ({ rows, errorName, current, compared }) => {
-    const lines = rows.map(([label, ...figures], index) => {
-      const onchange = ({ target }) => send("compare", { index, wanted: target.checked });
-      const check = h("input", {
-        type: "checkbox",
-        ariaLabel: `Compare ${index + 1}`,
-        checked: compared.includes(index),
-        onchange,
-      });
-      const name = h("button.link", { title: `${label}\nClick to restore it.`, onclick: () => restore(index) }, label);
-      return [check, index + 1, name, ...figures];
-    });
-    const table = grid(["", "#", "recipe (tick two to compare)", errorName, "size", "speed"], lines);
-    if (current !== null) mark(table.rows[current + 1], "current", true);
-    return table;
-  });
-
-  const comparison = region(".comparison", ({ numbers: [first, second], rows, differences }) => [
-    grid(["", `recipe ${first}`, `recipe ${second}`], rows),
-    h(
-      "",
-      h("h4", `From ${first} to ${second}`),
-      differences.map((text) => h("", text)),
-    ),
-  ]);
-
-  const empty = h(".empty", app.facts.hasData ? "Scoring the first recipe…" : "A trade-off needs data.");
-  const content = h(".tradeoff", h(".column", controls, chart), h(".column", list, comparison));
-  app.watch("tradeoff", (data) => {
-    [empty.hidden, content.hidden] = [Boolean(data), !data];
-    if (!data) return;
-    const { cost, figure, figures, untimed, rows, errorName, current, compared } = data;
-    controls.show({ cost, figure, figures, untimed });
-    chart.show(data.chart);
-    list.show({ rows, errorName, current, compared });
-    comparison.show(data.comparison);
-  });
-  return [empty, content];
+  return h(
+    ".tradeoff",
+    h(".column", controls(send, data), h(Chart, { chart: data.chart, onpick: restore })),
+    h(".column", recipes(send, restore, data), data.comparison && comparison(data.comparison)),
+  );
 }

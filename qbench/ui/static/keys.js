@@ -1,0 +1,49 @@
+// Keeping the keyboard in the workbench that the user is working in, and its keys away from the notebook.
+
+const isChord = (event, letter) =>
+  (event.ctrlKey || event.metaKey) && !event.altKey && event.key.toLowerCase() === letter;
+
+export const isUndo = (event) => isChord(event, "z") && !event.shiftKey;
+const isRedo = (event) => (isChord(event, "z") && event.shiftKey) || isChord(event, "y");
+
+/** Handle the keys that work everywhere in the workbench. */
+export function takeKeys(app) {
+  const { root } = app;
+  const shield = (isOn) => root.toggleAttribute("data-lm-suppress-shortcuts", isOn);
+  shield(true);
+  root.addEventListener("keydown", (event) => {
+    shield(!isChord(event, "s")); // of the notebook's shortcuts, only saving applies here
+    if (event.key === "Escape" && root.popover) toggleSize(root);
+    if (!isUndo(event) && !isRedo(event)) return;
+    event.preventDefault(); // the browser has one history for all inputs, so it would edit another field
+    if (app.facts) app.send("toolbar", "move", { steps: isUndo(event) ? -1 : 1 });
+  });
+  root.addEventListener("mousedown", (event) => event.shiftKey && event.stopPropagation()); // or it would select cells
+}
+
+/** Fill the window, or stop doing so. The top layer needs no move of the element, which would reload the graph. */
+export function toggleSize(root) {
+  root.popover = root.popover ? null : "manual";
+  if (root.popover) root.showPopover();
+}
+
+/** Give the focus to `root` whenever the element inside it that has the focus is removed, hidden or disabled. */
+export function keepFocus(root) {
+  let holder = null;
+  const isGone = (element) => !root.contains(element) || element.disabled || element.closest("[hidden]");
+  function rescue() {
+    if (!holder) return;
+    if (!isGone(holder)) holder = holder === document.activeElement ? holder : null;
+    else if ([holder, document.body].includes(document.activeElement)) root.focus({ preventScroll: true });
+    else holder = null;
+  }
+  root.addEventListener("focusin", ({ target }) => {
+    holder = target;
+  });
+  root.addEventListener("focusout", () => queueMicrotask(rescue));
+  new MutationObserver(rescue).observe(root, {
+    subtree: true,
+    childList: true,
+    attributeFilter: ["hidden", "disabled"],
+  });
+}
