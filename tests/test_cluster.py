@@ -317,7 +317,7 @@ class Stalled(Executor):
 def test_a_stall_is_pointed_out_and_a_shutdown_ends_it(cnn, monkeypatch):
     executor, warned = Stalled(), []
     monkeypatch.setattr(dispatch, "_STALL_S", 0.05)
-    monkeypatch.setattr(dispatch, "_warn", lambda message: (warned.append(message), executor.futures[0].cancel()))
+    monkeypatch.setattr(dispatch, "warn", lambda message: (warned.append(message), executor.futures[0].cancel()))
     with pytest.raises(qbench.QbenchError, match="cancelled the work"):
         open_case(cnn, executor=executor).compare()
     assert len(warned) == 1 and "No worker has answered" in warned[0]
@@ -331,11 +331,12 @@ def test_closing_frees_the_workers_and_leaves_the_cluster_open(cnn, client):
     benches = [open_case(cnn, executor=executor) for executor in (client, client.cluster, client)]
     folders = {bench.session.evaluator.workers._folder for bench in benches}
     comparisons = [bench.compare() for bench in benches]
+    assert comparisons[0].latency.speedup > 0
     assert folders <= set().union(*client.run(senders).values())
     for bench in benches:
         bench.close()
     assert not folders & set().union(*client.run(senders).values()) and not any(map(Path.exists, folders))
-    assert comparisons[0] == comparisons[1] and comparisons[0].latency.speedup > 0
+    assert comparisons[0] == comparisons[1]
 
 
 def test_a_worker_lets_go_of_an_idle_model_and_gets_it_back(cnn, monkeypatch):
