@@ -82,6 +82,16 @@ def test_nan_is_accepted_where_the_float_model_fills_it_in(filling, precision, o
     assert file_sqnr_db(case, out) > 25
 
 
+def test_nan_is_not_cast_into_an_integer_input(out):
+    case = tabular("Imputer")
+    with pytest.raises(QbenchError, match="samples hold NaN, which an integer input cannot"):
+        qbench.quantize(case.model, case.feeds, out, "w8a8", integer_io=True)
+    clean = [{"x": np.nan_to_num(feed["x"])} for feed in case.feeds]
+    io = qbench.IntegerIO.load(qbench.quantize(case.model, clean, out, "w8a8", integer_io=True))
+    with pytest.raises(QbenchError, match="cannot hold NaN"):
+        io.quantize(case.feeds[0])
+
+
 @pytest.mark.parametrize("part", ["data", "validation"])
 def test_nan_that_reaches_an_output_is_refused_by_its_sample(part):
     case = tabular(None)

@@ -21,13 +21,15 @@ WNID = re.compile(r"(?P<wnid>n[0-9]{8})(?:[\s,;:|_-]+(?P<name>.*))?", re.IGNOREC
 
 _NAME_COLUMNS = ("name", "class_name", "label_name", "display_name", "class", "label", "category")
 _WNID_COLUMNS = ("wnid", "synset", "synset_id")
-# The last three may be mere row numbers.
-_INDEX_COLUMNS = ("class_index", "class_idx", "class_id", "label_id", "category_id", "index", "idx", "id")
+_CLASS_INDEX_COLUMNS = ("class_index", "class_idx", "class_id", "label_id", "category_id")
+_INDEX_COLUMNS = (*_CLASS_INDEX_COLUMNS, "index", "idx", "id")
 _COLUMNS = (*_NAME_COLUMNS, *_WNID_COLUMNS, *_INDEX_COLUMNS)
+_INDEX_CELL, _NAME_CELL = r'"?(?P<index>[0-9]+)(\.0+)?"?', r'(?P<quote>"?)(?P<name>.+?)(?P=quote)'
 _NUMBERED_LINES = (
-    re.compile(r"(?P<index>[0-9]+)\s*[\t,;:]\s*(?P<name>.+)"),
-    re.compile(r"(?P<name>.+?)\s*[\t,;:]\s*(?P<index>[0-9]+)"),
+    re.compile(rf"{_INDEX_CELL}\s*[\t,;:]\s*{_NAME_CELL}"),
+    re.compile(rf"{_NAME_CELL}\s*[\t,;:]\s*{_INDEX_CELL}"),
 )
+_SPACED_LINE = re.compile(r"(?P<index>[0-9]+)\.? +(?P<name>.+)")
 _INDEX = re.compile(r"([0-9]+)([.,]0+)?")
 
 
@@ -54,16 +56,27 @@ def read_classes(classes: Classes) -> list[Class]:
         return [_from_line(f"classes[{index}]", str(name)) for index, name in enumerate(classes)]
     path = Path(classes).expanduser()
     if holds_json(path):
-        return _from_json(path)
-    return _from_table(read_table(path, _COLUMNS)) if is_table(path, _COLUMNS) else _from_lines(path)
+        found = _from_json(path)
+    else:
+        found = _from_table(read_table(path, _COLUMNS)) if is_table(path, _COLUMNS) else _from_lines(path)
+    if not found:
+        raise QbenchError(f"{path} lists no classes. Give their names in the order of the model's outputs.")
+    return found
 
 
 def _from_lines(path: Path) -> list[Class]:
     refuse_markup(path)
     lines = [(place, line) for place, (line,) in read_lines(path)]
-    for pattern in _NUMBERED_LINES:
+    for pattern in (*_NUMBERED_LINES, _SPACED_LINE):
         matches = [(place, match) for place, line in lines if (match := pattern.fullmatch(line))]
-        if lines and len(matches) == len(lines):
+        # Names such as "2 euros" start with a number and a space too.
+        is_sure = pattern is not _SPACED_LINE or _counts_from(0, [match["index"] for _, match in matches])
+        if is_sure and len(matches) > len(lines) / 2:
+            if bare := next((place for place, line in lines if not pattern.fullmatch(line)), None):
+                raise QbenchError(
+                    f"{bare} is not a class with its index, though other lines are. Remove it, or use a table "
+                    "with the columns index and name."
+                )
             return _in_order([(match["index"], _from_line(place, match["name"])) for place, match in matches])
     found = [_from_line(*line) for line in lines]
     stray = next((one for one in found if not one.wnid), None)
@@ -107,12 +120,23 @@ def _from_value(place: str, value: Any) -> Class:
 def _from_table(table: Table) -> list[Class]:
     columns = [[row.cells[position] for row in table.rows] for position in range(len(table.columns))]
     numbers = [position for position, cells in enumerate(columns) if _are_indices(cells)]
-    named = [at for name in (*_NAME_COLUMNS, *_WNID_COLUMNS) if (at := table.find([name])) is not None]
-    names = next((at for at in named if at not in numbers), named[0]) if named else table.require("name")
+    names = _name_column(table, numbers)
     wnids = table.find(_WNID_COLUMNS)
     found = [_from_row(row, names, wnids) for row in table.rows]
     indices = _index_column(table, columns, [at for at in numbers if at != names])
     return found if indices is None else _in_order(list(zip(columns[indices], found, strict=True)))
+
+
+def _name_column(table: Table, numbers: list[int]) -> int:
+    """Choose the column of names. One called label or class may hold the indices instead."""
+    named = [at for name in (*_NAME_COLUMNS, *_WNID_COLUMNS) if (at := table.find([name])) is not None]
+    words = [at for at in range(len(table.columns)) if at not in numbers]
+    if known := [at for at in named if at in words or "name" in column_key(table.columns[at])]:
+        return known[0]
+    # A known column shows that the first row is a header, and not the first class.
+    if len(words) == 1 and table.find(_COLUMNS) is not None:
+        return words[0]
+    return named[0] if named and not words else table.require("name")
 
 
 def _from_row(row: Row, names: int, wnids: int | None) -> Class:
@@ -124,16 +148,23 @@ def _from_row(row: Row, names: int, wnids: int | None) -> Class:
 def _index_column(table: Table, columns: list[list[Any]], numbers: list[int]) -> int | None:
     """Choose the column that numbers the classes: by its name, or else because it counts them from 0 or 1."""
 
-    def counts_from(start: int, at: int) -> bool:
-        return set(map(_index, columns[at])) == set(range(start, start + len(table.rows)))
+    def is_row_number(at: int) -> bool:
+        is_of_classes = column_key(table.columns[at]) in map(column_key, _CLASS_INDEX_COLUMNS)
+        return not is_of_classes and list(map(_index, columns[at])) == list(range(1, len(table.rows) + 1))
 
     found = (table.find([name]) for name in _INDEX_COLUMNS)
     named = [at for at in found if at is not None and any(_index(cell) is not None for cell in columns[at])]
-    if named:  # beside the outputs' indices, a table may have a data set's own ids, as COCO's with their gaps
-        return next((at for at in named if counts_from(0, at)), named[0])
+    if named := [at for at in named if not is_row_number(at)]:
+        # Beside the outputs' indices, a table may have a data set's own ids, as COCO's with their gaps.
+        return next((at for at in named if _counts_from(0, columns[at])), named[0])
     # A column without a name is the row number that pandas writes, so it comes last.
-    others = sorted(numbers, key=lambda at: not table.columns[at])
-    return next((at for at in others if counts_from(0, at) or counts_from(1, at)), None)
+    others = sorted((at for at in numbers if not is_row_number(at)), key=lambda at: not table.columns[at])
+    return next((at for at in others if _counts_from(0, columns[at]) or _counts_from(1, columns[at])), None)
+
+
+def _counts_from(start: int, cells: Sequence[Any]) -> bool:
+    """Return whether the cells hold each number from `start` on once, in any order."""
+    return set(map(_index, cells)) == set(range(start, start + len(cells)))
 
 
 def _index(cell: Any) -> int | None:

@@ -32,6 +32,8 @@ class Port(Frozen):
 
     def quantize(self, x: Array) -> Array:
         x = np.asarray(x, np.float32)
+        if np.isnan(x).any():
+            raise QbenchError("An integer input cannot hold NaN. Fill in the missing values, or leave integer_io off.")
         x = x if self.transpose is None else x.transpose(self.transpose)
         scale, zero_point = self._parameters(x.ndim)
         whole = np.rint(zero_point)  # added after rounding, as QuantizeLinear does

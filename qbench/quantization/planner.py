@@ -139,6 +139,10 @@ class Planner:
         names = [
             name for name in graph.inputs if graph.is_float(name) and graph.readers(name) and name not in graph.outputs
         ]
+        if statistics.samples.nan_places:
+            raise QbenchError(
+                "The samples hold NaN, which an integer input cannot. Fill it in, or leave integer_io off."
+            )
         return {name: find_leading(graph, name, recipe, feed[name].ndim, statistics) for name in names}
 
     def _entry(self, name: str, leading: Leading, draft: _Draft, job: Job) -> Entry:

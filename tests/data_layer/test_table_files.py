@@ -154,6 +154,12 @@ def test_no_sheet_is_chosen_by_chance(read, tmp_path):
         ("c.csv", ",label,class\n0,1,cat\n1,0,dog\n"),
         ("c.csv", "name,count,output\ncat,12,1\ndog,40,0\n"),
         ("c.csv", "name,count\ndog,40\ncat,12\n"),
+        ("c.csv", "id,name\n1,dog\n2,cat\n"),
+        ("c.csv", "id,name,output\n1,cat,1\n2,dog,0\n"),
+        ("c.csv", "label,description\n1,cat\n0,dog\n"),
+        ("c.csv", "class_id,animal\n1,cat\n0,dog\n"),
+        ("c.txt", '"1.0"\t"cat"\n"0.0"\t"dog"\n'),
+        ("c.txt", "1 cat\n0 dog\n"),
         ("c.txt", "1\tcat\n0\tdog\n"),
         ("c.txt", "cat: 1\ndog: 0\n"),
     ],
@@ -163,14 +169,22 @@ def test_other_forms_of_classes(tmp_path, name, content):
     assert class_names(tmp_path / name) == ("dog", "cat")
 
 
+def test_a_name_may_start_with_a_number(tmp_path):
+    (tmp_path / "c.txt").write_text("2 euros\n1 euro\n")
+    assert class_names(tmp_path / "c.txt") == ("2 euros", "1 euro")
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
+        ("c.csv", "class_id,name\n1,dog\n2,cat\n", "line 2 is class 1, but there is no class 0"),
         ("c.csv", "class_id,name\n2,cat\n1,dog\n", "line 3 is class 1, but there is no class 0"),
         ("c.csv", "class_id,name\n0,cat\n0,dog\n", "line 3 is class 0, as .*line 2 is"),
         ("c.csv", "class_id,name\n1,cat\n,dog\n", "line 3 has '' for the index"),
         ("c.json", '{"0": "cat", "2": "dog"}', "there is no class 1"),
         ("c.json", '[["cat", "dog"]]', "is not the name of a class"),
+        ("c.txt", "Animals\n1\tcat\n0\tdog\n", "line 1 is not a class with its index"),
+        ("c.csv", "class_id,name\n", "lists no classes"),
         ("data.yaml", "names:\n  0: cat\n", "is YAML"),
     ],
 )
