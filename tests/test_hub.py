@@ -109,12 +109,23 @@ def test_a_link_from_the_cache_to_anywhere_else_is_refused(hub, tmp_path, place)
         load(model)
 
 
+def test_a_folder_that_is_merely_named_snapshots_is_no_cache(hub, tmp_path):
+    repository = load(MODEL).path.parents[3].rename(tmp_path / "training")
+    with pytest.raises(qbench.QbenchError, match="lies outside"):
+        load(repository / "snapshots" / COMMITS["main"] / "onnx/model.onnx")
+
+
 def test_data_outside_the_models_folder_is_not_fetched(hub):
     path = hub.folder / COMMITS["main"] / "onnx/model.onnx"
     path.write_bytes(path.read_bytes().replace(b"model.onnx_data", b"../../../../etc"))
     with pytest.raises(qbench.QbenchError, match="lies outside"):
         load(MODEL)
     assert all(request.endswith("/model.onnx") for request in hub.requests)
+
+
+def test_a_name_that_is_no_file_gets_the_right_form(hub):
+    with pytest.raises(qbench.QbenchError, match=r"(?s)Cannot download.*org/repo\[@revision\]/file"):
+        load(f"{MODEL}@v2")
 
 
 def test_missing_data_is_named(hub):
@@ -139,6 +150,8 @@ def test_a_tokenizer_and_a_config_come_from_the_revision_named(hub):
         ("https://huggingface.co/org/repo", MODEL),
         ("https://huggingface.co/org/repo/blob/main/onnx/model.onnx", MODEL),
         ("https://huggingface.co/org/repo/resolve/v2/a.onnx?download=true", "hf://org/repo@v2/a.onnx"),
+        ("https://huggingface.co/org/repo/tree/main/onnx/", MODEL),
+        ("hf:/org/repo/onnx/model.onnx", MODEL),
         ("modles/model.onnx", "Check the path."),
         ("hub/missing/model.onnx", "Check the path."),
     ],

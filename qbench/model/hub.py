@@ -9,11 +9,14 @@ from qbench.support.errors import QbenchError
 
 HUB_PREFIX = "hf://"
 
+_FORM = f"{HUB_PREFIX}org/repo[@revision]/file"
 _WEB_ADDRESS = re.compile(
     r"(https?:/+)?(www\.)?(huggingface|hf)\.co/(?P<repository>((datasets|spaces)/)?[^/?#]+/[^/?#]+)"
-    r"(/(blob|resolve|raw|tree)/(?P<revision>[^/?#]+)(/(?P<path>[^?#]*))?)?/?([?#].*)?"
+    r"(/(blob|resolve|raw|tree)/(?P<revision>[^/?#]+)(/(?P<path>[^?#]*?))?)?/?([?#].*)?"
 )
-_BARE_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[^/]+))?(/(?P<path>.+))?")
+# A Path turns hf:// into hf:/.
+_BARE_NAME = re.compile(r"(hf:/?)?(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[^/]+))?(/(?P<path>.+))?")
+_SNAPSHOTS = re.compile(r"/(models|datasets|spaces)--[^/]+/snapshots$")
 
 
 def is_hub_name(name: object) -> TypeGuard[str]:
@@ -34,6 +37,8 @@ def hub_hint(name: str, example_file: str = "") -> str:
         return ""
     revision = "" if match["revision"] in (None, "main") else f"@{match['revision']}"
     path = match["path"] or example_file
+    if example_file and not posixpath.splitext(path)[1]:  # a folder
+        path = posixpath.join(path, posixpath.basename(example_file))
     return f" If it is on the Hugging Face hub, write {HUB_PREFIX}{match['repository']}{revision}{path and '/'}{path}"
 
 
@@ -54,7 +59,7 @@ class HubFile(NamedTuple):
             def _repo_and_revision_exist(self, *_: object, **__: object) -> tuple[bool, None]:
                 return True, None
 
-        malformed = f"{name} is not the name of a file on the hub. Write it as {HUB_PREFIX}org/repo[@revision]/file."
+        malformed = f"{name} is not the name of a file on the hub. Write it as {_FORM}."
         try:
             parsed: Any = Parser(skip_instance_cache=True).resolve_path(name)
             validate_repo_id(parsed.repo_id)
@@ -85,9 +90,14 @@ class HubFile(NamedTuple):
 
         options = {name: value for name in ("revision", "repo_type") if (value := getattr(self, name))}
         try:
-            return Path(huggingface_hub.hf_hub_download(self.repository, self.path, **options))
+            path = Path(huggingface_hub.hf_hub_download(self.repository, self.path, **options))
         except Exception as error:  # the hub client has no common base for its errors
-            raise QbenchError(f"Cannot download {self}: {error}") from error
+            raise QbenchError(
+                f"Cannot download {self}: {str(error).rstrip('.')}. Names have the form {_FORM}."
+            ) from error
+        if path.is_dir():  # the client gives any folder that its cache has
+            raise QbenchError(f"{self} is a folder. Add the name of the file in it.")
+        return path
 
     def download_if_present(self) -> Path | None:
         from huggingface_hub.errors import EntryNotFoundError
@@ -105,5 +115,5 @@ def blob_folders(folder: Path) -> list[Path]:
 
     They are its repository's blobs, and those that the whole cache shares.
     """
-    repositories = (parent.parent for parent in folder.parents if parent.name == "snapshots")
+    repositories = (parent.parent for parent in folder.parents if _SNAPSHOTS.search(parent.as_posix()))
     return [owner / "blobs" for repository in repositories for owner in (repository, repository.parent)]
