@@ -12,7 +12,7 @@ from onnxruntime.quantization import QuantType
 import qbench
 from qbench import QbenchError
 from tests.awkward_models import CASES, Net
-from tests.helpers import named, open_case, ops, run, small_cnn, small_transformer, sqnr_db, stored
+from tests.helpers import named, open_case, ops, optimized, run, small_cnn, small_transformer, sqnr_db, stored
 from tests.test_quantized_files import Reader, by_ort
 
 
@@ -75,6 +75,23 @@ def test_a_relu_before_a_signed_quantizer_gets_no_kernel_that_the_file_lacks(out
     net.output(x, "y", [1, 32, 4, 4])
     case = net.case()
     assert ops(open_case(case).export(out)).count("QuantizeLinear") == 2
+    assert agreement_db(case.model, out, case.feeds) > 100
+
+
+def test_seven_bit_activations_keep_their_kernels_and_results(out, tmp_path):
+    """PyTorch trains with these by default on x86, and exports a Clip within each pair."""
+    net = Net(0)
+
+    def rounded(x):
+        return fake_quantize(net, x, 0.03, np.uint8(64), bounds=(np.uint8(0), np.uint8(127)))
+
+    x = rounded(net.input("x", [1, 32, 8, 8]))
+    for _ in range(2):
+        x = rounded(net.op("Conv", x, trained_weight(net, 32, 32, 3, 3, fan_in=288), net.bias(32)))
+    net.output(x, "y", [1, 32, 4, 4])
+    case = net.case()
+    open_case(case).export(out)
+    assert [ops(optimized(model, tmp_path)).count("QLinearConv") for model in (case.model, out)] == [2, 2]
     assert agreement_db(case.model, out, case.feeds) > 100
 
 
@@ -192,6 +209,31 @@ def test_any_other_quantized_file_is_sent_to_compare(form, tmp_path, out):
         qbench.compare(path, case.model, case.feeds)
     assert qbench.compare(case.model, path, case.feeds).sqnr_db > 10
     assert qbench.compare(path, path, case.feeds).sqnr_db == np.inf
+
+
+def test_a_file_with_integer_inputs_is_sent_to_compare(out):
+    case = small_cnn()
+    open_case(case).export(out, integer_io=True)
+    with pytest.raises(QbenchError, match=r"integer inputs.*compare\("):
+        qbench.Workbench(out)
+
+
+def test_a_partly_quantized_file_says_so_and_its_other_layers_are_quantized(out):
+    case = small_cnn()
+    bench = open_case(case, recipe=qbench.Recipe(defaults={"precision": "float"}))
+    bench.set("fc", precision="dynamic")
+    bench.export(out)
+    with pytest.warns(qbench.QbenchWarning, match=r"partly quantized already: 1 of its 4 weights.*compare\("):
+        assert qbench.Workbench(out, case.feeds).nodes().precision["conv2"] == "w8a8"
+    with pytest.raises(QbenchError, match="swapped"):
+        qbench.compare(out, case.model, case.feeds)
+
+
+def test_a_swapped_fp16_file_is_refused(out):
+    case = small_cnn()
+    qbench.quantize(case.model, output=out, precision="fp16")
+    with pytest.raises(QbenchError, match=r"16-bit weights.*swapped"):
+        qbench.compare(out, case.model, case.feeds)
 
 
 @pytest.mark.parametrize("precision", ["w8", "w4", "fp16", "float"])

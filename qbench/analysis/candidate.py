@@ -140,7 +140,10 @@ def from_built(built: Built) -> Candidate:
     plan, graph = built.plan, built.graph
     notes, roles = [], plan.assignment.structure.roles
     if QUANTIZERS_KEY in plan.graph.metadata:
-        notes.append("The model came as a QDQ file. Figures are against that file with its quantizers taken out.")
+        notes.append(
+            "The model came as a QDQ file. Figures are against that file with its quantizers taken out; "
+            "compare scores it against its original."
+        )
     if not plan.target.is_onnxruntime:
         notes.append(f"Simulated: ONNX Runtime ran this file, not {plan.target.name}, whose rounding and speed differ.")
     if any(step.precision == "w8" and roles[name].spec is not LOOKUP for name, step in plan.steps.items()):

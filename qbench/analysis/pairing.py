@@ -6,7 +6,7 @@ from qbench.analysis.candidate import Candidate
 from qbench.analysis.evaluator import Evaluator
 from qbench.model.graph import Graph
 from qbench.model.load import Source
-from qbench.model.weights import MIN_LARGE_VALUES, StoredWeight, is_quantized, stored_weights
+from qbench.model.weights import MIN_LARGE_VALUES, StoredWeight, stored_weights
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
@@ -20,11 +20,24 @@ _MIN_SIGN_CORRELATION = 0.6  # unrelated rows of 16 values reach about 0.2
 
 
 def check_order(floats: Source, quantized: Source) -> None:
-    if is_quantized(floats.graph) and not any(weight.is_quantized for weight in stored_weights(quantized.graph)):
-        raise QbenchError(
-            f"The float model, {floats.name}, is quantized, and the quantized one, {quantized.name}, is not. "
-            "They seem to be swapped: give the float model first."
-        )
+    """Refuse a pair in which only the file that is given as the float model has rounded weights."""
+    first, second = stored_weights(floats.graph), stored_weights(quantized.graph)
+    if any(weight.is_quantized for weight in second):
+        return
+    if any(weight.is_quantized for weight in first):
+        form = "is quantized"
+    elif any(map(_is_half, first)) and second and not any(map(_is_half, second)):
+        form = "has 16-bit weights"
+    else:
+        return
+    raise QbenchError(
+        f"The float model, {floats.name}, {form}, while the quantized one, {quantized.name}, is in full precision. "
+        "They seem to be swapped: give the float model first."
+    )
+
+
+def _is_half(weight: StoredWeight) -> bool:
+    return weight.array.itemsize == 2
 
 
 def check_same_model(candidate: Candidate, name: str, evaluator: Evaluator, job: Job) -> None:

@@ -94,7 +94,7 @@ def _pair_ending_in(node: Node, graph: Graph) -> _Pair | None:
 class _Activations:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._editor = graph, Editor(graph)
-        computed = _computed_from_inputs(graph)
+        self._computed = computed = _computed_from_inputs(graph)
         pairs = {
             name: (pair, grid)
             for name, node in graph.by_name.items()
@@ -157,6 +157,8 @@ class _Activations:
             is_free = source not in self._results and source not in graph.results
             if needs_no_node := bool(is_free and writer and self._outermost >= {node.name, writer.name}):
                 self._results[source] = result
+        if clamp and pair.bounds and self._is_kernel_result(source) and self._is_all_rounded(pair, grid):
+            self._grids.setdefault(source, grid)  # the file rounds before it clips, which lets the kernel fuse
         if needs_no_node:
             self._names[result] = result = source
         elif clamp == (0, math.inf):
@@ -170,6 +172,16 @@ class _Activations:
             self._non_negative.add(result)
         if node.name in self._outermost:
             self._shared[key] = result
+
+    def _is_kernel_result(self, tensor: str) -> bool:
+        """Return whether a tensor is computed from rounded values, by a layer with at most a bias and a Relu."""
+        writer = self._graph.producers.get(tensor)
+        spec = spec_of(writer, self._graph) if writer else None
+        if not writer or not spec or spec.kind in ("stored", "half"):
+            return False
+        operands = [self._names.get(name, name) for name in writer.inputs if name in self._computed]
+        is_epilogue = len(operands) == 1 and (spec.clamps or writer.op == "Add")
+        return all(name in self._grids for name in operands) or (is_epilogue and self._is_kernel_result(operands[0]))
 
     def _clamp(self, source: str, pair: _Pair, grid: Grid) -> tuple[float, float] | None:
         """Return the bounds of the Relu or Clip that the quantizer stands in for, since tools drop those."""

@@ -5,15 +5,25 @@ from dataclasses import replace
 from qbench.model.load import Source
 from qbench.model.serialize import to_bytes
 from qbench.model.weights import is_most, is_quantized, stored_weights
+from qbench.quantization.interface import METADATA_KEY as INTEGER_IO_KEY
 from qbench.quantization.qdq_import import take_apart
-from qbench.support.errors import QbenchError
+from qbench.support.errors import QbenchError, warn
+
+_ADVICE = "Open the float model that it was made from, or score this file with compare(float_model, this_file, data)."
 
 
 def as_float_model(source: Source) -> Source:
     """Return a QDQ file's float model, and refuse any other quantized file. One that is mostly float stays as it is."""
+    if INTEGER_IO_KEY in source.graph.metadata:
+        raise QbenchError(f"{source.name} is already quantized, with integer inputs and outputs. {_ADVICE}")
     weights = stored_weights(source.graph)
     quantized = [weight for weight in weights if weight.is_quantized]
     if not is_most(quantized, weights) and not any(weight.is_float for weight in quantized):
+        if quantized:
+            warn(
+                f"{source.name} is partly quantized already: {len(quantized)} of its {len(weights)} weights. Those "
+                f"stay as they are, and figures are against this file. {_ADVICE}"
+            )
         return source
     try:
         graph = take_apart(source.normalized)
@@ -22,7 +32,6 @@ def as_float_model(source: Source) -> Source:
     # Normalizing turns small integer weights that only a Cast reads into floats, so the file itself is looked at.
     if is_quantized(graph) or not any(node.op == "DequantizeLinear" for node in source.graph.by_name.values()):
         raise QbenchError(
-            f"{source.name} is already quantized, and not in the 8-bit QDQ form that can be edited. Open the float "
-            "model that it was made from or, to score this file, use compare(float_model, quantized_model, data)."
+            f"{source.name} is already quantized, and not in the 8-bit QDQ form that can be edited. {_ADVICE}"
         )
     return replace(source, graph=graph, content=to_bytes(graph, f"The float model of {source.name}"))
