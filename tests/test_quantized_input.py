@@ -189,6 +189,25 @@ def test_edits_take_effect(out):
     assert sum(array.shape == (32,) and array.dtype == np.int8 for array in stored(bench.export(out)).values()) == 2
 
 
+def test_a_range_method_replaces_the_files_ranges_but_not_one_set_by_hand():
+    bench = open_case(qat_model())
+    before = bench.tensors().scale
+    bench.set("conv1", range_method="minmax")
+    after = bench.tensors().scale
+    assert after["x"] != before["x"]
+    assert after.drop("x").equals(before.drop("x"))
+    bench.set_range("x", -0.5, 0.5)
+    assert bench.tensors().scale["x"] == pytest.approx(1 / 255)
+
+
+def test_a_search_may_change_the_files_precisions(out):
+    case = qat_model()
+    assert open_case(case).compare().sqnr_db < 30
+    export = qbench.quantize(case.model, case.feeds, out, min_sqnr_db=35)
+    assert export.comparison.sqnr_db >= 35
+    assert out.stat().st_size < 0.5 * case.model.ByteSize()
+
+
 def test_workers_get_the_float_model_and_not_the_file(tmp_path):
     case = qat_model()
     onnx.save(case.model, path := tmp_path / "qat.onnx")

@@ -39,6 +39,11 @@ class FileQuantizers:
     def grid(self, tensor: str) -> Grid | None:
         return self.constants[tensor].grid if tensor in self.constants else self.activations.get(tensor)
 
+    def edited(self, ranges: Mapping[str, tuple[float, float]]) -> Mapping[str, tuple[float, float]]:
+        """Return those of a recipe's ranges that the user set, without those that it took from the file."""
+        own = {tensor: grid.range for tensor, grid in self.activations.items()}
+        return {tensor: limits for tensor, limits in ranges.items() if limits != own.get(tensor)}
+
     def weight(self, tensor: str) -> ConstantParameters | None:
         """Return the parameters of a constant that the file has in 8 bits."""
         found = self.constants.get(tensor)

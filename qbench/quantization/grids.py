@@ -18,6 +18,7 @@ from qbench.support.cache import Cache
 from qbench.support.progress import Job
 
 Key = tuple[str, int]  # a tensor and its bits: nodes of different precisions may read the same tensor
+_PLAIN_METHOD = Settings().range_method
 
 
 def shared_grids(assignment: Assignment) -> list[list[Key]]:
@@ -97,15 +98,19 @@ class GridChooser:
         self, assignment: Assignment, by_hand: Mapping[str, Bounds], affines: Mapping[str, Affine], job: Job
     ) -> dict[Key, Grid]:
         grids: dict[Key, Grid] = {}
+        edited = assignment.structure.file.edited(by_hand) if self._statistics else by_hand
         for group in shared_grids(assignment):
             users = [name for key in group for name in assignment.users[key]]
             settings = settings_of(users, assignment, ACTIVATION_SETTINGS)
             tensor, bits = group[0]
+            # A QDQ file's range gives way to a method that is asked for, where one set by hand does not.
+            is_asked = any("range_method" in assignment.choices[name].given_by for name in users)
+            kept = edited if is_asked or settings.range_method != _PLAIN_METHOD else by_hand
             clips_results = tensor in assignment.structure.last and settings.range_method == "mse"
             if clips_results and not _latest((assignment.choices[name] for name in users), "range_method").singled_out:
                 # The largest scores are the ones that decide, however rare they are.
                 settings = settings.model_copy(update={"range_method": "minmax"})
-            wanted = range_by_hand(group, by_hand)
+            wanted = range_by_hand(group, kept)
             grid = self.grid(assignment.structure, tensor, bits, settings, wanted, affines.get(tensor), job)
             grids |= dict.fromkeys(group, grid)
         return grids

@@ -30,7 +30,8 @@ class Space:
     def _kept_static(self, recipe: Recipe) -> set[str]:
         """A range set by hand, or an int32 output, would come to nothing if its nodes left the integers."""
         graph = self.structure.graph
-        tensors = [*recipe.ranges, *(graph.outputs if recipe.integer_io and recipe.output_type == "int32" else ())]
+        by_hand = self.structure.file.edited(recipe.ranges)
+        tensors = [*by_hand, *(graph.outputs if recipe.integer_io and recipe.output_type == "int32" else ())]
         around = (node for tensor in tensors for node in (graph.producers.get(tensor), *graph.readers(tensor)))
         return {self.structure.hosts.get(node.name, node.name) for node in around if node}
 
