@@ -1,5 +1,6 @@
 """Weights that no plain layer reads are stored as integers too, and a comparison says what is left in float."""
 
+import html
 import json
 
 import ml_dtypes
@@ -269,6 +270,19 @@ def test_a_comparison_names_the_largest_weight_left_in_float(out):
         assert comparison.float_weights == (pytest.approx(size / (size + 64 * 64)), name, size, "pick")
         assert f"94.1% of the file's weight bytes are left in float. The largest is {name!r}" in repr(comparison)
     assert comparison.to_dict()["float_weights"]["largest"] == name
+    page = html.unescape(bench.report(out.with_suffix(".html")).read_text(encoding="utf-8"))
+    assert f"94.1% of the file's weight bytes are left in float. The largest is {name!r}" in page
+
+
+def test_a_search_takes_back_a_weight_that_rounding_ruins(out):
+    net = Net(0)
+    means = 200 * net.uniform((8, 64))
+    x = net.input("x", [8, 64], draw=lambda shape: means + net.uniform(shape))
+    case = finished(net, net.matmul(named(net, "centre", net.op("Sub", x, means)), 64, 64))
+    assert open_case(case).compare().verdict.missed
+    assert qbench.quantize(case.model, case.feeds, out).comparison.float_weights.reader == "centre"
+    assert file_sqnr_db(case, out) > 30
+    assert out.stat().st_size < case.model.ByteSize() / 2
 
 
 def test_weights_in_attributes_count_as_left_in_float():

@@ -245,7 +245,7 @@ class Evaluator:
         return self._comparison(candidate, scores, samples)
 
     def _comparison(self, candidate: Candidate, scores: Scores, samples: SampleStore | None) -> Comparison:
-        notes = [*candidate.notes, float_weights_text(candidate.float_weights)]
+        notes = [float_weights_text(candidate.float_weights), *candidate.notes]
         if samples is not None and samples is self.splits.search is not self.splits.confirm:
             notes.append(
                 f"These samples guide edits and searches. Export confirms on {self.splits.confirm.examples:,} others."

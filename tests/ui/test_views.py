@@ -188,3 +188,10 @@ def test_an_output_is_left_out_of_the_verdict_by_a_tick(lab):
     expect(ui.get_by_label("Judge logits")).to_be_checked()
     press(ui, "Undo")
     expect(ui.get_by_label("Judge least_likely")).to_be_checked()
+
+
+def test_the_header_says_which_weights_are_left_in_float(lab, ui):
+    lab.python(run=f"bench.set({NODE!r}, precision='float')")
+    wait_for_figures(ui, 1)
+    expect(ui.locator(".qb-notes")).to_contain_text("weight bytes are left in float. The largest is")
+    expect(ui.locator(".qb-notes")).to_contain_text(NODE)
