@@ -64,6 +64,10 @@ def test_the_keyboard_edits_nodes_and_not_the_notebook(lab, ui):
     lab.page.keyboard.press("Control+z")
     wait_for_figures(ui, 3)
     assert lab.python(SET_TO_FLOAT) == [DEPTHWISE]
+    for place in (ui.get_by_role("grid"), ui.get_by_role("tab", name="Nodes"), ui.get_by_label("Group")):
+        for key in ("b", "x", "ArrowRight", "Shift+Enter"):
+            place.press(key)
+        expect(place).to_be_focused()
     assert lab.notebook("return notebook.content.widgets.length") == cells
 
 

@@ -9,10 +9,9 @@ const isRedo = (event) => (isChord(event, "z") && event.shiftKey) || isChord(eve
 /** Handle the keys that work everywhere in the workbench. */
 export function takeKeys(app) {
   const { root } = app;
-  const shield = (isOn) => root.toggleAttribute("data-lm-suppress-shortcuts", isOn);
-  shield(true);
   root.addEventListener("keydown", (event) => {
-    shield(!isChord(event, "s")); // of the notebook's shortcuts, only saving applies here
+    // To the notebook, X cuts the cell and an arrow leaves it. Of its shortcuts, only saving applies here.
+    if (!isChord(event, "s")) event.stopPropagation();
     if (event.key === "Escape" && root.popover) toggleSize(root);
     if (!isUndo(event) && !isRedo(event)) return;
     event.preventDefault(); // the browser has one history for all inputs, so it would edit another field
