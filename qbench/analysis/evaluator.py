@@ -62,6 +62,19 @@ def _first_run(source: Source, reference: Reference | None, splits: Splits | Non
                 run.result()
 
 
+def _run_largest(reference: Reference, splits: Splits) -> None:
+    """Where samples differ in size, run the largest. A model's limit would otherwise show only on reaching it."""
+    parts = splits.calibration, splits.search, splits.confirm
+    sizes = {
+        (part, index): sum(array.size for array in samples[index].feed.values())
+        for part, samples in enumerate(parts)
+        for index in samples.distinct_layouts()
+    }
+    if len(set(sizes.values())) > 1:
+        part, index = max(sizes, key=sizes.__getitem__)
+        reference.of(parts[part], index)
+
+
 class Evaluator:
     """A session calls it from its one worker. Only `kernels`, `errors`, `run_whole` and node times run beside that."""
 
@@ -91,6 +104,8 @@ class Evaluator:
             )
             if statistics and channel is None:
                 statistics.warm_up()
+        if reference and splits:
+            _run_largest(reference, splits)
         self._metric_choice = metric
         self._scorer = Scorer.fitted(reference, source.graph, splits.search, metric) if reference and splits else None
         self.planner = Planner(self.graph, statistics)

@@ -10,12 +10,13 @@ import numpy as np
 from qbench.analysis.outputs.arrays import as_arrays
 from qbench.analysis.task import Outputs
 from qbench.cluster import host
+from qbench.data.preprocessing import TextPreprocessing
 from qbench.data.shelf import Shelf, Slot
 from qbench.data.store import Feed, SampleStore, feed_key
 from qbench.model.graph import Graph
 from qbench.model.load import Source
 from qbench.runtime.draws import seed_input, with_seeded_draws
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.runner import Runner, Runtime, SampleFailed
 from qbench.support.cache import Once
 from qbench.support.disk import DiskCache
 
@@ -52,7 +53,12 @@ class Reference:
         key = samples.sample_keys[index]
         if (slots := self._slots.get(key)) is not None:
             return {name: self._shelf.get(slot) for name, slot in slots.items()}
-        outputs = self.run(samples[index].feed)
+        try:
+            outputs = self.run(samples[index].feed)
+        except SampleFailed as error:
+            is_text = isinstance(samples.preprocessing, TextPreprocessing)
+            advice = " A text may be too long for it: lower max_tokens or window." * is_text
+            raise SampleFailed(f"{error}{advice} The sample: {samples.name(index)}.") from error
         with self._lock:
             self._room -= sum(value.nbytes for value in outputs.values())
             has_room = self._room >= 0

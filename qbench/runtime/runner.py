@@ -90,6 +90,10 @@ class Runtime:
         return replace(self, threads=threads)
 
 
+class SampleFailed(QbenchError):
+    """The model was loaded, but could not be run on one feed."""
+
+
 class Runner:
     """One session. `run` may be called from several threads at once."""
 
@@ -135,7 +139,7 @@ class Runner:
             return dict(zip(self.outputs, self._session.run(self.outputs, feed), strict=True))
         except Exception as error:
             shapes = ", ".join(f"{name} {list(np.shape(array))}" for name, array in feed.items())
-            raise QbenchError(
+            raise SampleFailed(
                 f"ONNX Runtime failed on a sample with {shapes}: {_message(error)} "
                 "Check that the samples are what the model expects."
             ) from error
