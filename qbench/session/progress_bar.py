@@ -16,7 +16,10 @@ class _TerminalBar:
     def __init__(self, first: Progress) -> None:
         from tqdm import tqdm
 
-        self._bar = tqdm(
+        class Bar(tqdm):  # type: ignore[type-arg]
+            monitor_interval = 0  # or tqdm would leave a thread running
+
+        self._bar = Bar(
             desc=first.stage,
             total=first.total or None,
             initial=first.done,
