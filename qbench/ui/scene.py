@@ -11,6 +11,7 @@ from qbench.session.session import Session
 from qbench.support.errors import QbenchError, suggestion
 from qbench.support.progress import Job
 from qbench.ui.desk import Desk, Panel
+from qbench.ui.harms import Caveat, caveat
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class Scene(Panel):
         self.choices = 0  # counts what the user did to choose nodes, or to work on the chosen ones
         self._harms: Mapping[str, Harm] = {}
         self._finished_harms: Sequence[Harm] = ()
+        self.harms_are_rough = False
         # By view, since a workbench can be shown more than once.
         self._tabs: dict[str, str] = before._tabs if before else {}
 
@@ -54,16 +56,22 @@ class Scene(Panel):
         """By node, from the latest sensitivity run, even one that is under way or was cancelled."""
         if self._finished_harms is not self.session.harms:
             self._finished_harms = self.session.harms
-            self._harms = _by_name(self._finished_harms)
+            self.show_harms(self._finished_harms)
         return self._harms
+
+    @property
+    def harm_caveats(self) -> Mapping[str, Caveat]:
+        harms = self.harms
+        rows = (row for row in self.state.nodes if row.name in harms)
+        return {r.name: found for r in rows if (found := caveat(harms[r.name], r.precision, self.harms_are_rough))}
 
     @property
     def is_rebuilding(self) -> bool:
         """An edit's model is about to arrive. Redrawing before it would only delay the first figure."""
         return "candidate" in self.state.stale and not self.state.failure
 
-    def show_harms(self, harms: Sequence[Harm]) -> None:
-        self._harms = _by_name(harms)
+    def show_harms(self, harms: Sequence[Harm], are_rough: bool = False) -> None:
+        self._harms, self.harms_are_rough = _by_name(harms), are_rough
 
     def shows(self, tab: str) -> bool:
         return tab in self._tabs.values()

@@ -10,11 +10,12 @@ from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning
 from qbench.analysis.tuning.trials import Objective
 from qbench.quantization.recipe import Budget, Recipe, make_budget
 from qbench.support.errors import QbenchError
-from qbench.support.progress import Job
+from qbench.support.progress import Cancelled, Job
 from qbench.ui.forms import field, fields_of
 from qbench.ui.scene import Scene, ScenePanel
 
 _PARTIAL_S = 0.5
+_UNFINISHED = "Sensitivity was cancelled. Harms marked ≈ rest on a few samples, and a node with none was not tried."
 _NO_LIMITS = Budget.model_validate({})
 _LIMITS = {
     "max_drop": "The most that the metric may fall, in its own units: 0.01 is one point of top-1.",
@@ -33,20 +34,34 @@ class Search(ScenePanel):
         self._budget = self._recipes_budget = self.state.recipe.budget
 
     def on_sensitivity(self) -> None:
-        shown, choices = 0.0, self.scene.choices
+        shown, choices, recipe = 0.0, self.scene.choices, self.session.recipe
 
         def show(harms: list[Harm]) -> None:
             nonlocal shown
             if time.monotonic() > shown + _PARTIAL_S:
                 shown = time.monotonic()
-                self.desk.post(functools.partial(self.scene.show_harms, harms))
+                self.desk.post(functools.partial(self.scene.show_harms, harms, are_rough=True))
 
         def select_worst(harms: list[Harm]) -> None:
             self.scene.show_harms(harms)
-            if self.scene.choices == choices:  # or the user's next edit would reach a node that they did not choose
-                self.scene.on_nodes([harm.name for harm in harms[:1]])
+            caveats = self.scene.harm_caveats
+            worst = next((harm.name for harm in harms if harm.samples and harm.name not in caveats), None)
+            if not worst:
+                self.desk.tell("note", "No node does harm under this recipe: all that could be quantized are in float.")
+            elif self.scene.choices == choices:  # or the user's next edit would reach a node that they did not choose
+                self.scene.on_nodes([worst])
 
-        work = functools.partial(self.session.sensitivity, self.session.recipe, on_partial=show)
+        def tell_if_rough() -> None:
+            if self.scene.harms_are_rough:
+                self.desk.tell("warning", _UNFINISHED)
+
+        def work(job: Job) -> list[Harm]:
+            try:
+                return self.session.sensitivity(recipe, job, show)
+            except Cancelled:
+                self.desk.post(tell_if_rough)
+                raise
+
         self.scene.run("Sensitivity", work, select_worst)
 
     def on_option(self, name: str, value: Any) -> None:
@@ -109,19 +124,25 @@ class Diagnoser(ScenePanel):
     def _current(self, node: str) -> Diagnosis | None:
         return self._found.get(node) if self._recipe == self.session.recipe else None
 
+    def _harm(self) -> str:
+        node = self.scene.node
+        if not (harm := self.scene.harms.get(node)) or not harm.harm > 0:
+            return ""
+        if found := self.scene.harm_caveats.get(node):
+            return found.text
+        return f"Harm {harm.harm:.2g}, mostly from {'weights' if harm.weights > harm.activations else 'activations'}"
+
     def on_fix(self, node: str) -> None:
         if (diagnosis := self._current(node)) and diagnosis.recipe:
             self.scene.restore(diagnosis.recipe)
 
     def inputs(self) -> object:
-        return self.scene.node, self.state.revision, len(self._found), self.scene.harms.get(self.scene.node)
+        return self.scene.node, self.state.revision, len(self._found), self._harm()
 
     def draw(self) -> object:
         if self._recipe != self.session.recipe:  # the edit should not wait for an answer that is out of date
             self._job.cancel()
-        shown: dict[str, Any] = {"node": self.scene.node}
-        if (harm := self.scene.harms.get(self.scene.node)) and harm.harm > 0:
-            shown["harm"] = {"total": harm.harm, "fromWeights": harm.weights / harm.harm}
+        shown: dict[str, Any] = {"node": self.scene.node, "harm": self._harm()}
         if found := self._current(self.scene.node):
             shown |= {
                 "text": found.text[:1].upper() + found.text[1:],

@@ -61,8 +61,20 @@ class Nodes(ScenePanel):
             return None
         return state.nodes, state.revision, state.stale - {"comparison", "latency"}, self.scene.harms
 
+    def _harm_columns(self) -> dict[str, object]:
+        """A node in float does no harm, but keeps its rank until the next run, so that no row jumps away."""
+        harms, caveats, names = self.scene.harms, self.scene.harm_caveats, self.scene.graph.by_name
+        if not harms:
+            return {}
+        avoided = {name for name, caveat in caveats.items() if caveat.kind == "avoided"}
+        done = {name: harm.harm for name, harm in harms.items() if name not in avoided}
+        ranks = {name: -1.0 if harm.avoided else harm.harm for name, harm in harms.items()} | done
+        columns = {"harm": done, "harmRank": ranks}
+        shown = {key: [values.get(name, math.nan) for name in names] for key, values in columns.items()}
+        return {**shown, "harmCaveat": [caveats.get(name) for name in names]}
+
     def draw(self) -> object:
-        state, graph, harms = self.state, self.scene.graph, self.scene.harms
+        state, graph = self.state, self.scene.graph
         by_name = {row.name: row for row in state.nodes}
         rows = [by_name[name] for name in graph.by_name]
         edited = {
@@ -78,7 +90,7 @@ class Nodes(ScenePanel):
             "columns": {
                 **columns,
                 "sqnr": [round(row.sqnr_db, 1) for row in rows],
-                "harm": [harms[name].harm if name in harms else math.nan for name in graph.by_name] if harms else None,
+                **self._harm_columns(),
                 "ms": [round(state.node_ms.get(name, math.nan), 4) for name in graph.by_name],
                 "bytes": [row.weight_bytes for row in rows],
                 "isLayer": [int(row.multiply_adds > 0 or row.weight_bytes > 256) for row in rows],

@@ -36,7 +36,9 @@ export const COLUMNS = [
     key: "harm",
     first: -1,
     meaning:
-      "Sensitivity: the damage to the output when this node alone is quantized. It is as of the last Sensitivity run.",
+      "Sensitivity: the damage to the output when this node alone is quantized. " +
+      "It is as of the last Sensitivity run. " +
+      "avoided: the node is in float. ≈: the run has not finished. Struck out: the node's precision has changed since.",
     text: (value) => (value && value < 1e-3 ? value.toExponential(0) : short(value, 2)),
     bar: (value, most) => Math.sqrt(value / most),
   },
@@ -77,7 +79,9 @@ function cell({ key, text, bar }, row, most, menu) {
   if (key === "precision") return show({}, menu);
   if (!bar) return show({ title: row[key] }, row[key]);
   const share = Math.min(Math.max(bar(row[key], most[key]) || 0, 0), 1);
-  return show({ style: `--bar:${share * 100}%` }, Number.isNaN(row[key]) ? "" : text(row[key]));
+  const [kind, title] = row.caveats?.[key] ?? [];
+  const figure = Number.isNaN(row[key]) ? "" : `${kind === "rough" ? "≈" : ""}${text(row[key])}`;
+  return show({ style: `--bar:${share * 100}%`, title, "data-caveat": kind }, kind === "avoided" ? kind : figure);
 }
 
 /** `ticked` is null for a scope that is partly selected. `most` holds the largest value of each column with bars. */

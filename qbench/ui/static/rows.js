@@ -39,7 +39,8 @@ function matcher(filter) {
 function sorted(rows, { key, direction }) {
   if (!key) return rows;
   const order = (a, b) => (typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : a - b || 0);
-  return rows.toSorted((a, b) => Number.isNaN(a[key]) - Number.isNaN(b[key]) || direction * order(a[key], b[key]));
+  const rank = (row) => row.ranks?.[key] ?? row[key];
+  return rows.toSorted((a, b) => Number.isNaN(rank(a)) - Number.isNaN(rank(b)) || direction * order(rank(a), rank(b)));
 }
 
 function scopeOf(name, depth) {
@@ -71,7 +72,7 @@ function group(name, members, expanded) {
 /** Join the columns of the panels "outline" and "nodes" into one object for each node. */
 export function nodesFrom(outline, results) {
   if (!outline || !results) return [];
-  const { precision, kernel, reason, sqnr, harm, ms, bytes, isLayer, isEdited } = results.columns;
+  const { precision, kernel, reason, sqnr, harm, harmRank, harmCaveat, ms, bytes, isLayer, isEdited } = results.columns;
   return outline.name.map((name, i) => ({
     key: nodeKey(name),
     name,
@@ -82,6 +83,8 @@ export function nodesFrom(outline, results) {
     reason: reason[i],
     sqnr: +sqnr[i],
     harm: +harm?.[i],
+    ranks: { harm: +harmRank?.[i] },
+    caveats: { harm: harmCaveat?.[i] },
     ms: +ms?.[i],
     bytes: bytes[i],
     isLayer: isLayer[i],

@@ -1,6 +1,6 @@
 // The examples that quantization hurt most, and how each output fares in the verdict.
 
-import { button, Check, grid, h } from "./dom.js";
+import { button, Check, grid, h, tail } from "./dom.js";
 import { verdictChip } from "./header.js";
 import { useApp, usePanel } from "./kernel.js";
 
@@ -23,6 +23,7 @@ export function sampleCard(card) {
   return h(
     picture ? ".card" : ".card.wide",
     picture ? h("img", { src: picture, alt: name, title: name }) : h(".quote", { title: text }, text),
+    h(".line.muted", tail(name)),
     label && h(".line", { title: label }, h("span.muted", "label"), h("span.grow", label)),
     predictions(card),
     figure && h(".line.muted", figure),

@@ -1,6 +1,6 @@
 // Sensitivity, auto-tune, and the diagnosis of one node.
 
-import { button, h, short } from "./dom.js";
+import { button, h } from "./dom.js";
 import { fieldList, refusalNote, useForm } from "./form.js";
 import { useApp, usePanel } from "./kernel.js";
 import { useLayoutEffect, useRef, useState } from "./vendor/hooks.mjs";
@@ -53,9 +53,6 @@ export function Search({ open, setSort }) {
   ];
 }
 
-const harmText = ({ total, fromWeights }) =>
-  `Harm ${short(total, 2)}${fromWeights >= 0 ? ` (${fromWeights > 0.5 ? "weights" : "activations"})` : ""}`;
-
 export function Diagnosis() {
   const [app, diagnosis] = [useApp(), usePanel("diagnosis")];
   if (!diagnosis) return null;
@@ -70,13 +67,13 @@ export function Diagnosis() {
     );
   }
   const diagnose = () => app.send("diagnosis", "diagnose");
-  const title = harm ? "From the last sensitivity run, with where most of it comes from" : "";
+  const title = harm ? "From the last sensitivity run" : "";
   return h(
     ".diagnosis",
     h(
       ".row",
       button("Diagnose", "Find why this node does harm, and try the edits that may help", diagnose),
-      h("span.muted", { title }, harm ? harmText(harm) : "Find the cause, and a fix"),
+      h("span.muted", { title }, harm || "Find the cause, and a fix"),
     ),
   );
 }
