@@ -337,19 +337,31 @@ class Workbench:
         assert self._reopen
         return self._reopen(recipe, job)
 
+    def _discard(self, session: Session) -> None:
+        session.close()
+        if self._opened and self.session is session:
+            self._opened = self._reopen = None
+
     def _interface(self) -> App:
         from qbench.ui.app import App
 
+        if self._app and self._app.page.is_closed:
+            self._app.close()
+            self._app = None
         if self._app is None:
             self._app = App(self._resume)
             if self._opened:
                 self._app.open(*self._opened)
             elif self._opener:
-                self._app.ask_for_model(self._opener, self._first_recipe)
+                self._app.ask_for_model(self._opener, self._first_recipe, self._discard)
         return self._app
 
     def _ipython_display_(self) -> None:
         self._interface().display(repr(self))
+
+    def _display_(self) -> object:
+        """Return the widget for marimo to show."""
+        return self._interface().page
 
     def __repr__(self) -> str:
         return f"<Workbench on {self.session.title if self._opened else 'no model yet'}>"

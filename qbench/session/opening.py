@@ -33,7 +33,7 @@ from qbench.quantization.recipe import Recipe
 from qbench.runtime.runner import Runtime
 from qbench.session.quantized_input import as_float_model
 from qbench.session.session import Session
-from qbench.support.errors import QbenchError
+from qbench.support.errors import QbenchError, blaming
 from qbench.support.files import PathLike
 from qbench.support.progress import Job
 
@@ -71,10 +71,11 @@ def open_session(
         recipe = recipe.replace(ignore_outputs=ignore_outputs)
     if other:
         if splits is None:
-            raise QbenchError("Comparing two files needs samples to run them on. Give data.")
+            raise QbenchError("Comparing two files needs samples to run them on. Give data.", argument="data")
         evaluator = Evaluator(source, splits, runtime, metric, memory_mb, channel=channel)
-        candidate = read_candidate(other, source, evaluator.graph)
-        check_same_model(candidate, other.name, evaluator, job)
+        with blaming("quantized"):
+            candidate = read_candidate(other, source, evaluator.graph)
+            check_same_model(candidate, other.name, evaluator, job)
         return Session(evaluator, recipe, candidate)
     if metric is not None:
         recipe = recipe.replace(metric=scoring.metric if isinstance(scoring.metric, str) else None)
@@ -97,15 +98,16 @@ def _open_inputs(
     job: Job,
 ) -> tuple[Source, Splits | None]:
     if data is None and validation is not None:
-        raise QbenchError("validation was given without data. Pass samples to calibrate on as data.")
+        raise QbenchError("validation was given without data. Pass samples to calibrate on as data.", argument="data")
     if is_torch_module(model):
         names, arrays, data = _first_sample(data, recipe.preprocessing if recipe else None)
         model = export_torch(model, names, arrays)
     source = load(model)
-    if quantized:
-        check_order(source, quantized)
-    else:
-        source = as_float_model(source)
+    with blaming("model"):
+        if quantized:
+            check_order(source, quantized)
+        else:
+            source = as_float_model(source)
     if data is None or isinstance(data, Splits):
         return source, data
     if quantized and (shapes := fixed_shapes(quantized.graph, source.graph)):

@@ -12,6 +12,7 @@ from qbench.session.script import Opening
 from qbench.session.session import Session
 from qbench.support.progress import Job
 from qbench.ui.desk import Desk, Panel
+from qbench.ui.page import Page
 from qbench.ui.panels.export import Exporter
 from qbench.ui.panels.graph import Colouring
 from qbench.ui.panels.header import Resume, Strip, Toolbar
@@ -34,16 +35,38 @@ class App:
         self._scene: Scene | None = None
         self._unsubscribe: Callable[[], None] = lambda: None
 
-    def ask_for_model(self, opener: Opener, recipe: Recipe | None) -> None:
-        self._desk.post(lambda: self._desk.add(Loader(self._desk, opener, recipe, self.open)))
+    @property
+    def page(self) -> Page:
+        return self._desk.page
 
-    def open(self, session: Session, opening: Opening) -> None:
-        desk = self._desk
+    def ask_for_model(self, opener: Opener, recipe: Recipe | None, discard: Callable[[Session], None]) -> None:
+        """Show the loader. `discard` closes a session that the loader opened and cannot use."""
+
+        def show(session: Session, opening: Opening) -> None:
+            def go_back(failure: str) -> None:
+                discard(session)
+                loader.show_failure(failure)
+
+            self.open(session, opening, go_back)
+
+        loader = Loader(self._desk, opener, recipe, show, discard)
+        self._desk.post(functools.partial(self._desk.add, loader))
+
+    def open(self, session: Session, opening: Opening, go_back: Callable[[str], None] | None = None) -> None:
+        """Show a session. With `go_back`, one that fails before its first figures is taken off the page again."""
+        desk, first = self._desk, session.recipe
         scene = self._scene = Scene(desk, session, self._scene)
 
         def take(state: State) -> None:
+            if scene is not self._scene:
+                return
+            if go_back and state.failure and state.recipe == first and not state.tried:
+                self._unsubscribe()
+                self._scene, self._unsubscribe = None, lambda: None
+                desk.remove(*panels[1:], scene)  # the toolbar first, since without it the page shows no other
+                go_back(state.failure)
             # An edit from the interface takes its state at once, ahead of the older ones in the queue.
-            if state.revision >= scene.state.revision:
+            elif state.revision >= scene.state.revision:
                 scene.take(state)
                 self._summary.follow(session.title, state)
 

@@ -64,6 +64,14 @@ class Desk(Panel):
         self._panels[self.name] = self._panels.pop(self.name)
         self._drawn.clear()
 
+    def remove(self, *panels: Panel) -> None:
+        """Take panels off the page, in this order, and cancel the tasks."""
+        self.on_cancel()
+        self.progress, self.failure = None, ""
+        for panel in panels:
+            del self._panels[panel.name]
+            self.page.publish(panel.name, None)
+
     def post(self, action: Callable[[], object]) -> None:
         """Run an action on the desk's thread. Apart from `close`, no other method may be called from another thread."""
         self._queue.put(action)
@@ -99,7 +107,7 @@ class Desk(Panel):
         self._is_closed = True
         self.on_cancel()
         self._panels.clear()
-        for widget in filter(None, (self.page.graph, self.page)):
+        for widget in (self.page.graph, self.page):
             widget.unobserve_all()  # anywidget keeps a widget whose module is a file, and with it its observers
             widget.close()
 
@@ -137,7 +145,8 @@ class Desk(Panel):
         try:
             if answers.has_refused(message["needs"]):
                 raise QbenchError("Nothing was done, since a value that it needs was refused.")
-            getattr(self._panels[name], f"on_{message['action']}")(*buffers, **message["arguments"])
+            if panel := self._panels.get(name):  # or it was removed while the action was on its way
+                getattr(panel, f"on_{message['action']}")(*buffers, **message["arguments"])
         except Exception as error:
             answers.refusals[ticket] = explain_failure(error)
             if not (message["inPlace"] and isinstance(error, QbenchError)):

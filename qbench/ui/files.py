@@ -1,6 +1,7 @@
 """Choosing files on the kernel's machine, and receiving them from the browser's."""
 
 import contextlib
+import filecmp
 import itertools
 import os
 from pathlib import Path
@@ -45,7 +46,10 @@ def listing(folder: Path, suffixes: tuple[str, ...]) -> dict[str, Any]:
 
 
 def receive(name: str, offset: int, piece: memoryview, size: int) -> Path | None:
-    """Store a piece of an upload. After the last, return the file, which never replaces another."""
+    """Store a piece of an upload. After the last, return the file, which never replaces another.
+
+    If the same content was uploaded under this name before, that file is returned.
+    """
     wanted = UPLOADS / (Path(name).name or "upload")
     draft = wanted.with_name(f".{wanted.name}.part")
     try:
@@ -55,6 +59,11 @@ def receive(name: str, offset: int, piece: memoryview, size: int) -> Path | None
         if offset + len(piece) < size:
             return None
         numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
-        return draft.rename(next(path for path in itertools.chain([wanted], numbered) if not path.exists()))
+        paths = itertools.chain([wanted], numbered)
+        path = next(path for path in paths if not path.exists() or filecmp.cmp(path, draft, shallow=False))
+        if not path.exists():
+            return draft.rename(path)
+        draft.unlink()
+        return path
     except OSError as error:
         raise QbenchError(f"Cannot store the upload in {UPLOADS.absolute()}: {error.strerror}.") from error

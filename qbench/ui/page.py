@@ -7,6 +7,8 @@ import anywidget
 import traitlets
 from pydantic_core import to_json
 
+from qbench.ui.graph import GraphView
+
 _STATIC = Path(__file__).with_name("static")
 _PANELS = (
     *("status", "loader", "toolbar", "strip", "selection", "outline", "nodes", "inspector", "diagnosis"),
@@ -36,7 +38,13 @@ class Page(anywidget.AnyWidget):  # type: ignore[misc]
             modules=traitlets.Dict(modules).tag(sync=True),
             **{name: traitlets.Unicode("null").tag(sync=True) for name in _PANELS},
         )
-        super().__init__()
+        # marimo connects only the widgets that are made on a cell's own thread, so the graph's is made now.
+        super().__init__(graph=GraphView())
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the widget's channel is gone. marimo closes it when its cell is run again, and tells nobody."""
+        return self.comm is None or bool(self.comm._closed)
 
     def publish(self, panel: str, content: object) -> None:
         """Numbers that are not finite go as "NaN" and "Infinity", which JavaScript's arithmetic accepts."""

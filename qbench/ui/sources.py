@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from qbench import demo
 from qbench.analysis.wording import size_text
+from qbench.data.folders import existing
 from qbench.data.image_source import images
-from qbench.data.preprocessing import Channels, ImagePreprocessing, Interpolation, Preprocessing, TextPreprocessing
+from qbench.data.preprocessing import ImagePreprocessing, Preprocessing, TextPreprocessing
 from qbench.data.read import is_image_folder
+from qbench.data.scalings import IMAGENET_NAME, common_scalings
 from qbench.data.store import SampleStore
 from qbench.data.tensors import show_shape
 from qbench.data.text_rows import TEXT_SUFFIXES
@@ -18,39 +20,13 @@ from qbench.data.text_source import texts
 from qbench.model.hub import HubFile, is_hub_name
 from qbench.model.load import Source
 from qbench.plots.pictures import preview
+from qbench.quantization.recipe import Recipe
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
-
-DataKind = Literal["images", "texts", "arrays"]
+from qbench.ui.data_options import DataKind
 
 DEMO = "demo"
 _PREVIEWS = 8
-_LIMIT = int, "Use at most this many, evenly spread."
-_CLASSES = str, "A file of class names, in the order of the model's outputs."
-# The type and the meaning of each option.
-OPTIONS: dict[DataKind, dict[str, tuple[Any, str]]] = {
-    "images": {
-        "resize": (list, "The shorter side, or: height, width. Empty: the model's size."),
-        "crop": (list, "One side, or: height, width. Empty: the model's size."),
-        "mean": (list, "Of pixels / 255: one number, one per channel, or imagenet. Empty: the recipe's or config's."),
-        "std": (list, "Of pixels / 255: one number, or one per channel. Empty: the recipe's or config's."),
-        "channels": (Channels, "The order of the colours that the model was trained on."),
-        "interpolation": (Interpolation, "How images are resized."),
-        "labels": (str, "A table of file names and labels. Empty: subfolders are the classes."),
-        "classes": _CLASSES,
-        "limit": _LIMIT,
-    },
-    "texts": {
-        "tokenizer": (str, "A tokenizer.json, or hf://org/repo. Empty: the one beside the model."),
-        "columns": (str, "The column with the text. Empty: found by its name."),
-        "labels": (str, "The column with the labels. Empty: found by its name."),
-        "classes": _CLASSES,
-        "max_tokens": (int, "Longer texts are cut."),
-        "window": (int, "For a language model: join the text, and cut it into windows of this many tokens."),
-        "limit": _LIMIT,
-    },
-    "arrays": {},
-}
 
 
 def _is_demo(name: str) -> bool:
@@ -58,25 +34,34 @@ def _is_demo(name: str) -> bool:
 
 
 def data_kind(name: str) -> DataKind:
-    """This lists a whole folder, so it may be slow."""
-    path = Path(name).expanduser()
-    if name and path.is_dir():
-        return "images" if is_image_folder(path) else "arrays"
-    return "texts" if path.suffix.lower() in TEXT_SUFFIXES else "arrays"
-
-
-def data_source(
-    name: str, options: Mapping[DataKind, Mapping[str, Any]], model: str, steps: Preprocessing | None
-) -> Any:
-    """`steps` are a recipe's."""
+    """Return the kind of samples at a path. This lists a whole folder, so it may be slow."""
     if _is_demo(name):
-        return demo.samples()
-    if (kind := data_kind(name)) == "arrays":
-        return name
-    given = {option: value for option, value in options[kind].items() if value is not None}
-    if kind == "texts" and "tokenizer" not in given:
-        given["tokenizer"] = _recorded_tokenizer(steps) or _tokenizer_of(str(model_source(model)))
-    return images(name, **given) if kind == "images" else texts(name, **given)
+        return "other"
+    if (path := existing(Path(name).expanduser())).is_dir():
+        return "images" if is_image_folder(path) else "other"
+    suffix = path.suffix.lower()
+    return "texts" if suffix in TEXT_SUFFIXES else "array" if suffix == ".npy" else "other"
+
+
+def data_source(name: str, kind: DataKind, options: Mapping[str, Any], model: str, recipe: Recipe | None) -> Any:
+    if kind == "images":
+        _check_scaling_is_whole(options)
+        return images(name, **options)
+    if kind == "texts":
+        known = options.get("tokenizer") or _recorded_tokenizer(recipe.preprocessing if recipe else None)
+        return texts(name, **{**options, "tokenizer": known or _tokenizer_of(model)})
+    if labels := options.get("labels"):
+        if Path(labels).suffix.lower() != ".npy":
+            raise QbenchError("An .npy file takes its labels from a second .npy file.", argument="labels")
+        return name, labels
+    return demo.samples() if _is_demo(name) else name
+
+
+def _check_scaling_is_whole(options: Mapping[str, Any]) -> None:
+    """Refuse one of mean and std alone, since the other would silently stop being the one that the preview showed."""
+    for given, other, neutral in (("mean", "std", 1), ("std", "mean", 0)):
+        if options.get(given, IMAGENET_NAME) != IMAGENET_NAME and other not in options:
+            raise QbenchError(f"A {given} needs its {other}. Enter it, or {neutral} for none.", argument=other)
 
 
 def model_source(name: str) -> Path | str:
@@ -97,7 +82,9 @@ def _tokenizer_of(model: str) -> str:
     beside = (folder / "tokenizer.json" for folder in Path(model).expanduser().parents[:2])
     if found := next(filter(Path.is_file, beside), None):
         return str(found)
-    raise QbenchError("Text needs the model's tokenizer. Enter its tokenizer.json, or hf://org/repo.")
+    raise QbenchError(
+        "Text needs the model's tokenizer. Enter its tokenizer.json, or hf://org/repo.", argument="tokenizer"
+    )
 
 
 def describe_model(source: Source) -> dict[str, Any]:
@@ -117,6 +104,14 @@ def _extent(array: Array) -> str:
     return f"from {np.fmin.reduce(array, None):.5g} to {np.fmax.reduce(array, None):.5g}"
 
 
+def _scalings(steps: Preprocessing | None) -> object:
+    """Describe the choice of scalings, if there are images and the model takes them as floats."""
+    if not isinstance(steps, ImagePreprocessing) or not steps.mean:
+        return None
+    choices = [(one.name, one.code, one.is_used_by(steps)) for one in common_scalings(steps.channels)]
+    return {"choices": choices, "guessed": bool(steps.scaling_is_guessed)}
+
+
 def describe_samples(samples: SampleStore) -> dict[str, Any]:
     steps = samples.preprocessing
     feeds = range(0, len(samples), max(len(samples) // _PREVIEWS, 1))[:_PREVIEWS]
@@ -129,5 +124,6 @@ def describe_samples(samples: SampleStore) -> dict[str, Any]:
             *samples.notes,
         ],
         "assumed": isinstance(steps, ImagePreprocessing) and "size" in steps.assumed,
+        "scaling": _scalings(steps),
         "cards": [preview(samples, feed, 0) for feed in feeds],
     }

@@ -69,7 +69,6 @@ def test_a_restart_leaves_a_summary_and_loses_nothing(lab, ui):
     eventually(lambda: f">{kl}<" in (lab.folder / TOUR.name).read_text("utf-8"))
 
     lab.notebook("await notebook.sessionContext.restartKernel()")
-    press(ui, "Undo")
     eventually(lambda: "kernel has stopped" in ui.evaluate("(root) => getComputedStyle(root, '::after').content"))
     lab.page.reload()
     lab.connect()

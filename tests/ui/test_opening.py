@@ -1,5 +1,7 @@
 """The loader, and workbenches on other things than the demo."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -25,8 +27,7 @@ def test_browse_for_data_after_uploading_a_model(lab):
     model, data = ui.locator("section.qb-model"), ui.locator("section.qb-data")
 
     type_into(ui, "Model", "absent.onnx")
-    expect(ui.get_by_role("alert")).to_contain_text("does not exist")
-    expect(ui.get_by_role("button", name="Open")).to_be_disabled()
+    expect(model.get_by_role("alert")).to_contain_text("does not exist")
     with lab.page.expect_file_chooser() as chooser:
         press(model, "Upload…")
     chooser.value.set_files(qbench.demo.MODEL)
@@ -39,6 +40,7 @@ def test_browse_for_data_after_uploading_a_model(lab):
     press(data, "Use this folder")
     expect(data).to_contain_text("40 samples, with labels")
     expect(data.locator("img")).to_have_count(8)
+    type_into(data, "mean", "0")
     type_into(data, "std", "2")
     expect(data).to_contain_text("std 2")
 
@@ -46,7 +48,7 @@ def test_browse_for_data_after_uploading_a_model(lab):
     wait_for_figures(ui)
     assert lab.python("bench.recipe.preprocessing.std, bench.compare().samples") == ((2,), 10)
     open_tab(ui, "Export")
-    expect(ui.locator(".qb-code")).to_contain_text("qbench.images('photos', std=2, limit=1000)")
+    expect(ui.locator(".qb-code")).to_contain_text("qbench.images('photos', mean=0, std=2, limit=1000)")
 
 
 @pytest.fixture
@@ -64,11 +66,12 @@ def test_the_loader_asks_for_the_scaling_of_unlabelled_images(lab):
     type_into(ui, "Model", "colour.onnx")
     type_into(ui, "Data", "unlabelled")
     expect(ui).to_contain_text("This scaling is a guess")
-    expect(ui.get_by_role("button", name="Open")).to_be_disabled()
+    press(ui, "Open")
+    expect(ui.locator(".qb-scaling").get_by_role("alert")).to_contain_text("Confirm this scaling")
 
     press(ui, "Confirm ImageNet's")
     expect(ui.get_by_role("button", pressed=True)).to_have_text("ImageNet's")
-    expect(ui.get_by_role("button", name="Open")).to_be_enabled()
+    expect(ui.get_by_role("alert")).to_have_count(0)
     press(ui, "0 to 255")
     expect(ui).to_contain_text("mean 0, std 0.00392157")
     press(ui, "ImageNet's")
@@ -95,7 +98,7 @@ def test_the_export_button_refuses_a_guessed_scaling(lab):
 
 @pytest.mark.parametrize(
     ("names", "kind"),
-    [(["a.png", "b.png", "labels.npy"], "images"), (["day1/a.npy", "day2/a.npy", "plot.png"], "arrays")],
+    [(["a.png", "b.png", "labels.npy"], "images"), (["day1/a.npy", "day2/a.npy", "plot.png"], "other")],
 )
 def test_the_loader_takes_a_folder_for_what_the_workbench_would(tmp_path, names, kind):
     for path in map(tmp_path.joinpath, names):
@@ -167,6 +170,9 @@ def test_a_quantized_file_is_read_only(lab):
     expect(row(ui, "/stem/conv/Conv").get_by_label("precision")).to_have_value("w8a8")
     expect(ui.locator(".qb-table select:enabled, .qb-handle, [role=alert]")).to_have_count(0)
     expect(ui.locator(".qb-inspector .qb-layer-limits")).to_have_count(2)
+    expect(ui.locator(".qb-toolbar .qb-title")).to_have_text("quantized.onnx against fashion.onnx")
+    open_tab(ui, "Weights")
+    expect(ui.locator(".qb-inspector")).to_contain_text(re.compile(r"weight SQNR\s*4\d\.\d dB"))
 
 
 @pytest.fixture

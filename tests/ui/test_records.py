@@ -138,6 +138,8 @@ def test_an_upload_comes_in_pieces_and_replaces_nothing(tmp_path, monkeypatch):
     second = files.receive("m.onnx", 0, memoryview(b"z"), 1)
     assert {path.name: path.read_bytes() for path in (first, second)} == {"m.onnx": b"abc", "m-2.onnx": b"z"}
     assert first.parent == files.UPLOADS
+    assert files.receive("m.onnx", 0, memoryview(b"z"), 1) == second
+    assert sorted(files.UPLOADS.iterdir()) == [second, first]
 
 
 def test_the_code_opens_on_the_recipe_whose_shapes_cut_the_samples():

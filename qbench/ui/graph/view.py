@@ -36,9 +36,9 @@ class GraphView(anywidget.AnyWidget):  # type: ignore[misc]
     failure = traitlets.Unicode("", help="Why the graph could not be drawn, or empty.").tag(sync=True)
     _colouring = traitlets.Any(None).tag(sync=True)
 
-    def __init__(self, graph: Graph, **traits: Any) -> None:
+    def __init__(self, graph: Graph | None = None, **traits: Any) -> None:
         super().__init__(**traits)
-        self._graph = graph
+        self.graph = graph  # read when a view is first visible
         self.add_class("qb-graph-host")
         self.on_msg(self._send_files)
 
@@ -53,5 +53,5 @@ class GraphView(anywidget.AnyWidget):  # type: ignore[misc]
         self._colouring = _SCALES[scale](values or {})
 
     def _send_files(self, _: object, message: object, __: object) -> None:
-        if message == "files":
-            self.send("files", [bundle(), skeleton(self._graph)[0]])
+        if message == "files" and self.graph:
+            self.send("files", [bundle(), skeleton(self.graph)[0]])

@@ -53,7 +53,7 @@ function passKeys(frame) {
 
 function isDark() {
   const { dataset, classList } = document.body;
-  return dataset.jpThemeLight === "false" || classList.contains("vscode-dark");
+  return dataset.jpThemeLight === "false" || ["vscode-dark", "dark"].some((name) => classList.contains(name));
 }
 
 function drawLegend(legend, colouring) {

@@ -14,7 +14,8 @@ class Colouring(ScenePanel):
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
-        self._view = self.desk.page.graph = self.desk.page.graph or GraphView(scene.graph)
+        self._view: GraphView = self.desk.page.graph
+        self._view.graph = scene.graph
         self._view.unobserve_all("selected")  # of a panel that this one replaces
         self._view.observe(self._clicked, "selected")
         self._shared = ""  # the selection that both sides know
@@ -33,14 +34,17 @@ class Colouring(ScenePanel):
         return (self.state.nodes, self.scene.node, self.scene.harms) if self.scene.shows("graph") else None
 
     def draw(self) -> object:
-        rows = self.state.nodes
+        rows, harms = self.state.nodes, self.scene.harms
         values: dict[Scale, Any] = {
             "error": {row.name: row.sqnr_db for row in rows},
-            "sensitivity": {name: harm.harm for name, harm in self.scene.harms.items()},
+            "sensitivity": {r.name: harms[r.name].harm for r in rows if r.name in harms and r.precision != "float"},
             "precision": {row.name: row.precision for row in rows},
         }
         self._view.colour_by(self._scale, values.get(self._scale))
         self._shared = self.scene.node  # first, or the change would be taken for a click
         self._view.selected = self._shared
-        is_unmeasured = self._scale == "sensitivity" and not self.scene.harms
-        return {"scale": self._scale, "hint": "Press Sensitivity to measure it." * is_unmeasured}
+        hint = (
+            "Rough figures: the run has not finished." if self.scene.harms_are_rough else "Nodes in float do no harm."
+        )
+        hint = hint if harms else "Press Sensitivity to measure it."
+        return {"scale": self._scale, "hint": hint if self._scale == "sensitivity" else ""}

@@ -1,40 +1,42 @@
 """Choosing a model and its data with no code."""
 
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
 
 from qbench.analysis.metrics.options import TASK_OF_METRIC
 from qbench.data.array_files import ARRAY_SUFFIXES
-from qbench.data.preprocessing import ImagePreprocessing
 from qbench.data.scalings import common_scalings, guessed_scaling
 from qbench.data.store import SampleStore
 from qbench.data.text_rows import TEXT_SUFFIXES
 from qbench.model.load import load
 from qbench.quantization.recipe import Recipe
+from qbench.session.live import explain_failure
 from qbench.session.opening import read_data
 from qbench.session.script import Opening
 from qbench.session.session import Session
-from qbench.session.worker import Worker
+from qbench.session.worker import Pending, Worker
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job, Progress
 from qbench.ui import files
+from qbench.ui.data_options import DataKind, DataOptions, unquoted
 from qbench.ui.desk import Desk, Panel
-from qbench.ui.forms import field
-from qbench.ui.sources import (
-    DEMO,
-    OPTIONS,
-    DataKind,
-    data_kind,
-    data_source,
-    describe_model,
-    describe_samples,
-    model_source,
-)
+from qbench.ui.sources import DEMO, data_kind, data_source, describe_model, describe_samples, model_source
 
 T = TypeVar("T")
 Slot = Literal["model", "data", "validation", "quantized"]
+Step = Slot | Literal["open"]
+
+_SAMPLES: tuple[Slot, ...] = ("data", "validation")
+_METRICS = [
+    (None, "auto"),
+    *((name, f"{name} ({task.replace('_', ' ')})") for name, task in TASK_OF_METRIC.items()),
+    ("none", "none (ignore the labels)"),
+]
+
+logger = logging.getLogger("qbench")
 
 
 class Chosen(NamedTuple):
@@ -44,6 +46,14 @@ class Chosen(NamedTuple):
     read: Any
 
 
+class Fault(NamedTuple):
+    """An error, and where it is shown: at an option of a slot, at the slot's path, or beside Open."""
+
+    text: str
+    step: Step
+    option: str = ""
+
+
 class Opener(Protocol):
     def __call__(
         self, read: Sequence[Any], given: Sequence[Any], job: Job, metric: str = ...
@@ -51,37 +61,45 @@ class Opener(Protocol):
         """`read` and `given` have an entry for each slot. Without `metric`, the workbench's own applies."""
 
 
-_METRICS = [
-    (None, "auto"),
-    *((name, f"{name} ({task.replace('_', ' ')})") for name, task in TASK_OF_METRIC.items()),
-    ("none", "none (ignore the labels)"),
-]
-
-
 class Loader(Panel):
+    """Each action drops what it outdates, and `_advance` then starts whatever is missing.
+
+    A step is therefore always done, under way, waiting for another, or stopped by a fault that the page shows.
+    """
+
     name = "loader"
 
     def __init__(
-        self, desk: Desk, opener: Opener, recipe: Recipe | None, show: Callable[[Session, Opening], None]
+        self,
+        desk: Desk,
+        opener: Opener,
+        recipe: Recipe | None,
+        show: Callable[[Session, Opening], None],
+        discard: Callable[[Session], None],
     ) -> None:
-        self._desk, self._opener, self._show, self._worker = desk, opener, show, Worker()
+        self._desk, self._opener, self._show, self._discard, self._worker = desk, opener, show, discard, Worker()
         self._recipe = recipe  # that the workbench will open on
         self._paths: dict[Slot, str] = dict.fromkeys(get_args(Slot), "")
+        self._options, self._metric = DataOptions(), ""
+        self._listed: set[Slot] = set()  # those whose kind of samples is known
         self._chosen: dict[Slot, Chosen] = {}
-        self._described: dict[Slot, object] = {}
-        self._kind: DataKind = "arrays"  # of the data, whose options are shown
-        self._options: dict[DataKind, dict[str, Any]] = {kind: {"limit": 1000} for kind in OPTIONS}
-        self._metric: str | None = None
-        self._jobs: dict[str, Job] = {}
+        self._described: dict[Slot, object] = {}  # these stay while a slot is read again, so that the page holds still
+        self._jobs: dict[Step, Job] = {}
+        self._faults: dict[Step, Fault] = {}  # by the step that they stopped
+        self._wants_to_open, self._attempts = False, 0
         self._browser: dict[str, Any] | None = None
 
-    def _run(self, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> None:
-        """A newer task of the same label takes an older one's place."""
+    # Steps
 
-        def warned(job: Job) -> T:
+    def _run(self, step: Step, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> Pending[Any]:
+        def attempt(job: Job) -> T | Exception:
             try:
                 with self._desk.showing_warnings():
                     return work(job)
+            except Exception as error:
+                if not isinstance(error, QbenchError) and not job.cancelled:
+                    logger.exception("The loader failed")
+                return error
             finally:
                 report(None)
 
@@ -89,127 +107,188 @@ class Loader(Panel):
             if not progress or progress.done % max(progress.total // 50, 8) == 0:
                 self._desk.post(lambda: setattr(self._desk, "progress", progress))
 
-        self._jobs.get(label, Job()).cancel()
-        pending = self._worker.submit(warned, report)
-        self._jobs[label] = pending.job
-        self._desk.watch(label, pending, lambda result: pending.job.cancelled or then(result))
+        def finish() -> None:
+            if self._jobs.get(step) is not pending.job:
+                return
+            del self._jobs[step]
+            if pending.job.cancelled:
+                self._fail(step, QbenchError(f"{label} was cancelled."))
+            elif isinstance(outcome := pending.future.result(), Exception):
+                self._fail(step, outcome)
+            else:
+                then(outcome)
+            self._advance()
 
-    def _read(self, slot: Slot, given: Callable[[], Any]) -> None:
-        model = self._chosen.get("model")
+        pending = self._worker.submit(attempt, report)
+        self._jobs[step] = pending.job
+        self._desk.watch(label, pending, lambda _: None)
+        pending.future.add_done_callback(lambda _: self._desk.post(finish))
+        return pending
 
-        def work(job: Job) -> tuple[Chosen, object]:
-            source = given()
-            if slot in ("model", "quantized") or not model:
-                return Chosen(source, read := load(source)), describe_model(read)
-            samples = read_data(source, model.read, self._recipe, job)
-            return Chosen(source, samples), describe_samples(samples)
+    def _fail(self, step: Step, error: Exception) -> None:
+        text, argument = explain_failure(error), error.argument if isinstance(error, QbenchError) else ""
+        owner = self._options.owner(step, argument)
+        place = next((slot for slot in self._paths if slot == (owner or argument)), step)
+        self._faults[step] = Fault(text, place, argument if owner else "")
+        if step != "open":
+            self._described.pop(step, None)
+
+    def show_failure(self, text: str) -> None:
+        """Show why a workbench that was opened from here could not reach its first figures."""
+        self._faults["open"] = Fault(f"Opening failed. {text}", "open")
+        self._attempts += 1
+
+    def _list(self, slot: Slot) -> None:
+        def keep(kind: DataKind) -> None:
+            self._options.kinds[slot] = kind
+            self._listed.add(slot)
+
+        path = self._paths[slot]
+        self._run(slot, f"Listing the {slot}", lambda _: data_kind(path), keep)
+
+    def _read(self, slot: Slot) -> None:
+        path = self._paths[slot]
+
+        def read_model(_: Job) -> tuple[Chosen, object]:
+            return Chosen(source := model_source(path), read := load(source)), describe_model(read)
+
+        def read_samples(kind: DataKind, options: dict[str, Any], model: Chosen, job: Job) -> tuple[Chosen, object]:
+            source = data_source(path, kind, options, str(model.given), self._recipe)
+            return Chosen(source, read := read_data(source, model.read, self._recipe, job)), describe_samples(read)
 
         def keep(result: tuple[Chosen, object]) -> None:
             self._chosen[slot], self._described[slot] = result
-            if slot == "model":
-                self._read_samples("data", "validation")
 
-        self._run(f"Reading the {slot}", work, keep)
+        work: Callable[[Job], tuple[Chosen, object]] = read_model
+        if slot in _SAMPLES:
+            arguments = self._options.kinds[slot], self._options.arguments(slot), self._chosen["model"]
+            work = functools.partial(read_samples, *arguments)
+        self._run(slot, f"Reading the {slot}", work, keep)
 
-    def _forget(self, *slots: Slot) -> None:
-        for slot in slots:
-            self._jobs.get(f"Reading the {slot}", Job()).cancel()
-            self._chosen.pop(slot, None)
-            self._described.pop(slot, None)
+    def _open(self) -> None:
+        given, read = zip(*(self._chosen.get(slot, (None, None)) for slot in self._paths), strict=True)
+        metric = [self._metric] if self._metric and "data" in self._chosen else []
+        opened: list[tuple[Session, Opening]] = []
 
-    def _read_samples(self, *slots: Slot) -> None:
-        self._forget(*slots)
-        model, steps = self._paths["model"], self._recipe.preprocessing if self._recipe else None
-        for slot in slots:
-            if self._paths[slot] and "model" in self._chosen:
-                self._read(slot, functools.partial(data_source, self._paths[slot], self._options, model, steps))
+        def work(job: Job) -> None:
+            opened.append(self._opener(read, given, job, *metric))
+
+        def discard_unless_shown() -> None:
+            for session, _ in opened:
+                self._discard(session)
+
+        pending = self._run("open", "Opening", work, lambda _: self._show(*opened.pop()))
+        pending.future.add_done_callback(lambda _: self._desk.post(discard_unless_shown))
+
+    def _advance(self) -> None:
+        for slot, path in self._paths.items():
+            if not path or slot in self._chosen or slot in self._jobs or slot in self._faults:
+                continue
+            if slot in _SAMPLES and slot not in self._listed:
+                self._list(slot)
+            elif slot not in _SAMPLES or ("model" in self._chosen and "data" not in self._jobs):
+                self._read(slot)
+        if not self._wants_to_open or self._jobs:
+            return
+        self._wants_to_open = False
+        self._attempts += 1
+        if not self._paths["model"]:
+            self._faults["open"] = Fault("Choose a model first.", "model")
+        elif self._needs_scaling() and not self._faults:
+            self._faults["open"] = Fault("Confirm this scaling, or choose another, before opening.", "data", "scaling")
+        elif not self._faults:
+            self._open()
+
+    def _outdate(self, *slots: Slot) -> None:
+        """Drop what was read of some slots and what was wrong with them. Other faults stay on the page."""
+        self._wants_to_open = False
+        for step in self._jobs.keys() & {*slots, "open"}:
+            self._jobs.pop(step).cancel()
+        self._chosen = {slot: chosen for slot, chosen in self._chosen.items() if slot not in slots}
+        self._faults = {step: fault for step, fault in self._faults.items() if {step, fault.step}.isdisjoint(slots)}
+        self._advance()
+
+    def _needs_scaling(self) -> bool:
+        """Return whether the scaling is a guess that only the user can confirm, as there are no labels to try it on."""
+        stores = (chosen.read for chosen in self._chosen.values() if isinstance(chosen.read, SampleStore))
+        guessed = [samples for samples in stores if guessed_scaling(samples.preprocessing)]
+        return bool(guessed) and not any(samples.labelled for samples in guessed)
+
+    # Actions
 
     def on_choose(self, slot: Slot, path: str) -> None:
-        self._paths[slot], self._browser = path.strip(), None
-        if slot == "data":
-            self._run("Listing the data", lambda _: data_kind(path.strip()), lambda kind: setattr(self, "_kind", kind))
-        if slot in ("data", "validation"):
-            self._read_samples(slot)
-            return
-        self._forget(slot)
-        if slot == "model":
-            self._forget("data", "validation")
-        if self._paths[slot]:
-            self._read(slot, functools.partial(model_source, self._paths[slot]))
+        """Read a path, even the same one again, since its files may have been mended."""
+        self._paths[slot] = unquoted(path)
+        self._browser = None if self._browser and self._browser["slot"] == slot else self._browser
+        self._listed.discard(slot)
+        if not self._paths[slot]:
+            self._described.pop(slot, None)
+            self._options.kinds.pop(slot, None)
+        self._outdate(slot, *(_SAMPLES if slot in ("model", "data") else ()))
 
     def on_demo(self) -> None:
-        self.on_choose("model", DEMO)
-        self.on_choose("data", DEMO)
-        self.on_choose("validation", "")
+        for slot in self._paths:
+            self.on_choose(slot, DEMO if slot in ("model", "data") else "")
 
-    def on_option(self, name: str, value: Any) -> None:
-        self._options[self._kind][name] = value
-        self._read_samples("data", "validation")
+    def on_option(self, slot: Slot, kind: DataKind, name: str, text: str | None) -> None:
+        self._options.enter(slot, kind, name, text or "")
+        self._outdate(slot, "validation")
 
-    def on_scaling(self, name: str) -> None:
+    def on_scaling(self, slot: Slot, name: str) -> None:
         """Fill in mean and std, so that the choice counts as given and the generated code states it."""
-        chosen = next(scaling for scaling in common_scalings("RGB") if scaling.name == name)
-        self._options["images"] |= {"std": None} | chosen.options
-        self._read_samples("data", "validation")
+        code = next(scaling.code for scaling in common_scalings("RGB") if scaling.name == name)
+        texts = {"std": ""} | dict(part.split("=") for part in code.split(", "))
+        for option, text in texts.items():
+            self._options.enter(slot, "images", option, unquoted(text))
+        self._outdate(*_SAMPLES)
 
     def on_metric(self, metric: str | None) -> None:
-        self._metric = metric
+        self._metric = metric or ""
+        self._outdate()
 
     def on_browse(self, slot: Slot, folder: str | None) -> None:
-        suffixes = (".onnx",) if slot in ("model", "quantized") else ARRAY_SUFFIXES + TEXT_SUFFIXES
+        suffixes = ARRAY_SUFFIXES + TEXT_SUFFIXES if slot in _SAMPLES else (".onnx",)
         self._browser = None if folder is None else {"slot": slot, **files.listing(Path(folder), suffixes)}
 
     def on_upload(self, piece: memoryview, slot: Slot, name: str, offset: int, size: int) -> None:
-        path = files.receive(name, offset, piece, size)
-        self._desk.progress = None if path else Progress("Uploading", offset >> 20, size >> 20)
-        if path:
+        self._desk.progress = None
+        if path := files.receive(name, offset, piece, size):
             self.on_choose(slot, str(path))
-
-    def _samples(self) -> list[SampleStore]:
-        return [chosen.read for chosen in self._chosen.values() if isinstance(chosen.read, SampleStore)]
-
-    def _needs_scaling(self) -> bool:
-        """Whether the scaling is a guess that only the user can confirm, since there are no labels to try it on."""
-        guessed = [samples for samples in self._samples() if guessed_scaling(samples.preprocessing)]
-        return bool(guessed) and not any(samples.labelled for samples in guessed)
-
-    def _scaling(self) -> object:
-        """Describe the choice of scalings, if there are images and the model takes them as floats."""
-        for steps in (samples.preprocessing for samples in self._samples()):
-            if isinstance(steps, ImagePreprocessing) and steps.mean:
-                choices = [(one.name, one.code, one.is_used_by(steps)) for one in common_scalings(steps.channels)]
-                return {"choices": choices, "guessed": bool(steps.scaling_is_guessed), "needed": self._needs_scaling()}
-        return None
-
-    def _is_ready(self) -> bool:
-        is_read = "model" in self._chosen and all(slot in self._chosen for slot, path in self._paths.items() if path)
-        return is_read and not self._needs_scaling()
+        else:
+            self._desk.progress = Progress("Uploading", offset >> 20, size >> 20)
 
     def on_open(self) -> None:
-        if self._needs_scaling():
-            raise QbenchError("Confirm the scaling of the images, or choose another, first.")
-        if not self._is_ready():
-            raise QbenchError("Choose a model, and data that fits it, first.")
-        given, read = zip(*(self._chosen.get(slot, (None, None)) for slot in self._paths), strict=True)
-
-        def work(job: Job) -> tuple[Session, Opening]:
-            if self._metric and "data" in self._chosen:
-                return self._opener(read, given, job, self._metric)
-            return self._opener(read, given, job)
-
-        self._run("Opening", work, lambda opened: self._show(*opened))
+        """Open as soon as all is read. Whatever failed before is tried again."""
+        if "open" not in self._jobs:
+            self._listed.difference_update(self._faults)
+            self._faults, self._wants_to_open = {}, True
+            self._advance()
 
     def inputs(self) -> object:
-        return self._kind, list(self._chosen), list(map(id, self._described.values()))
+        steps = list(self._chosen), list(self._jobs), dict(self._faults)
+        return *steps, dict(self._options.kinds), self._attempts, list(map(id, self._described.values()))
 
     def draw(self) -> object:
-        options, values = OPTIONS[self._kind], self._options[self._kind]
+        errors = {(fault.step, fault.option): fault.text for fault in self._faults.values()}
+        slots = {
+            slot: {
+                "path": path,
+                "error": errors.get((slot, "")),
+                "kind": self._options.kinds.get(slot),
+                "options": [dict(one, error=errors.get((slot, one["name"]))) for one in self._options.fields(slot)],
+                "hasScaling": self._options.owner(slot, "mean") == slot,
+                "scalingError": errors.get((slot, "scaling")),
+                "described": self._described.get(slot),
+                "isRead": slot in self._chosen,
+            }
+            for slot, path in self._paths.items()
+        }
         return {
-            "paths": self._paths,
-            "described": self._described,
-            "options": [field(name, text, type_, values.get(name)) for name, (type_, text) in options.items()],
-            "scaling": self._scaling(),
-            "metrics": {"choices": _METRICS, "value": self._metric},
+            "slots": slots,
+            "error": errors.get(("open", "")),
+            "faults": [place for place in errors if place != ("open", "")],
+            "attempts": self._attempts,
+            "needsScaling": self._needs_scaling(),
+            "metrics": {"choices": _METRICS, "value": self._metric or None},
             "browser": self._browser,
-            "ready": self._is_ready(),
         }

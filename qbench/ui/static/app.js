@@ -63,5 +63,8 @@ export function mount(context) {
   takeKeys(app);
   keepFocus(root);
   render(h(AppContext.Provider, { value: app }, h(Page)), root);
-  return () => render(null, root);
+  return () => {
+    render(null, root);
+    app.close();
+  };
 }

@@ -3,7 +3,7 @@
 import { Check, h, Menu } from "./dom.js";
 import { Draft } from "./draft.js";
 import { useApp, useRedraw } from "./kernel.js";
-import { isUndo } from "./keys.js";
+import { hasFocus, isUndo } from "./keys.js";
 import { useLayoutEffect, useRef, useState } from "./vendor/hooks.mjs";
 
 const LABELS = {
@@ -67,7 +67,7 @@ export function TextInput({ text, look = "", ...others }) {
     const { value, selectionStart: start, selectionEnd: end } = input;
     if (value === text) return;
     input.value = text;
-    if (input !== document.activeElement) return;
+    if (!hasFocus(input)) return;
     const place = (at) => (at === value.length ? text.length : at);
     input.setSelectionRange(start && place(start), place(end));
   });
@@ -131,7 +131,7 @@ export function Field({ label, kind = "text", value, choices, edit, form, error,
     text: draft.state?.entry ?? text,
     oninput: ({ target }) => draft.enter(target.value),
     // A field also blurs when the user looks at another window, and may then be half typed.
-    onblur: ({ target }) => draft.isTyped && target !== document.activeElement && draft.commit(),
+    onblur: ({ target }) => draft.isTyped && !hasFocus(target) && draft.commit(),
     ...shared,
   };
   const revert = {

@@ -3,6 +3,8 @@
 import { useContext, useLayoutEffect, useReducer, useState } from "./vendor/hooks.mjs";
 import { createContext } from "./vendor/preact.mjs";
 
+const ENDED = ["restarting", "autorestarting", "terminating", "dead"];
+
 export const AppContext = createContext();
 export const useApp = () => useContext(AppContext);
 
@@ -11,6 +13,13 @@ export function connect({ model, host, el }, root) {
   const view = Math.random().toString(36).slice(2);
   const [parsed, waiting] = [new Map(), new Map()];
   let [sent, heard] = [0, 0];
+
+  // Jupyter's widgets hear nothing of a crash or a restart, so the kernel itself is watched. marimo has none to watch.
+  const disconnect = () => el.classList.add("qb-disconnected");
+  const kernel = model.widget_manager?.kernel;
+  const follow = (_, status) => ENDED.includes(status) && disconnect();
+  kernel?.statusChanged.connect(follow);
+  kernel?.disposed.connect(disconnect);
 
   function read(panel) {
     const text = model.get(panel);
@@ -29,7 +38,7 @@ export function connect({ model, host, el }, root) {
     try {
       model.send({ panel, action, arguments: values, view, ticket, heard, needs, inPlace }, undefined, buffers);
     } catch {
-      el.classList.add("qb-disconnected"); // a restart closes the channel without an event
+      disconnect();
     }
     return Object.assign(new Promise((resolve) => waiting.set(ticket, resolve)), { ticket });
   }
@@ -50,6 +59,10 @@ export function connect({ model, host, el }, root) {
     view,
     read,
     send,
+    close() {
+      kernel?.statusChanged.disconnect(follow);
+      kernel?.disposed.disconnect(disconnect);
+    },
     get facts() {
       return read("toolbar");
     },

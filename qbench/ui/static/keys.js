@@ -3,6 +3,9 @@
 const isChord = (event, letter) =>
   (event.ctrlKey || event.metaKey) && !event.altKey && event.key.toLowerCase() === letter;
 
+/** Return whether an element has the focus. In marimo's shadow tree, the document would name only the tree's host. */
+export const hasFocus = (element) => element === element.getRootNode().activeElement;
+
 export const isUndo = (event) => isChord(event, "z") && !event.shiftKey;
 const isRedo = (event) => (isChord(event, "z") && event.shiftKey) || isChord(event, "y");
 
@@ -32,8 +35,8 @@ export function keepFocus(root) {
   const isGone = (element) => !root.contains(element) || element.disabled || element.closest("[hidden]");
   function rescue() {
     if (!holder) return;
-    if (!isGone(holder)) holder = holder === document.activeElement ? holder : null;
-    else if ([holder, document.body].includes(document.activeElement)) root.focus({ preventScroll: true });
+    if (!isGone(holder)) holder = hasFocus(holder) ? holder : null;
+    else if (hasFocus(holder) || hasFocus(document.body)) root.focus({ preventScroll: true });
     else holder = null;
   }
   root.addEventListener("focusin", ({ target }) => {

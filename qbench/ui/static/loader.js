@@ -5,7 +5,7 @@ import { Field, fieldList, refusalNote, useForm } from "./form.js";
 import { useApp, usePanel } from "./kernel.js";
 import { sampleCard } from "./samples.js";
 import { Progress } from "./status.js";
-import { useRef } from "./vendor/hooks.mjs";
+import { useLayoutEffect, useRef, useState } from "./vendor/hooks.mjs";
 
 const PIECE_BYTES = 4 << 20; // Jupyter refuses messages past 10 MB
 const SLOTS = {
@@ -61,73 +61,106 @@ function description({ text, ports, notes = [], assumed, cards }) {
   ];
 }
 
-function scalingChoice(send, { choices, guessed, needed }) {
+function scalingChoice(choose, { choices, guessed }, isNeeded, error) {
   const buttons = choices.map(([name, code, isUsed]) => {
     const label = guessed && isUsed ? `Confirm ${name}` : name;
     const look = isUsed ? ".primary" : "";
-    return button(label, code, () => send("scaling", { name }), { look, "aria-pressed": isUsed && !guessed });
+    return button(label, code, () => choose(name), { look, "aria-pressed": isUsed && !guessed });
   });
-  const advice = needed
+  const advice = isNeeded
     ? "Confirm it, or choose the one that the model takes."
     : "Confirm it or choose another, or leave it to be checked against the labels on opening.";
-  return [
+  return h(
+    ".scaling",
     h(".row", h("span.muted", "Pixel scaling"), buttons),
     guessed && h(".worse", `This scaling is a guess, and a wrong one ruins the quantized model. ${advice}`),
-  ];
+    refusalNote(error),
+  );
 }
 
+/** Send a file in pieces. Return the text of its refusal, or "". */
 async function upload(app, slot, file) {
-  for (let offset = 0; file && offset < file.size; offset += PIECE_BYTES) {
-    const buffers = [await file.slice(offset, offset + PIECE_BYTES).arrayBuffer()];
-    const refusal = await app.send("loader", "upload", { slot, name: file.name, offset, size: file.size }, { buffers });
-    if (refusal) return;
+  for (let offset = 0; offset === 0 || offset < file.size; offset += PIECE_BYTES) {
+    const [piece, values] = [file.slice(offset, offset + PIECE_BYTES), { slot, name: file.name, size: file.size }];
+    const buffers = [await piece.arrayBuffer()];
+    const refusal = await app.send("loader", "upload", { ...values, offset }, { buffers, inPlace: true });
+    if (refusal) return refusal;
   }
+  return "";
 }
 
-function Slot({ slot, data, form, send }) {
-  const [app, chooser] = [useApp(), useRef()];
+function Slot({ slot, data, form }) {
+  const [app, chooser, [problem, setProblem]] = [useApp(), useRef(), useState("")];
+  const { path, error, kind, options, hasScaling, scalingError, described, isRead } = data.slots[slot];
   const [label, placeholder, meaning] = SLOTS[slot];
-  const edit = (path) => ["loader", "choose", { slot, path: path ?? "" }];
-  const editOption = (name, value) => ["loader", "option", { name, value }];
-  const onchange = ({ target }) => upload(app, slot, target.files[0]);
+  const send = (action, values) => app.send("loader", action, values, { inPlace: true }).then(setProblem);
+  const editOption = (name, text) => ["loader", "option", { slot, kind, name, text }];
+  function edit(entered) {
+    setProblem("");
+    return ["loader", "choose", { slot, path: entered ?? "" }];
+  }
+  function onchange({ target }) {
+    const [file] = target.files;
+    target.value = ""; // or choosing the same file again would be no change
+    if (file) upload(app, slot, file).then(setProblem, (failure) => setProblem(`Cannot read ${file.name}: ${failure}`));
+  }
+  const field = { label, value: path, error: problem || error, edit, form, placeholder, resends: true, look: ".grow" };
+  const scale = (name) => send("scaling", { slot, name });
   return h(
     `section.${slot}`,
     h(".row", h("h4", label), h("span.muted", meaning)),
     h(
       ".row",
-      h(Field, { label, value: data.paths[slot], edit, form, placeholder, look: ".grow" }),
+      h(Field, field),
       button("Browse…", "Choose among the files where the kernel runs", () => send("browse", { slot, folder: "." })),
       button("Upload…", "Copy a file from this computer to qbench-uploads", () => chooser.current.click()),
       h("input", { ref: chooser, type: "file", hidden: true, onchange }),
     ),
     data.browser?.slot === slot && h(".browser", browser(send, data.browser)),
-    slot === "data" && data.options.length > 0 && fieldList(data.options, editOption, { form }),
-    slot === "data" && data.scaling && h(".scaling", scalingChoice(send, data.scaling)),
-    data.described[slot] && h(".described", description(data.described[slot])),
+    options.length > 0 && fieldList(options, editOption, { form, resends: true, subject: kind }),
+    hasScaling && described?.scaling && scalingChoice(scale, described.scaling, data.needsScaling, scalingError),
+    described && h(".described", { marks: { stale: !isRead } }, description(described)),
   );
 }
 
-function hint({ scaling, ready, paths }) {
-  if (scaling?.needed) return "Confirm the pixel scaling first.";
-  return ready && !paths.data && "Without data, only weights can be quantized, and accuracy is not measured.";
+function hint({ faults, needsScaling, slots }) {
+  const places = faults.map(([slot, option]) => `${slot}${option && `'s ${option.replaceAll("_", " ")}`}`);
+  if (places.length) return h("span.worse", `Check the ${places.join(", and the ")}. Open tries again.`);
+  if (needsScaling) return "Confirm the pixel scaling first.";
+  const hasNoData = slots.model.isRead && !slots.data.path;
+  return hasNoData && "Without data, only weights can be quantized, and accuracy is not measured.";
+}
+
+/** Scroll the latest fault into view when it arises, and again whenever it keeps the workbench from opening. */
+function useRevealed(data) {
+  const { root } = useApp();
+  const [slot, option] = data?.faults.at(-1) ?? [];
+  const [place, occasion] = [slot ? `section.qb-${slot}` : ".qb-foot", `${option} ${data?.attempts}`];
+  useLayoutEffect(() => {
+    if (occasion) root.querySelector(`${place} .qb-refusal`)?.scrollIntoView({ block: "nearest" });
+  }, [root, place, occasion]);
 }
 
 export function Loader() {
   const [app, data, form] = [useApp(), usePanel("loader"), useForm()];
+  useRevealed(data);
   if (!data) return null;
-  const send = (action, values) => app.send("loader", action, values);
-  const demo = button("Use the demo", "A small classifier with 1,000 labelled images", () => send("demo"));
+  function chooseDemo() {
+    form.revert();
+    app.send("loader", "demo");
+  }
+  const demo = button("Use the demo", "A small classifier with 1,000 labelled images", chooseDemo);
   const open = () => form.submit("loader", "open");
-  const onpick = (metric) => send("metric", { metric });
-  const slots = Object.keys(SLOTS).map((slot) => h(Slot, { slot, data, form, send }));
+  const onpick = (metric) => app.send("loader", "metric", { metric });
+  const slots = Object.keys(SLOTS).map((slot) => h(Slot, { slot, data, form }));
   return h(
     ".loader",
     h(".toolbar", h("b.title", "qbench"), h("span.muted.grow", "Choose a model, and samples to quantize it on"), demo),
     h(".page", slots),
     h(
       ".toolbar.foot",
-      button("Open", "Open the workbench", open, { look: ".primary", disabled: !data.ready }),
-      data.paths.data &&
+      button("Open", "Open the workbench, as soon as all is read", open, { look: ".primary" }),
+      data.slots.data.path &&
         h(
           "label.row",
           h("span.muted", "Metric"),
@@ -135,7 +168,7 @@ export function Loader() {
         ),
       h("span.muted.grow", hint(data)),
       h(Progress),
-      refusalNote(form.refusal),
+      refusalNote(form.refusal || data.error),
     ),
   );
 }
