@@ -95,6 +95,45 @@ def test_seven_bit_activations_keep_their_kernels_and_results(out, tmp_path):
     assert agreement_db(case.model, out, case.feeds) > 100
 
 
+def flat_buffer(net):
+    return net.op("Reshape", fake_quantize(net, net.weight(4096, fan_in=64), 0.002, np.int8(0)), [64, 64])
+
+
+def scaled_before_rounding(net):
+    return fake_quantize(net, net.op("Mul", net.weight(64, 64, fan_in=64), 1 + net.bias(64)), 0.003, np.int8(0))
+
+
+def joined_halves(net):
+    halves = (fake_quantize(net, net.weight(64, 32, fan_in=64), scale, np.int8(0)) for scale in (0.002, 0.003))
+    return net.op("Concat", *halves, axis=1)
+
+
+def one_layer(make_weight):
+    net = Net(0, opset=21)
+    x = fake_quantize(net, net.input("x", [8, 64]), 1 / 127, np.int8(0))
+    net.output(net.op("MatMul", x, make_weight(net)), "y", [8, 64])
+    return net.case()
+
+
+@pytest.mark.parametrize("make_weight", [flat_buffer, scaled_before_rounding, joined_halves])
+def test_a_trained_weight_in_another_guise_becomes_integers(make_weight, out):
+    case = one_layer(make_weight)
+    qbench.quantize(case.model, case.feeds, out)
+    assert out.stat().st_size < 0.4 * case.model.ByteSize()
+    assert agreement_db(case.model, out, case.feeds) > 100
+
+
+def test_weights_in_16_bits_are_not_turned_into_float():
+    case = one_layer(lambda net: fake_quantize(net, net.weight(64, 64, fan_in=64), 1e-5, np.int16(0)))
+    with pytest.raises(QbenchError, match="already quantized"):
+        open_case(case)
+
+
+def test_a_file_that_rounds_only_activations_says_so():
+    with pytest.warns(qbench.QbenchWarning, match="partly quantized"):
+        open_case(one_layer(lambda net: net.weight(64, 64, fan_in=64)))
+
+
 def test_a_layer_after_a_pool_reads_the_pools_grid():
     net = Net(0)
     x = net.op("MaxPool", fake_quantize(net, net.input("x", [1, 32, 4, 4]), 1 / 127, np.int8(0)), kernel_shape=[2, 2])
@@ -242,10 +281,19 @@ def test_a_partly_quantized_file_says_so_and_its_other_layers_are_quantized(out)
     bench = open_case(case, recipe=qbench.Recipe(defaults={"precision": "float"}))
     bench.set("fc", precision="dynamic")
     bench.export(out)
-    with pytest.warns(qbench.QbenchWarning, match=r"partly quantized already: 1 of its 4 weights.*compare\("):
+    with pytest.warns(qbench.QbenchWarning, match=r"partly quantized already, with 1 of its 4 weights.*compare\("):
         assert qbench.Workbench(out, case.feeds).nodes().precision["conv2"] == "w8a8"
     with pytest.raises(QbenchError, match="swapped"):
         qbench.compare(out, case.model, case.feeds)
+
+
+@pytest.mark.filterwarnings("error::qbench.QbenchWarning")
+def test_a_mask_of_bytes_is_no_quantized_weight():
+    net = Net(0)
+    mask = net.op("Cast", np.tri(256, dtype=np.uint8), to=onnx.TensorProto.FLOAT)
+    x = net.op("Mul", net.matmul(net.input("x", [256, 16]), 16, 256), mask)
+    net.output(x, "y", [256, 256])
+    assert open_case(net.case()).compare().float_weights.share == 0
 
 
 def test_a_swapped_fp16_file_is_refused(out):

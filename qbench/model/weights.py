@@ -19,6 +19,7 @@ _QUANTIZED_OP = re.compile(r"(?i:quantize)|Integer|NBits|Bnb4|^Q[A-Z]")
 _MOVES = LOOKUPS | {"Transpose", "Reshape", "Identity", "Clip"}
 _VECTOR_READERS = LOOKUPS | {"Reshape", "MatMul", "Einsum"}  # to any other, a vector is a bias or a gain
 _UNPACKING = frozenset({"Cast", "Sub", "Mul", "Reshape"})
+_CONVERSIONS = _UNPACKING | {"QuantizeLinear", "Clip", "DequantizeLinear"}
 _MOSTLY = 0.9  # of the values
 
 
@@ -75,17 +76,27 @@ def _is_dequantized(graph: Graph, tensor: str) -> bool:
     return False
 
 
+def _is_used_as_matrix(graph: Graph, tensor: str) -> bool:
+    """Return whether a vector, once it is unpacked, reaches a node that makes more than a bias or a gain of it."""
+    readers = (node for node in graph.readers(tensor) if node.op in ("MatMul", "Einsum") or tensor == node.inputs[0])
+    return any(
+        node.op in _VECTOR_READERS or (node.op in _CONVERSIONS and _is_used_as_matrix(graph, node.outputs[0]))
+        for node in readers
+    )
+
+
 def stored_weights(graph: Graph) -> list[StoredWeight]:
     found = []
     for name, constant in graph.constants.items():
         array = constant.array
         if array.size < MIN_LARGE_VALUES and not is_matrix(array):
             continue
-        readers = graph.readers(name)
+        readers, is_weight = graph.readers(name), is_matrix(array) or _is_used_as_matrix(graph, name)
         if array.dtype not in FLOAT_TYPES:
-            if array.itemsize <= 2 and array.dtype != bool and is_matrix(array) and _is_dequantized(graph, name):
+            is_mask = array.dtype == bool or (array.dtype == np.uint8 and constant.peak <= 1)
+            if array.itemsize <= 2 and not is_mask and is_weight and _is_dequantized(graph, name):
                 found.append(StoredWeight(name, array, True))
-        elif is_matrix(array) and any(node.op == "QuantizeLinear" and node.inputs[0] == name for node in readers):
+        elif is_weight and any(node.op == "QuantizeLinear" and node.inputs[0] == name for node in readers):
             found.append(StoredWeight(name, array, True))
         elif any(is_float_weight(graph, node, node.inputs.index(name)) for node in readers):
             found.append(StoredWeight(name, array, False))

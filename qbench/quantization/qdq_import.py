@@ -260,8 +260,12 @@ class _Constants:
     def _can_take_floats(self, node: Node) -> bool:
         """Return whether the planner could quantize a node again. If not, its constants stay as the file has them."""
         writers = filter(None, map(self._graph.producers.get, node.inputs))
-        dequantizers = (writer for writer in writers if writer.op == "DequantizeLinear")
-        return all(own.inputs[0] not in self._computed and _parameters(own, self._graph) for own in dequantizers)
+        for writer in (writer for writer in writers if writer.op == "DequantizeLinear"):
+            own = None if writer.inputs[0] in self._computed else _parameters(writer, self._graph)
+            is_weight = node.op in _LAYERS and writer.outputs[0] == node.input(1)
+            if not own or (is_weight and own.zero_point.itemsize > 1):
+                return False
+        return True
 
 
 def _integers(array: Array, own: ConstantParameters, pair: _Pair | None) -> QTensor:
