@@ -137,6 +137,8 @@ class _Reader:
     def node(self, node: ir.Node, depth: int = 0) -> Node:
         if depth > MAX_NESTING:
             raise nested_too_deeply()
+        if type(node.op_type) is not str:  # protobuf gives bytes for text that is not UTF-8
+            raise QbenchError(f"the operator name {node.op_type!r} is not text")
         name = self._node_names.give(node.name, node.op_type)
         if depth and (weight := _large_value(node)) is not None:
             # onnx-ir makes an initializer of each Constant node, but for those that a body returns.
