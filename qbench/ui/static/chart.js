@@ -7,6 +7,7 @@ import { useMemo, useRef, useState } from "./vendor/hooks.mjs";
 const MARGIN = { left: 50, right: 10, top: 6, bottom: 32 };
 const WARPS = { linear: [Number, Number], log: [Math.log, Math.exp], asinh: [Math.asinh, Math.sinh] };
 const DIGIT_PX = 6.2;
+const LETTER_PX = 5.2;
 const REACH_PX = 18;
 
 function scaleOf({ low, high, scale }, start, end) {
@@ -37,6 +38,7 @@ function strokeOf({ kind, x, ink }, width) {
 
 function axes({ x, y }, { X, Y, box }) {
   const text = (content, attributes) => h("text", { "text-anchor": "middle", ...attributes }, content);
+  const fit = Math.min((box.bottom + MARGIN.top) / (LETTER_PX * y.label.length), 1);
   const lines = [
     ...x.ticks.map(([at]) => `M${X(at)},${box.top}V${box.bottom}`),
     ...y.ticks.map(([at]) => `M${box.left},${Y(at)}H${box.right}`),
@@ -47,7 +49,7 @@ function axes({ x, y }, { X, Y, box }) {
     x.ticks.map(([at, label]) => text(label, { x: X(at), y: box.bottom + 13 })),
     y.ticks.map(([at, label]) => text(label, { x: box.left - 4, y: Y(at) + 3, "text-anchor": "end" })),
     text(x.label, { x: (box.left + box.right) / 2, y: box.bottom + 27 }),
-    text(y.label, { transform: `translate(10,${(box.top + box.bottom) / 2}) rotate(-90)` }),
+    text(y.label, { transform: `translate(10,${(box.top + box.bottom) / 2}) rotate(-90) scale(${fit})` }),
   ];
 }
 
