@@ -55,6 +55,11 @@ def test_scopes_select_what_their_rows_stand_for(lab, slow_ui):
     lab.keys("f")
     assert edited(lab, slow_ui) == [last, first]
 
+    # A scope's arrow selects nothing, and folding leaves no selected node out of sight.
+    lab.click(row(slow_ui, "/block1").locator(".qb-twisty"))
+    lab.keys("f")
+    assert edited(lab, slow_ui) == [first]
+
 
 def test_looking_around_leaves_the_selection_alone(lab, slow_ui):
     inspect(slow_ui, STEM)

@@ -98,10 +98,20 @@ def test_undo_and_save_reach_what_the_user_is_working_on(lab, slow_ui):
     assert lab.python(RANGES) == {}
     expect(slow_ui.get_by_label("Filter")).to_have_value("project")
 
+    lab.keys("Control+y")
+    open_tab(slow_ui, "Export")
+    type_over(lab, slow_ui, "model file", "a.onnx\n")
+    lab.keys("Control+z", "Control+z")  # a path is no part of the recipe, so this stays in its field
+    wait_for_answers(slow_ui)
+    expect(slow_ui.get_by_label("model file")).to_have_value("fashion-int8.onnx")
+    assert len(lab.python(RANGES)) == 1
+    press(slow_ui, "Undo")
+    open_tab(slow_ui, "Nodes")
+
     lab.page.locator(".jp-mod-active .cm-line").last.click()
     lab.type(" # 1")
     typed = cell_text()
-    wait_for_figures(slow_ui, 2, settled=True)
+    wait_for_figures(slow_ui, 4, settled=True)
     slow_ui.scroll_into_view_if_needed()
     x, y = centre(slow_ui.locator(".qb-handle").last)
     lab.drag((x, y), (x - 40, y))

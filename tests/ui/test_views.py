@@ -129,14 +129,27 @@ def test_compare_and_restore_recipes(lab, ui):
     assert figure(ui, "KL").inner_text() == plain_kl
 
 
-def test_every_tab_fits_the_window_and_follows_the_theme(lab, ui):
+# Return the parts that stick out of the workbench, and whether the inspector covers the view.
+MISPLACED = """(root) => {
+    const box = (part) => part.getBoundingClientRect();
+    const parts = [...root.querySelectorAll("button, input, select, svg, td, .qb-cell, .qb-figure")];
+    const tab = box(root.querySelector(".qb-main > .qb-tabs > :last-child"));
+    const inspector = box(root.querySelector(".qb-inspector"));
+    const isCovered = inspector.width > 0 && tab.right > inspector.left && tab.bottom > inspector.top;
+    return [parts.filter((part) => box(part).right > box(root).right).map((part) => part.outerHTML), isCovered];
+}"""
+
+
+def test_every_tab_fits_its_width_and_follows_the_theme(lab, ui):
     wait_for_figures(ui, settled=True)
-    sticking_out = """(root) => [...root.querySelectorAll("button, input, select, svg, .qb-cell, .qb-figure")]
-        .filter((part) => part.getBoundingClientRect().right > root.getBoundingClientRect().right).length"""
-    for tab in ("Ranges", "Samples", "Trade-off", "Export", "Nodes"):
-        open_tab(ui, tab)
-        ui.locator(".qb-pane:visible").locator(".qb-frame, .qb-card, .qb-field, .qb-tr").first.wait_for()
-        assert ui.evaluate(sticking_out) == 0
+    for width in (400, 500, 650, 800, None):
+        ui.evaluate("(root, width) => { root.style.width = width ? `${width}px` : ''; }", width)
+        for tab in ("Ranges", "Samples", "Trade-off", "Export", "Nodes"):
+            open_tab(ui, tab)
+            ui.locator(".qb-pane:visible").locator(".qb-frame, .qb-card, .qb-field, .qb-tr").first.wait_for()
+            assert ui.evaluate(MISPLACED) == [[], False], (width, tab)
+        for column in ("name", "precision", "sqnr", "ms", "bytes"):
+            assert row(ui, NODE).locator(f".qb-{column}").bounding_box()["width"] >= (100 if column == "name" else 40)
 
     press(ui, "Fill the window")
     assert ui.bounding_box() == {"x": 0, "y": 0, **lab.page.viewport_size}

@@ -64,7 +64,7 @@ class Exporter(ScenePanel):
     def on_option(self, name: str, value: Any) -> None:
         if name in _TIMING:
             name, value = "timing", self.session.recipe.timing.model_dump() | {name: value}
-        self.session.configure({name: value or {} if name == "shapes" else value})
+        self.session.configure({name: {} if name == "shapes" and value is None else value})
 
     def on_path(self, kind: str, path: str) -> None:
         self._paths[kind] = path.strip()

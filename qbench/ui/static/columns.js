@@ -75,7 +75,7 @@ function precisionMenu({ menu, reason }, precision, onpick) {
 
 function cell({ key, text, bar }, row, most, menu) {
   const show = (properties, content) => h(`.cell.${key}`, { role: "gridcell", ...properties }, content);
-  if (key === "name") return show({}, nameView(row));
+  if (key === "name") return show({}, [row.members && h("span.twisty"), nameView(row)]);
   if (key === "precision") return show({}, menu);
   if (!bar) return show({ title: row[key] }, row[key]);
   const share = Math.min(Math.max(bar(row[key], most[key]) || 0, 0), 1);

@@ -31,6 +31,7 @@ function parse(kind, entry) {
 export class Draft {
   state = null;
   field = {};
+  #earlier; // what the field showed before the last entry
 
   constructor(app, redraw) {
     Object.assign(this, { app, redraw });
@@ -50,11 +51,20 @@ export class Draft {
   }
 
   enter(entry) {
+    if (!this.state) this.#earlier = this.field.shown;
     this.#hold({ entry });
     this.field.form?.touch();
   }
 
+  undo() {
+    if (this.#earlier === undefined) return;
+    this.enter(this.#earlier);
+    this.#earlier = undefined;
+    this.commit();
+  }
+
   revert() {
+    this.#earlier = undefined;
     this.#hold(null);
     this.field.form?.touch();
   }

@@ -24,7 +24,7 @@ function FileRow({ kind, options, values }) {
   return [
     h(
       ".row",
-      h(Field, { label: `${kind} file`, value: paths[kind], edit, form, look: ".grow", title }),
+      h(Field, { label: `${kind} file`, value: paths[kind], edit, form, local: true, look: ".grow", title }),
       button(...WRITERS[kind], write(false), { look: kind === "model" ? ".primary" : "" }),
       kind === "recipe" && button("Load", "Apply a recipe, or that of a model that qbench exported", load),
       refusalNote(form.refusal),

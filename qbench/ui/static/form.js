@@ -3,7 +3,7 @@
 import { Check, h, Menu } from "./dom.js";
 import { Draft } from "./draft.js";
 import { useApp, useRedraw } from "./kernel.js";
-import { hasFocus, isUndo } from "./keys.js";
+import { hasFocus, historyStep } from "./keys.js";
 import { useLayoutEffect, useRef, useState } from "./vendor/hooks.mjs";
 
 const LABELS = {
@@ -86,9 +86,10 @@ const choiceText = (choice) => (choice === true ? "on" : choice === false ? "off
  *
  * `kind` is one of those in forms.py. `edit(value)` returns the [panel, action, values] that set it, and `form` is
  * from `useForm`. `error` is a fault that the kernel found later. `subject` names what the value belongs to, if that
- * can change. With `resends`, Enter sends even an unchanged text. Other properties go to the element.
+ * can change. With `resends`, Enter sends even an unchanged text. A `local` value is no part of the recipe, so Ctrl+Z
+ * in its field undoes only its own last change. Other properties go to the element.
  */
-export function Field({ label, kind = "text", value, choices, edit, form, error, subject, resends, ...others }) {
+export function Field({ label, kind = "text", value, choices, edit, form, error, subject, resends, local, ...others }) {
   const [app, redraw] = [useApp(), useRedraw()];
   const [[draft], [id]] = [useState(() => new Draft(app, redraw)), useState(() => `qb-${Math.random()}`)];
   const text = textOf(value);
@@ -98,7 +99,7 @@ export function Field({ label, kind = "text", value, choices, edit, form, error,
     control.closest("details")?.setAttribute("open", "");
     control.focus();
   }
-  draft.field = { label, kind, edit, form, reveal };
+  draft.field = { label, kind, edit, form, reveal, shown: ["choice", "check"].includes(kind) ? value : text };
   useLayoutEffect(() => {
     form?.drafts.add(draft);
     return () => form?.drafts.delete(draft);
@@ -109,14 +110,16 @@ export function Field({ label, kind = "text", value, choices, edit, form, error,
   }, [draft, text]);
 
   function onkeydown(event) {
+    const step = historyStep(event);
     if (event.key === "Enter" && !event.isComposing) {
       if (resends && !draft.state) draft.enter(text);
-      draft.commit();
-    } else if ((event.key === "Escape" || isUndo(event)) && (draft.isTyped || draft.isRefused)) {
-      draft.revert();
-      event.preventDefault();
-      event.stopPropagation();
+      return draft.commit();
     }
+    if ((event.key === "Escape" || step < 0) && (draft.isTyped || draft.isRefused)) draft.revert();
+    else if (!step || (app.facts && !local)) return;
+    else if (step < 0) draft.undo();
+    event.preventDefault();
+    event.stopPropagation();
   }
   function onpick(picked) {
     draft.enter(picked);

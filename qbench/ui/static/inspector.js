@@ -104,7 +104,8 @@ export function Inspector({ hidden }) {
     ".inspector",
     { hidden, "data-node": data?.head.name ?? "", onfocusin },
     h(".inspector-top", data && heading(data.head), h(Tabs, { choices: SECTIONS, value: section, onpick })),
-    h(".inspector-body", { key: section }, data ? body(app, data) : h(".empty", "The selected node shows here.")),
+    !hidden && // so that a refusal in it moves to the message bar
+      h(".inspector-body", { key: section }, data ? body(app, data) : h(".empty", "The selected node shows here.")),
     h(Diagnosis),
   );
 }

@@ -6,8 +6,11 @@ const isChord = (event, letter) =>
 /** Return whether an element has the focus. In marimo's shadow tree, the document would name only the tree's host. */
 export const hasFocus = (element) => element === element.getRootNode().activeElement;
 
-export const isUndo = (event) => isChord(event, "z") && !event.shiftKey;
-const isRedo = (event) => (isChord(event, "z") && event.shiftKey) || isChord(event, "y");
+/** Return -1 for a key that undoes, 1 for one that redoes, and 0 for any other. */
+export function historyStep(event) {
+  if (isChord(event, "z")) return event.shiftKey ? 1 : -1;
+  return isChord(event, "y") ? 1 : 0;
+}
 
 /** Handle the keys that work everywhere in the workbench. */
 export function takeKeys(app) {
@@ -16,9 +19,9 @@ export function takeKeys(app) {
     // To the notebook, X cuts the cell and an arrow leaves it. Of its shortcuts, only saving applies here.
     if (!isChord(event, "s")) event.stopPropagation();
     if (event.key === "Escape" && root.popover) toggleSize(root);
-    if (!isUndo(event) && !isRedo(event)) return;
+    if (!historyStep(event)) return;
     event.preventDefault(); // the browser has one history for all inputs, so it would edit another field
-    if (app.facts) app.send("toolbar", "move", { steps: isUndo(event) ? -1 : 1 });
+    if (app.facts) app.send("toolbar", "move", { steps: historyStep(event) });
   });
   root.addEventListener("mousedown", (event) => event.shiftKey && event.stopPropagation()); // or it would select cells
 }

@@ -2,17 +2,20 @@
 
 import { button, h } from "./dom.js";
 import { fieldList, refusalNote, useForm } from "./form.js";
-import { useApp, usePanel } from "./kernel.js";
+import { useApp, useOptimistic, usePanel } from "./kernel.js";
 import { useLayoutEffect, useRef, useState } from "./vendor/hooks.mjs";
 
 function TuningSheet({ hidden, close, open }) {
   const [fields, form, sheet] = [usePanel("search"), useForm(), useRef()];
+  const [disabled, showWaiting] = useOptimistic(false);
   useLayoutEffect(() => {
     if (!hidden) sheet.current.focus({ preventScroll: true });
   }, [hidden]);
 
   async function submit(action) {
-    if (!(await form.submit("search", action))) return;
+    const running = form.submit("search", action);
+    showWaiting(true, running);
+    if (!(await running)) return;
     close();
     if (action === "tune") open("tradeoff");
   }
@@ -26,10 +29,10 @@ function TuningSheet({ hidden, close, open }) {
     { ref: sheet, role: "dialog", "aria-label": "Auto-tune", tabIndex: -1, hidden, onkeydown },
     h("h4", "Find the fastest or smallest recipe within a budget"),
     h(".muted", "Leave the limits empty for the default budget. What you have set by hand stays."),
-    fieldList(fields ?? [], (name, value) => ["search", "option", { name, value }], { form }),
+    fieldList(fields ?? [], (name, value) => ["search", "option", { name, value }], { form, local: true }),
     h(
       ".row",
-      button("Start", "Search. The result is one undo step.", () => submit("tune"), { look: ".primary" }),
+      button("Start", "Search. The result is one undo step.", () => submit("tune"), { look: ".primary", disabled }),
       button("Only set the budget", "Judge recipes by these limits, without searching", () => submit("budget")),
       button("Close", "", close),
       refusalNote(form.refusal),

@@ -4,7 +4,7 @@ import { COLUMNS, rowView } from "./columns.js";
 import { button, Check, count, h, Menu, useSize } from "./dom.js";
 import { TextInput } from "./form.js";
 import { useApp, usePanel, useRedraw } from "./kernel.js";
-import { isUndo } from "./keys.js";
+import { historyStep } from "./keys.js";
 import { arrange, KINDS, namesOf, nodesFrom } from "./rows.js";
 import { useSelection } from "./selection.js";
 import { useLayoutEffect, useMemo, useRef, useState } from "./vendor/hooks.mjs";
@@ -15,6 +15,8 @@ const PRECISION_KEYS = { f: "float", q: "w8a8", a: "auto" };
 const GROUPINGS = [[0, "No groups"], ...[1, 2, 3, 4].map((depth) => [depth, `Scope, ${count(depth, "level")}`])];
 const KEYS = "↑ ↓ move · Shift extends · Ctrl+A all · F float · Q w8a8 · A auto · / filter";
 const UNFILTERED = { filter: "", kind: "All nodes" };
+
+const outside = (scope) => (node) => !scope.members.includes(node);
 
 /** Return the precision to show for a row, and the function that sets one. A pick shows until its results arrive. */
 function usePrecisions(results) {
@@ -40,8 +42,8 @@ function Controls({ view, change, leave }) {
   const [app, before] = [useApp(), useRef("")];
   function onkeydown(event) {
     if (event.key === "ArrowDown") leave();
-    else if (isUndo(event) && view.filter !== before.current) change({ filter: before.current });
-    else return;
+    else if (!historyStep(event)) return;
+    else if (historyStep(event) < 0) change({ filter: before.current });
     event.preventDefault();
     event.stopPropagation();
   }
@@ -97,8 +99,9 @@ function useTableKeys(scroller, handle) {
   const { root } = useApp();
   useLayoutEffect(() => {
     function onkeydown(event) {
-      const { target, key, altKey } = event;
-      const isTaken = target.closest("input:not([type=checkbox]), select, [role=dialog]");
+      const { target, key, altKey, ctrlKey, metaKey } = event;
+      const isInMenu = target.matches("select:not(.qb-tr *)") && !ctrlKey && !metaKey;
+      const isTaken = isInMenu || target.closest("input:not([type=checkbox]), [role=dialog]");
       const isPress = key === " " && target.matches("button, input, summary");
       if (isTaken || isPress || altKey || scroller.current.closest("[hidden]")) return;
       if (handle(event)) event.preventDefault();
@@ -155,7 +158,7 @@ export function Table({ sort, setSort }) {
     focus();
   }
   function fold(row, isOpen) {
-    selection.goTo(row);
+    if (!isOpen && selection.tickOf(row) === null) selection.keepOnly(matching.filter(outside(row)));
     expand([row], isOpen);
   }
 
@@ -164,8 +167,11 @@ export function Table({ sort, setSort }) {
     focus();
     if (shiftKey) selection.goTo(row, true);
     else if (ctrlKey || metaKey || target.closest(".qb-check")) selection.toggle(row);
-    else if (row.members) fold(row, !row.isOpen);
-    else selection.goTo(row);
+    else if (target.matches(".qb-twisty")) fold(row, !row.isOpen);
+    else {
+      selection.goTo(row);
+      if (row.members) expand([row], !row.isOpen);
+    }
   }
 
   useTableKeys(scroller, ({ key, shiftKey, ctrlKey, metaKey }) => {
@@ -179,6 +185,7 @@ export function Table({ sort, setSort }) {
     } else if (ctrlKey || metaKey) {
       if (letter !== "a") return false;
       selection.selectAll(true);
+      focus();
     } else if (key === " " && current) selection.toggle(current);
     else if (/^Arrow/.test(key) && current?.members) fold(current, key === "ArrowRight");
     else if (key === "/") app.root.querySelector(".qb-filter").focus();
