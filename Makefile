@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FLOORS_UV := VIRTUAL_ENV=.venv-floors .venv-floors/bin/uv --system-certs
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo test lint
+.PHONY: demo test test-floors lint
 
 demo: .venv/installed
 	$(BIN)/qbench demo $(JUPYTER_OPTIONS)
 
 test: .venv/installed-for-development
 	$(BIN)/pytest
+
+# The tests again, with every dependency at the oldest version that pyproject.toml allows.
+test-floors: .venv-floors/installed
+	.venv-floors/bin/pytest $(PYTEST_OPTIONS)
 
 lint: .venv/installed-for-development
 	$(BIN)/ruff check .
@@ -24,4 +29,12 @@ lint: .venv/installed-for-development
 
 .venv/installed-for-development: .venv/installed
 	$(BIN)/pip install --editable '.[test,lint]'
+	touch $@
+
+# The floors are constraints, so that the tools of the tests cannot raise them.
+.venv-floors/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-floors
+	.venv-floors/bin/pip install uv
+	$(FLOORS_UV) pip compile pyproject.toml --extra dask --resolution lowest-direct --no-deps -o .venv-floors/floors.txt
+	$(FLOORS_UV) pip install --constraints .venv-floors/floors.txt --editable '.[test]'
 	touch $@

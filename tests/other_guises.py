@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
 
 from tests.awkward_models import Net, masked_attention, padding_mask, tensor_info
@@ -216,7 +217,6 @@ def opset_12_softmax_over_unknown_rank():
     return net.case()
 
 
-@guise
 def newest_opset():
     net = Net(12, 24)
     x = net.op("MaxPool", net.relu(net.conv(net.input("x", [2, 3, 8, 8]), 3, 16)), kernel_shape=[2, 2], strides=[2, 2])
@@ -226,6 +226,10 @@ def newest_opset():
     case = net.case()
     case.model.ir_version = 11
     return case
+
+
+if not ort.__version__.startswith("1.23."):  # which cannot load opset 24
+    guise(newest_opset)
 
 
 @guise

@@ -82,10 +82,14 @@ def use_qbench_beside_a_limited_arena():
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.log_severity_level = 4
 
+    net = Net(0)  # with no weights, since ONNX Runtime 1.23 does not keep to the limit for a model that has them
+    net.output(net.relu(net.input("x", ["size"])), "y", ["size"])
+    probe = net.case(size=[1]).model.SerializeToString()
+
     def check_limit():
-        session = ort.InferenceSession(case.model.SerializeToString(), options)
+        session = ort.InferenceSession(probe, options)
         with pytest.raises(Exception, match="Available memory"):
-            session.run(None, {"image": np.zeros((1024, 3, 8, 8), np.float32)})
+            session.run(None, {"x": np.zeros(2**20, np.float32)})
 
     check_limit()
     with qbench.Workbench(

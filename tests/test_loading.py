@@ -6,8 +6,10 @@ from unittest import mock
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from onnx import helper, numpy_helper
+from packaging.version import Version
 
 import qbench
 from qbench.model import load as loading
@@ -210,6 +212,9 @@ def nested_ifs(depth):
     return case
 
 
+@pytest.mark.skipif(
+    Version(ort.__version__) < Version("1.29"), reason="this ONNX Runtime's time to load doubles with each level"
+)
 def test_control_flow_is_quantized_to_the_stated_depth(out):
     case = nested_ifs(MAX_NESTING)
     out.write_bytes(case.model.SerializeToString())

@@ -232,8 +232,10 @@ def test_each_model_is_timed_as_often_after_each_other_one():
 
 
 def test_a_missing_provider_is_an_error(cnn):
-    with pytest.raises(QbenchError, match="has no 'CUDAExecutionProvider'"):
+    with pytest.raises(QbenchError, match=r"has no 'CUDAExecutionProvider'.*`pip uninstall onnxruntime`.*-gpu"):
         open_case(cnn, providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
+    with pytest.raises(QbenchError, match=r"Did you mean 'CUDAExecutionProvider'\?$"):
+        open_case(cnn, providers="CudaExecutionProvider")
     assert open_case(cnn, providers=["CPUExecutionProvider"]).compare().sqnr_db > 30
 
 

@@ -31,6 +31,9 @@ def _has_changed(op: str, old: int, new: int) -> bool:
 
 @lru_cache(maxsize=1 << 14)
 def _convert(node: Node, types: tuple[TensorType, ...], old: int, new: int) -> tuple[list[Node], dict[str, Constant]]:
+    if node.op == "Hardmax":  # it changed as Softmax did, which ONNX's converter misses before 1.24
+        nodes, constants = _convert(node._replace(op="Softmax"), types, old, new)
+        return [made._replace(op="Hardmax") if made.op == "Softmax" else made for made in nodes], constants
     inputs = dict(zip(node.inputs, types, strict=True))
     wrapper = helper.make_graph(
         [node_proto(node, {})],
@@ -51,9 +54,19 @@ def _convert(node: Node, types: tuple[TensorType, ...], old: int, new: int) -> t
     for proto in converted.node:
         if proto.op_type == "Constant" and proto.attribute[0].name == "value":
             constants[proto.output[0]] = Constant(numpy_helper.to_array(proto.attribute[0].t))
+        elif node.op == "Upsample" and proto.op_type == "Resize":
+            nodes.append(_as_upsampling(flat_node(proto)))
         else:
             nodes.append(flat_node(proto))
     return nodes, constants
+
+
+def _as_upsampling(resize: Node) -> Node:
+    """Give a Resize the sampling positions of Upsample, which ONNX's converter leaves out before 1.24."""
+    resize = resize.with_attributes(coordinate_transformation_mode=b"asymmetric")
+    return (
+        resize.with_attributes(nearest_mode=b"floor") if resize.attribute("mode", b"nearest") == b"nearest" else resize
+    )
 
 
 def _resize_of_opset_10(node: Node, editor: Editor) -> list[Node]:

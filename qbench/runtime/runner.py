@@ -70,12 +70,8 @@ class Runtime:
         available = ort.get_available_providers()
         for name in self.provider_names:
             if name not in available:
-                raise QbenchError(
-                    f"This build of ONNX Runtime has no {name!r}; it has {', '.join(available)}."
-                    f"{suggestion(name, available)} For another build, first run "
-                    "`pip uninstall onnxruntime`, since they all share their files. Then install the one made for "
-                    "that provider, such as onnxruntime-gpu or onnxruntime-openvino."
-                )
+                fix = _swap_builds() if name in (known := ort.get_all_providers()) else suggestion(name, known)
+                raise QbenchError(f"This build of ONNX Runtime has no {name!r}; it has {', '.join(available)}.{fix}")
 
     @property
     def provider_names(self) -> list[str]:
@@ -149,6 +145,15 @@ class Runner:
 
     def output_types(self) -> dict[str, tuple[str, list[int | str | None]]]:
         return {output.name: (output.type, output.shape) for output in self._session.get_outputs()}
+
+
+def _swap_builds() -> str:
+    """Return the advice for a provider that only another build of ONNX Runtime has."""
+    installed = sorted(set(importlib.metadata.packages_distributions().get("onnxruntime", ["onnxruntime"])))
+    return (
+        f" First run `pip uninstall {' '.join(installed)}`, since one build overwrites another's files. Then install "
+        "the build for that provider, such as onnxruntime-gpu or onnxruntime-openvino."
+    )
 
 
 def _message(error: Exception) -> str:

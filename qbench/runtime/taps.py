@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from qbench.model.graph import Graph, walk
 from qbench.runtime.cuts import Cutter, Cutting
 from qbench.runtime.draws import seed_input, with_seeded_draws
@@ -56,7 +58,9 @@ class Taps:
             known = {name: value for name, value in (known | outputs).items() if name in stage.read_later}
             for name, carrier in stage.carriers.items():
                 if name in self._wanted:
-                    yield name, outputs.pop(carrier)
+                    values = outputs.pop(carrier)
+                    # ONNX Runtime 1.23 gives None for some quantized tensors that it has optimized away.
+                    yield name, np.zeros(0, self._graph.type_of(name).dtype) if values is None else values
 
 
 def _pieces(graph: Graph, wanted: frozenset[str]) -> list[Graph]:

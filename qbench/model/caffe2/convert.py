@@ -61,6 +61,17 @@ def _needed_for(outputs: Iterable[str], nodes: Sequence[onnx.NodeProto]) -> set[
     return needed
 
 
+def _require_features_fit(graph: onnx.GraphProto) -> None:
+    """Hold each Gemm's input against its weight, which the shape inference of onnx does only from 1.22 on."""
+    shapes = {info.name: shape_of(info.type) for info in graph.value_info}
+    for node in graph.node:
+        if node.op_type == "Gemm" and (x := shapes.get(node.input[0])) and (weight := shapes.get(node.input[1])):
+            flags = {attribute.name: attribute.i for attribute in node.attribute}
+            given, needed = x[0 if flags.get("transA") else -1], weight[-1 if flags.get("transB") else 0]
+            if given and needed and given != needed:
+                raise ShapeError(f"{node.name} gets {given} features, but its weight needs {needed}")
+
+
 class _Conversion:
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = model
@@ -176,7 +187,8 @@ class _Conversion:
         try:
             # Unlike the builder's inference, this one follows shapes that the graph itself computes.
             inferred = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True).graph
-        except onnx.shape_inference.InferenceError as error:
+            _require_features_fit(inferred)
+        except (onnx.shape_inference.InferenceError, ShapeError) as error:
             hint = self._suspect_pools(output.name for output in model.graph.output)
             raise QbenchError(f"The model's shapes do not fit: {str(error).strip()}.{hint} {_REMEDY}") from error
         model.opset_import[0].version = self._out.opset
