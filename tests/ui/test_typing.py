@@ -131,3 +131,19 @@ def test_undo_and_save_reach_what_the_user_is_working_on(lab, slow_ui):
     assert lab.python(FLOATS) == [(SIGNED,)]
     lab.keys("Control+z")
     eventually(lambda: lab.python(FLOATS) == [])
+
+
+def test_keys_stay_in_the_workbench_where_shortcuts_run_first_as_in_notebook_7(lab, slow_ui):
+    lab.page.evaluate(
+        """() => document.addEventListener("keydown", (event) => jupyterapp.commands.processKeydownEvent(event),
+            { capture: true, signal: (window.capturing = new AbortController()).signal })"""
+    )
+    try:
+        cells = lab.notebook("return notebook.content.widgets.length")
+        inspect(slow_ui, SIGNED)
+        lab.keys("x", "f", "Control+z")
+        wait_for_figures(slow_ui, 2)
+        assert lab.notebook("return notebook.content.widgets.length") == cells
+        assert lab.python(FLOATS) == []
+    finally:
+        lab.page.evaluate("capturing.abort()")

@@ -59,12 +59,13 @@ export function mount(context) {
   const style = document.createElement("style");
   style.textContent = `.qb-summary-${context.model.get("summary_id")} { display: none }`;
   context.el.replaceChildren(root, style);
-  const app = connect(context, root);
-  takeKeys(app);
+  const mounted = new AbortController();
+  const app = connect(context, root, mounted.signal);
+  takeKeys(app, mounted.signal);
   keepFocus(root);
   render(h(AppContext.Provider, { value: app }, h(Page)), root);
   return () => {
     render(null, root);
-    app.close();
+    mounted.abort();
   };
 }

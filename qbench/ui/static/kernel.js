@@ -8,8 +8,8 @@ const ENDED = ["restarting", "autorestarting", "terminating", "dead"];
 export const AppContext = createContext();
 export const useApp = () => useContext(AppContext);
 
-/** Return the `app` through which one view of the widget talks to the kernel. */
-export function connect({ model, host, el }, root) {
+/** Return the `app` through which one view of the widget talks to the kernel, until the signal aborts. */
+export function connect({ model, host, el }, root, signal) {
   const view = Math.random().toString(36).slice(2);
   const [parsed, waiting] = [new Map(), new Map()];
   let [sent, heard] = [0, 0];
@@ -20,6 +20,10 @@ export function connect({ model, host, el }, root) {
   const follow = (_, status) => ENDED.includes(status) && disconnect();
   kernel?.statusChanged.connect(follow);
   kernel?.disposed.connect(disconnect);
+  signal.addEventListener("abort", () => {
+    kernel?.statusChanged.disconnect(follow);
+    kernel?.disposed.disconnect(disconnect);
+  });
 
   function read(panel) {
     const text = model.get(panel);
@@ -59,10 +63,6 @@ export function connect({ model, host, el }, root) {
     view,
     read,
     send,
-    close() {
-      kernel?.statusChanged.disconnect(follow);
-      kernel?.disposed.disconnect(disconnect);
-    },
     get facts() {
       return read("toolbar");
     },

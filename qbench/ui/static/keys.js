@@ -1,5 +1,7 @@
 // Keeping the keyboard in the workbench that the user is working in, and its keys away from the notebook.
 
+const OPT_OUT = "data-lm-suppress-shortcuts";
+
 const isChord = (event, letter) =>
   (event.ctrlKey || event.metaKey) && !event.altKey && event.key.toLowerCase() === letter;
 
@@ -12,9 +14,17 @@ export function historyStep(event) {
   return isChord(event, "y") ? 1 : 0;
 }
 
-/** Handle the keys that work everywhere in the workbench. */
-export function takeKeys(app) {
+/** Handle the keys that work everywhere in the workbench, until the signal aborts. */
+export function takeKeys(app, signal) {
   const { root } = app;
+  // Notebook 7 runs its shortcuts while a key is still on its way down, unless the focused element itself opts out.
+  let optedOut = null;
+  function optOut(event) {
+    optedOut?.removeAttribute(OPT_OUT); // which would also cover whatever is inside it
+    optedOut = root.contains(event.target) && !isChord(event, "s") ? event.target : null;
+    optedOut?.setAttribute(OPT_OUT, "");
+  }
+  window.addEventListener("keydown", optOut, { capture: true, signal });
   root.addEventListener("keydown", (event) => {
     // To the notebook, X cuts the cell and an arrow leaves it. Of its shortcuts, only saving applies here.
     if (!isChord(event, "s")) event.stopPropagation();
