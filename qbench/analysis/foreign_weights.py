@@ -16,6 +16,7 @@ from qbench.support.errors import QbenchError
 
 _MIN_ROWS_TO_FIT_COLUMNS = 8  # with fewer, a factor for each column would explain away the rounding too
 _FITTING_ROUNDS = 20
+_MAX_FITTED_VALUES = 1 << 20
 _CLEAR_GAIN_DB = 10
 
 
@@ -152,6 +153,8 @@ def rescaled_sqnr_db(exact: Array, rounded: Array) -> float | None:
 
     A tool that equalizes a layer multiplies its weights by such factors, and makes up for them elsewhere.
     """
+    step = exact.size // _MAX_FITTED_VALUES + 1
+    exact, rounded = exact[::step], rounded[::step]
     products, squares = exact * rounded, exact * exact
     columns = np.ones(exact.shape[1], np.float32)
     for _ in range(_FITTING_ROUNDS):

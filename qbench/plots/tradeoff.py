@@ -87,7 +87,7 @@ def tradeoff(
     groups: list[tuple[str, Ink, Array]] = [
         ("your edits", "blue", is_final & ~searched),
         ("auto-tune", "orange", is_final & searched),
-        ("auto-tune, on fewer samples", "grey", ~is_final & accuracy.is_steady),
+        ("partly scored", "grey", ~is_final & accuracy.is_steady),
     ]
     layers += [Layer("dots", label, ink, x[members], shown[members]) for label, ink, members in groups if members.any()]
     if current is not None:

@@ -71,7 +71,7 @@ def open_session(
         recipe = recipe.replace(ignore_outputs=ignore_outputs)
     if other:
         if splits is None:
-            raise QbenchError("Comparing two files needs samples to run them on. Give data.", argument="data")
+            raise QbenchError("Comparing two files needs samples to run them on. Give data.")
         evaluator = Evaluator(source, splits, runtime, metric, memory_mb, channel=channel)
         with blaming("quantized"):
             candidate = read_candidate(other, source, evaluator.graph)
@@ -98,7 +98,7 @@ def _open_inputs(
     job: Job,
 ) -> tuple[Source, Splits | None]:
     if data is None and validation is not None:
-        raise QbenchError("validation was given without data. Pass samples to calibrate on as data.", argument="data")
+        raise QbenchError("validation was given without data. Pass samples to calibrate on as data.")
     if is_torch_module(model):
         names, arrays, data = _first_sample(data, recipe.preprocessing if recipe else None)
         model = export_torch(model, names, arrays)

@@ -171,6 +171,7 @@ def test_a_quantized_file_is_read_only(lab):
     expect(ui.locator(".qb-table select:enabled, .qb-handle, [role=alert]")).to_have_count(0)
     expect(ui.locator(".qb-inspector .qb-layer-limits")).to_have_count(2)
     expect(ui.locator(".qb-toolbar .qb-title")).to_have_text("quantized.onnx against fashion.onnx")
+    expect(ui.locator(".qb-toolbar")).not_to_contain_text("calibration")
     open_tab(ui, "Weights")
     expect(ui.locator(".qb-inspector")).to_contain_text(re.compile(r"weight SQNR\s*4\d\.\d dB"))
 

@@ -36,7 +36,7 @@ def test_a_search_is_ranked_only_once_it_is_scored_on_all_samples():
         bench.tune(max_kl=1, time_limit_s=1e-3)
         assert {trial.comparison.samples for trial in live.state.tried} == {48}
         assert np.isnan(tradeoff(live.state.tried, figure="top-1").spots.y).all()
-        assert [layer.label for layer in tradeoff(live.state.tried).layers] == ["auto-tune, on fewer samples"]
+        assert [layer.label for layer in tradeoff(live.state.tried).layers] == ["partly scored"]
 
         unsubscribe = live.subscribe(lambda _: None)
         assert all(row[1].startswith("≈") for row in panel_of(bench).draw()["rows"][1:])

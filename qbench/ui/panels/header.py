@@ -27,7 +27,8 @@ class Toolbar(ScenePanel):
         samples = "no data"
         if evaluator.has_data:
             splits = evaluator.splits
-            samples = f"{splits.calibration.examples:,} calibration / {splits.search.examples:,} scored"
+            calibration = "" if self.session.fixed else f"{splits.calibration.examples:,} calibration / "
+            samples = f"{calibration}{splits.search.examples:,} scored"
         return {
             "model": self.session.title,
             "samples": samples,

@@ -30,6 +30,7 @@ Slot = Literal["model", "data", "validation", "quantized"]
 Step = Slot | Literal["open"]
 
 _SAMPLES: tuple[Slot, ...] = ("data", "validation")
+_NEEDS: dict[Slot, set[Slot]] = {"data": {"model"}, "validation": {"model", "data"}}
 _METRICS = [
     (None, "auto"),
     *((name, f"{name} ({task.replace('_', ' ')})") for name, task in TASK_OF_METRIC.items()),
@@ -186,7 +187,7 @@ class Loader(Panel):
                 continue
             if slot in _SAMPLES and slot not in self._listed:
                 self._list(slot)
-            elif slot not in _SAMPLES or ("model" in self._chosen and "data" not in self._jobs):
+            elif self._chosen.keys() >= _NEEDS.get(slot, set()):
                 self._read(slot)
         if not self._wants_to_open or self._jobs:
             return
@@ -194,6 +195,8 @@ class Loader(Panel):
         self._attempts += 1
         if not self._paths["model"]:
             self._faults["open"] = Fault("Choose a model first.", "model")
+        elif not self._paths["data"] and (self._paths["validation"] or self._paths["quantized"]):
+            self._faults["open"] = Fault("Choose data too: a validation set or a quantized file needs it.", "data")
         elif self._needs_scaling() and not self._faults:
             self._faults["open"] = Fault("Confirm this scaling, or choose another, before opening.", "data", "scaling")
         elif not self._faults:

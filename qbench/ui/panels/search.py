@@ -44,10 +44,10 @@ class Search(ScenePanel):
 
         def select_worst(harms: list[Harm]) -> None:
             self.scene.show_harms(harms)
-            caveats = self.scene.harm_caveats
-            worst = next((harm.name for harm in harms if harm.samples and harm.name not in caveats), None)
+            in_float = {row.name for row in self.scene.state.nodes if row.precision == "float"}
+            worst = next((harm.name for harm in harms if harm.samples and harm.name not in in_float), None)
             if not worst:
-                self.desk.tell("note", "No node does harm under this recipe: all that could be quantized are in float.")
+                self.desk.tell("note", "No node does harm under this recipe, since none is quantized.")
             elif self.scene.choices == choices:  # or the user's next edit would reach a node that they did not choose
                 self.scene.on_nodes([worst])
 
