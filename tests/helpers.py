@@ -3,6 +3,8 @@
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
+from packaging.version import Version
 
 import qbench
 from tests.awkward_models import Net
@@ -24,6 +26,11 @@ def preview(bench):
 def feeds_of(bench, part):
     """The feeds of one part of the samples: "calibration", "search" or "confirm"."""
     return [sample.feed for sample in getattr(getattr(bench, "session", bench).evaluator.splits, part)]
+
+
+def needs_runtime(version, fault):
+    """Skip a test where ONNX Runtime is too old to run its model, with or without qbench."""
+    return pytest.mark.skipif(Version(ort.__version__) < Version(version), reason=f"this ONNX Runtime {fault}")
 
 
 def run(model, feeds, saturating=True):

@@ -6,10 +6,8 @@ from unittest import mock
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 from onnx import helper, numpy_helper
-from packaging.version import Version
 
 import qbench
 from qbench.model import load as loading
@@ -17,7 +15,7 @@ from qbench.model import serialize, wire
 from qbench.model.deserialize import MAX_NESTING
 from qbench.model.load import load
 from tests.awkward_models import Net, tensor_info
-from tests.helpers import flat, open_case, run, small_cnn, sqnr_db
+from tests.helpers import flat, needs_runtime, open_case, run, small_cnn, sqnr_db
 from tests.other_guises import FUSED, as_constant_nodes
 
 
@@ -212,9 +210,7 @@ def nested_ifs(depth):
     return case
 
 
-@pytest.mark.skipif(
-    Version(ort.__version__) < Version("1.29"), reason="this ONNX Runtime's time to load doubles with each level"
-)
+@needs_runtime("1.29", "takes twice as long to load with each level")
 def test_control_flow_is_quantized_to_the_stated_depth(out):
     case = nested_ifs(MAX_NESTING)
     out.write_bytes(case.model.SerializeToString())

@@ -14,7 +14,7 @@ from qbench.analysis.scoring import decibels, power
 from qbench.quantization import operators
 from qbench.support.progress import Job
 from tests.awkward_models import Net
-from tests.helpers import feeds_of, file_sqnr_db, flat, named, ops, run, small_transformer
+from tests.helpers import feeds_of, file_sqnr_db, flat, named, needs_runtime, ops, run, small_transformer
 
 CAFFE2 = Path(__file__).parent / "data" / "caffe2"
 
@@ -214,6 +214,7 @@ def test_an_old_opset_gets_no_integer_form_that_it_lacks(out, op, attributes):
     assert_lowered_alike(net, net.op(op, on_grid(net, net.input("x", [1, 2, 4, 4])), **attributes), out)
 
 
+@needs_runtime("1.32", "fuses the QDQ form into a QLinearMatMul that fails")
 @pytest.mark.parametrize("axis", [1, -1])
 def test_a_stack_of_matrices_with_many_scales_is_not_lowered(out, axis):
     net = Net(0)
