@@ -44,7 +44,9 @@ def qat_model():
     )
     x = net.op("Flatten", net.op("Add", net.op("Add", x, conv("conv3", skip, 3.0)), skip))
     x = fake_quantize(net, x, 0.08, np.uint8(64), bounds=(np.uint8(0), np.uint8(127)))
-    x = named(net, "linear", net.op("MatMul", x, net.op("Transpose", trained_weight(net, 24, 512, fan_in=512))))
+    # Without perm, ONNX Runtime 1.23 aborts on loading this.
+    weight = net.op("Transpose", trained_weight(net, 24, 512, fan_in=512), perm=[1, 0])
+    x = named(net, "linear", net.op("MatMul", x, weight))
     net.output(net.op("Add", x, net.bias(24)), "y", [1, 24])
     return net.case()
 
