@@ -1,6 +1,7 @@
 """Running a graph as a chain of pieces, skipping each piece whose results are already known."""
 
 import itertools
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -81,6 +82,7 @@ class Chain(Resident):
         session_budget = float_bytes + 256 * _SESSION_OVERHEAD_BYTES
         self._sessions = Cache[tuple[PieceRunner, int]](session_budget, lambda entry: entry[1])
         self._versions: dict[str, list[str]] = defaultdict(list)  # the links that ended at a node, the latest last
+        self._versions_lock = threading.Lock()  # sensitivity runs several graphs at once
         self.pieces_run = 0  # counted per sample
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -98,8 +100,9 @@ class Chain(Resident):
         They go one at a time, so that their memory is used again. Faulting in fresh pages can double an edit's time.
         """
         place = next((node.origin for node in reversed(link.piece.nodes) if node.origin), "")
-        versions = self._versions[place] = [*(key for key in self._versions[place] if key != link.key), link.key]
-        return versions.pop(0) if len(versions) > _VERSIONS else ""
+        with self._versions_lock:
+            versions = self._versions[place] = [*(key for key in self._versions[place] if key != link.key), link.key]
+            return versions.pop(0) if len(versions) > _VERSIONS else ""
 
     def keep(self, graph: Graph, cutting: Cutting, prepare_key: str) -> None:
         """Count a graph's values as in use without running it, since the next edit starts from them."""
