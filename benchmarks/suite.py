@@ -17,8 +17,9 @@ from qbench.analysis.scoring import Scores
 from qbench.data.read import read_samples
 from qbench.data.store import SampleStore
 from qbench.model.load import load
+from qbench.runtime.backend import Model
 from qbench.runtime.latency import time_interleaved
-from qbench.runtime.runner import Model, Runner, Runtime
+from qbench.runtime.onnxruntime.backend import OnnxRuntime
 from qbench.support.progress import Job
 
 os.environ["QBENCH_CACHE_MB"] = "0"  # so that nothing is timed on an earlier run's statistics
@@ -62,7 +63,7 @@ def error_text(comparison: qbench.Comparison) -> str:
 def speedups(case: Case, models: Sequence[Model], seconds: float = 2) -> list[float]:
     """Of each file against the float model, all timed in turns."""
     feeds = [sample.feed for sample in case.validation[:8]]
-    contenders = [(Runner(model, Runtime()), feeds) for model in (case.path, *models)]
+    contenders = [(OnnxRuntime().load(model), feeds) for model in (case.path, *models)]
     return [latency.speedup for latency in time_interleaved(contenders, seconds * len(contenders), Job())]
 
 

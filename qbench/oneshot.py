@@ -18,7 +18,8 @@ from qbench.model.shapes import infer_types
 from qbench.quantization.recipe import METADATA_KEY, Budget, Format, Recipe, make_budget, make_rule
 from qbench.quantization.settings import SETTING_DESCRIPTIONS, Precision, Settings
 from qbench.rewrite.lowering import lower
-from qbench.runtime.runner import CustomOps, Provider, Runner, Runtime
+from qbench.runtime.onnxruntime.backend import OnnxRuntime
+from qbench.runtime.onnxruntime.session import CustomOps, Provider
 from qbench.session.default_paths import default_model_path
 from qbench.session.edits import OPTION_DESCRIPTIONS, OPTIONS, with_options
 from qbench.session.export import Export, warn_if_missed
@@ -249,5 +250,5 @@ def convert(model: object, output: PathLike, format: Format = "qdq", *, custom_o
     if format == "qoperator":  # a recipe that the file carries would no longer give this file
         graph = replace(lower(graph), metadata={k: v for k, v in graph.metadata.items() if k != METADATA_KEY})
     with saving(graph, path) as draft:
-        Runner(draft, Runtime.of(custom_ops=custom_ops))
+        OnnxRuntime.of(custom_ops=custom_ops).load(draft)
     return path

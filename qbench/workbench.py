@@ -19,8 +19,8 @@ from qbench.analysis.tuning.trials import Objective
 from qbench.quantization.recipe import Recipe, make_budget
 from qbench.quantization.selection import Nodes
 from qbench.quantization.settings import SETTING_DESCRIPTIONS
-from qbench.runtime.arena import trim_heap
-from qbench.runtime.runner import CustomOps, Provider, Runtime
+from qbench.runtime.onnxruntime.backend import OnnxRuntime
+from qbench.runtime.onnxruntime.session import CustomOps, Provider
 from qbench.session.edits import OPTION_DESCRIPTIONS
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe, open_session
@@ -30,6 +30,7 @@ from qbench.session.script import Opening, opening_of
 from qbench.session.session import Session
 from qbench.support.errors import QbenchError, checks_keywords, warn
 from qbench.support.files import PathLike
+from qbench.support.memory import trim_heap
 from qbench.support.progress import Job
 from qbench.support.signatures import shows_keywords
 
@@ -90,7 +91,7 @@ class Workbench:
         self._app: App | None = None
         self._reopen: Reopen | None = None
         first = self._first_recipe = as_recipe(recipe)
-        runtime = Runtime.of(providers, custom_ops)
+        backend = OnnxRuntime.of(providers, custom_ops)
 
         def open_inputs(
             read: Sequence[Any],
@@ -102,7 +103,7 @@ class Workbench:
             """Both hold a model, data, validation data and a quantized file. The loader reads them ahead."""
             model, data, validation, quantized = read
             session = open_session(
-                model, data, validation, metric, recipe, quantized, ignore_outputs, runtime, memory_mb, executor, job
+                model, data, validation, metric, recipe, quantized, ignore_outputs, backend, memory_mb, executor, job
             )
             opening = opening_of(
                 given[0],

@@ -12,7 +12,7 @@ import pytest
 import qbench
 from qbench.model.load import load
 from qbench.runtime import taps
-from qbench.runtime.runner import Runtime
+from qbench.runtime.onnxruntime.backend import OnnxRuntime
 from qbench.runtime.taps import Taps
 from tests.awkward_models import Net
 from tests.helpers import small_cnn
@@ -39,7 +39,7 @@ def tap_twenty_tensors_of_40_mb():
         x = net.op("Neg", x)
     net.output(x, "y", ["size"])
     graph, feed = load(net.case(size=[1]).model).normalized, {"x": np.ones(10 * 2**20, np.float32)}
-    start, tapped = megabytes(), Taps(graph, graph.activations, Runtime())
+    start, tapped = megabytes(), Taps(graph, graph.activations, OnnxRuntime())
     assert sum(1 for _ in tapped.run(feed)) == 21
     during = megabytes("VmHWM") - start
     del tapped

@@ -28,7 +28,7 @@ import qbench
 from qbench.cluster import dispatch, executors, parcels, station
 from qbench.model.load import load
 from qbench.runtime.chain import Chain
-from qbench.runtime.runner import Runner
+from qbench.runtime.onnxruntime.session import OrtSession
 from qbench.runtime.taps import Taps
 from qbench.support.progress import Cancelled
 from tests.awkward_models import Net
@@ -100,7 +100,7 @@ def test_results_equal_the_local_ones(kind, make, out, client, pool):
 
 def test_the_samples_really_run_on_the_workers(cnn, out, client):
     bench = open_case(cnn, executor=client)
-    with mock.patch.object(Runner, "run", autospec=True, side_effect=Runner.run) as here:
+    with mock.patch.object(OrtSession, "run", autospec=True, side_effect=OrtSession.run) as here:
         bench.export(out)
         bench.sensitivity()
     assert here.call_count == 0
@@ -265,7 +265,7 @@ def test_a_metric_that_cannot_travel_is_named(cnn, pool):
 def test_a_worker_that_could_give_other_results_is_pointed_out(name, cnn, pool, tmp_path, monkeypatch):
     monkeypatch.setenv("QBENCH_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("QBENCH_CACHE_MB")
-    sender, here = os.getpid(), qbench.runtime.runner.versions()
+    sender, here = os.getpid(), qbench.runtime.onnxruntime.session.versions()
     bench = open_case(cnn, executor=pool)
     bench.session.evaluator.workers._describe = partial(describe, sender, here, name)
     caught = pytest.warns(qbench.QbenchWarning) if name == "cpu" else pytest.raises(qbench.QbenchError)

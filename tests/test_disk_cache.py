@@ -12,7 +12,7 @@ import pytest
 import qbench
 from qbench.analysis import reference
 from qbench.analysis.evaluator import Evaluator
-from qbench.runtime import runner
+from qbench.runtime.onnxruntime import session as runner
 from qbench.runtime.taps import Taps
 from qbench.support.cache import Once
 from qbench.support.disk import DiskCache
@@ -38,7 +38,7 @@ def exported(case, path):
 
 def test_reopening_runs_no_float_model_and_writes_the_same_bytes(cnn, out):
     first, figures, runs = exported(cnn, out)
-    with mock.patch.object(reference, "Runner", side_effect=AssertionError):
+    with mock.patch.object(reference, "_load", side_effect=AssertionError):
         assert exported(cnn, out) == (first, figures, 0)
     assert runs >= 3 * 16
 

@@ -21,7 +21,7 @@ from qbench.rewrite.build import build
 from qbench.rewrite.static import write_static
 from qbench.runtime import chain
 from qbench.runtime.cuts import Cutter, Cutting
-from qbench.runtime.runner import Runtime
+from qbench.runtime.onnxruntime.backend import OnnxRuntime
 from qbench.session.session import Session
 from qbench.support import parallel, replay
 from qbench.support.progress import Cancelled, Job
@@ -108,7 +108,7 @@ def open_in_pieces(case, memory_mb=64):
     source = load(case.model)
     inputs = {name: source.graph.type_of(name) for name in source.graph.inputs}
     splits = split(read_samples(case.feeds[:12], inputs), read_samples(case.feeds[12:24], inputs))
-    return Session(Evaluator(source, splits, Runtime(), memory_mb=memory_mb, min_piece_cost=1), qbench.Recipe())
+    return Session(Evaluator(source, splits, OnnxRuntime(), memory_mb=memory_mb, min_piece_cost=1), qbench.Recipe())
 
 
 def live_outputs(session, job=None):

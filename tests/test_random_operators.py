@@ -7,7 +7,7 @@ from onnx import TensorProto
 import qbench
 from qbench.model.load import load
 from qbench.runtime.draws import seed_input, with_seeded_draws
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.onnxruntime.backend import OnnxRuntime
 from tests.awkward_models import Net, tensor_info
 from tests.helpers import open_case, preview, run
 
@@ -51,7 +51,7 @@ def noisy_net(name, opset=17):
 def test_the_draws_follow_the_operator_s_distribution_and_the_sample(name):
     case, (_, mean, deviation) = noisy_net(name), NOISES[name]
     graph = with_seeded_draws(load(case.model).graph)
-    runner = Runner(graph, Runtime())
+    runner = OnnxRuntime().load(graph)
     first, second, again = (runner.run(case.feeds[i] | seed_input(graph, case.feeds[i]))["noise"] for i in (0, 1, 0))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, second)

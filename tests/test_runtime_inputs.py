@@ -133,9 +133,9 @@ os.path.exists = lambda path: path == QUOTA or real_exists(path)
 os.cpu_count, os.sched_getaffinity = lambda: 64, lambda _: set(range(64))
 
 from qbench.demo import MODEL
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.onnxruntime.backend import OnnxRuntime
 from qbench.support.parallel import lanes_for
-print(lanes_for(100), Runner(MODEL, Runtime())._session.get_session_options().intra_op_num_threads)
+print(lanes_for(100), OnnxRuntime().load(MODEL)._session.get_session_options().intra_op_num_threads)
 """
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from qbench.model.load import load
 from qbench.runtime import taps
-from qbench.runtime.runner import Runtime
+from qbench.runtime.onnxruntime.backend import OnnxRuntime
+from qbench.runtime.onnxruntime.types import complete_types
 from qbench.runtime.taps import Taps
-from qbench.runtime.types import complete_types
 from tests.awkward_models import CASES, Net
 from tests.other_guises import GUISES
 
@@ -21,9 +21,9 @@ def cut_everywhere(monkeypatch):
 
 
 def assert_pieces_agree(case, step=1):
-    graph = complete_types(load(case.model).normalized, Runtime())
+    graph = complete_types(load(case.model).normalized, OnnxRuntime())
     wanted = graph.activations[::step]
-    pieces, whole = (Taps(graph, wanted, Runtime(), in_pieces) for in_pieces in (True, False))
+    pieces, whole = (Taps(graph, wanted, OnnxRuntime(), in_pieces) for in_pieces in (True, False))
     for feed in case.feeds[:3]:
         found, expected = list(pieces.run(feed)), dict(whole.run(feed))
         assert sorted(name for name, _ in found) == sorted(expected)

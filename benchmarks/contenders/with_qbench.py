@@ -11,7 +11,8 @@ from timing import median_seconds, seconds
 import qbench
 from qbench import Workbench
 from qbench.model.serialize import save
-from qbench.runtime.runner import Model, Runner, Runtime
+from qbench.runtime.backend import Model
+from qbench.runtime.onnxruntime.backend import OnnxRuntime
 from qbench.support.parallel import ordered_map
 
 LAYERS = 15  # evenly spaced
@@ -35,7 +36,7 @@ def opened() -> Workbench:
 
 def own_times(model: Model, prepare: Callable[[dict], dict] = dict) -> tuple[float, float]:
     """ONNX Runtime's time for the validation samples, in a loaded session: by default, and with one to each core."""
-    shared, alone = Runner(model, Runtime()), Runner(model, Runtime(threads=1))
+    shared, alone = OnnxRuntime().load(model), OnnxRuntime(threads=1).load(model)
     samples = list(map(prepare, validation))
     shared.run(samples[0]), list(ordered_map(alone.run, samples[:2]))
     return (

@@ -31,13 +31,11 @@ from qbench.model.load import Source
 from qbench.quantization.planner import Planner
 from qbench.quantization.recipe import Recipe
 from qbench.rewrite.build import Built, build
-from qbench.runtime.arena import Allocator
+from qbench.runtime.backend import Allocator, Backend, Kernel, Model
 from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import MIN_PIECE_COST, Cutter, Cutting
 from qbench.runtime.draws import random_nodes
-from qbench.runtime.kernels import Kernel, read_kernels
-from qbench.runtime.runner import Model, Runner, Runtime, versions
-from qbench.runtime.types import complete_types
+from qbench.runtime.onnxruntime.session import versions
 from qbench.support.cache import Cache
 from qbench.support.errors import QbenchError, warn
 from qbench.support.progress import Job
@@ -82,7 +80,7 @@ class Evaluator:
         self,
         source: Source,
         splits: Splits | None,
-        runtime: Runtime,
+        backend: Backend,
         metric: MetricChoice = None,
         memory_mb: float = DEFAULT_MEMORY_MB,
         min_piece_cost: float = MIN_PIECE_COST,
@@ -90,15 +88,15 @@ class Evaluator:
     ) -> None:
         if not isinstance(memory_mb, int | float) or not memory_mb >= 0:
             raise QbenchError(f"memory_mb must be a number of megabytes, not {memory_mb!r}.")
-        self.source, self._splits, self.runtime = source, splits, runtime
+        self.source, self._splits, self.backend = source, splits, backend
         self._memory_bytes, self._min_piece_cost = memory_mb * 2**20, min_piece_cost
         self.workers = Workers() if channel is None else Cluster(channel, source, versions)
-        self._lane_runtime = runtime.with_threads(self.workers.threads(len(splits.search)) if splits else 0)
-        reference = self._reference = Reference(source, self._lane_runtime) if splits else None
+        self._lane_backend = backend.with_threads(self.workers.threads(len(splits.search)) if splits else 0)
+        reference = self._reference = Reference(source, self._lane_backend) if splits else None
         with _first_run(source, reference, splits):
-            self.graph = complete_types(source.normalized, runtime)
+            self.graph = backend.complete_types(source.normalized)
             statistics = (
-                Statistics(self.graph, splits.calibration, runtime, self.workers, source.check_weights)
+                Statistics(self.graph, splits.calibration, backend, self.workers, source.check_weights)
                 if splits
                 else None
             )
@@ -161,7 +159,7 @@ class Evaluator:
 
     @cached_property
     def stopwatch(self) -> Stopwatch:
-        return Stopwatch(self.source, self.splits.search, self.runtime, self._make_room)
+        return Stopwatch(self.source, self.splits.search, self.backend, self._make_room)
 
     def build(self, recipe: Recipe, job: Job) -> Built:
         return build(self.planner.plan(recipe, job), self._builds)
@@ -201,7 +199,7 @@ class Evaluator:
             sizes = {name: math.prod(shape) * (1 if len(shape) == 4 else 5) for name, shape in shapes.items()}
             budget = self._memory_bytes / 2 / len(self.splits.search)
             cutter = Cutter(self.graph, node_costs(self.graph, shapes), sizes, budget, self._min_piece_cost)
-            self._chain = Chain(cutter, self._lane_runtime, self.graph.weight_bytes, self._memory_bytes)
+            self._chain = Chain(cutter, self._lane_backend, self.graph.weight_bytes, self._memory_bytes)
         return self._chain
 
     def _in_pieces(self, candidate: Candidate, job: Job, first_alone: bool = False) -> runs.InPieces:
@@ -249,10 +247,10 @@ class Evaluator:
         def score_all() -> Scores:
             scored = model
             if self._is_random and isinstance(model, Path):  # a file's draws cannot be chosen, so it is only tried
-                Runner(model, self.runtime).run(candidate.io.quantize(samples[0].feed))
+                self.backend.load(model).run(candidate.io.quantize(samples[0].feed))
                 scored = candidate.graph
             reachable = self.workers.reachable(scored) if isinstance(scored, Path) else scored
-            whole = runs.Whole(reachable, candidate.io, self._lane_runtime)
+            whole = runs.Whole(reachable, candidate.io, self._lane_backend)
             return Scores(self._scored(whole, samples, "Scoring the file", job))
 
         is_read_only = candidate.plan is None
@@ -294,7 +292,7 @@ class Evaluator:
         """The outputs that `check` holds the pieces to."""
 
         def run() -> list[Outputs]:
-            whole = runs.Whole(candidate.graph, candidate.io, self._lane_runtime, Allocator.HEAP)
+            whole = runs.Whole(candidate.graph, candidate.io, self._lane_backend, Allocator.HEAP)
             whole.runner()
             job.check()
             return list(whole.run(self.splits.search[:_CHECKED_FEEDS], lambda _, outputs: outputs))
@@ -316,11 +314,11 @@ class Evaluator:
         return self.cutting == before
 
     def kernels(self, candidate: Candidate) -> Mapping[str, Kernel]:
-        return self._kernels.fetch(candidate.key, lambda: read_kernels(candidate.graph, self.runtime))
+        return self._kernels.fetch(candidate.key, lambda: self.backend.kernels(candidate.graph))
 
     @cached_property
     def _tensor_errors(self) -> TensorErrors:
-        return TensorErrors(self.statistics, self.splits.search, self.runtime)
+        return TensorErrors(self.statistics, self.splits.search, self.backend)
 
     def errors(self, candidate: Candidate, job: Job) -> Mapping[str, TensorError]:
         if not self.has_data:

@@ -10,7 +10,7 @@ import onnx
 from qbench.analysis.scoring import decibels, power
 from qbench.model.graph import Graph, Node, TensorType, walk
 from qbench.quantization.operators import Weight
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.onnxruntime.backend import OnnxRuntime
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 
@@ -57,7 +57,7 @@ def _run(graph: Graph, tensor: str, feed: Mapping[str, Array]) -> Array:
     part = replace(graph, nodes=(*nodes, cast), inputs=tuple(feed), outputs=(result,), types=types).pruned()
     if any(name in graph.inputs and name not in feed for node in part.nodes for name in node.reads()):
         raise _UnknownForm
-    return np.asarray(Runner(part, Runtime()).run(feed)[result])
+    return np.asarray(OnnxRuntime().load(part).run(feed)[result])
 
 
 def _values(graph: Graph, tensor: str) -> Array:

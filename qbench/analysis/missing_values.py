@@ -6,18 +6,18 @@ from qbench.analysis.outputs.arrays import as_arrays
 from qbench.data.store import Feed, SampleStore
 from qbench.data.tensors import is_float
 from qbench.model.load import Source
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.backend import Backend
 from qbench.support.errors import QbenchError
 
 
-def check_missing_values(source: Source, samples: SampleStore, runtime: Runtime) -> None:
+def check_missing_values(source: Source, samples: SampleStore, backend: Backend) -> None:
     """Refuse a sample whose NaN reaches an output of the float model."""
     holders = [
         (index, samples.nan_places[key]) for index, key in enumerate(samples.sample_keys) if key in samples.nan_places
     ]
     if not holders:
         return
-    runner = Runner(source.unchanged_content(), runtime)
+    runner = backend.load(source.unchanged_content())
 
     def nan_counts(feed: Feed) -> dict[str, int]:
         outputs = as_arrays(runner.run(feed))

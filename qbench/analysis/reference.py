@@ -15,8 +15,8 @@ from qbench.data.shelf import Shelf, Slot
 from qbench.data.store import Feed, SampleStore, feed_key
 from qbench.model.graph import Graph
 from qbench.model.load import Source
+from qbench.runtime.backend import Backend, Runner, SampleFailed
 from qbench.runtime.draws import seed_input, with_seeded_draws
-from qbench.runtime.runner import Runner, Runtime, SampleFailed
 from qbench.support.cache import Once
 from qbench.support.disk import DiskCache
 
@@ -28,18 +28,18 @@ _MAX_CACHED_BYTES = 2**18
 _MIN_CACHED_S = 0.002
 
 
-def _load(source: Source, graph: Graph, runtime: Runtime) -> Runner:
-    return Runner(source.unchanged_content() if graph is source.graph else graph, runtime)
+def _load(source: Source, graph: Graph, backend: Backend) -> Runner:
+    return backend.load(source.unchanged_content() if graph is source.graph else graph)
 
 
 class Reference:
     """Thread-safe."""
 
-    def __init__(self, source: Source, runtime: Runtime, uses_disk: bool = True) -> None:
-        self._source, self._runtime = source, runtime
+    def __init__(self, source: Source, backend: Backend, uses_disk: bool = True) -> None:
+        self._source, self._backend = source, backend
         self._graph = with_seeded_draws(source.graph)
-        self.runner = Once(partial(_load, source, self._graph, runtime))
-        scope = "outputs", source.graph.key, runtime.fingerprint
+        self.runner = Once(partial(_load, source, self._graph, backend))
+        scope = "outputs", source.graph.key, backend.fingerprint
         self._disk = DiskCache(*scope, check_scope=source.check_weights) if uses_disk else None
         self._shelf, self._room = Shelf(int(host.within_limit(_MEMORY_BYTES, 0.02))), _KEPT_BYTES
         self._slots: dict[str, dict[str, Slot]] = {}
@@ -47,7 +47,7 @@ class Reference:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker's own disk cache is no place for the user's data."""
-        return Reference, (self._source, self._runtime, False)
+        return Reference, (self._source, self._backend, False)
 
     def of(self, samples: SampleStore, index: int) -> Outputs:
         key = samples.sample_keys[index]

@@ -14,11 +14,10 @@ from qbench.data.store import SampleStore
 from qbench.model.graph import Graph
 from qbench.model.load import Source
 from qbench.quantization.interface import IntegerIO
-from qbench.runtime.arena import Allocator
+from qbench.runtime.backend import Allocator, Backend, Model, Runner
 from qbench.runtime.chain import Chain
 from qbench.runtime.cuts import Cutting
 from qbench.runtime.draws import seed_input, with_seeded_draws
-from qbench.runtime.runner import Model, Runner, Runtime
 from qbench.support.cache import Once
 from qbench.support.parallel import ordered_map
 from qbench.support.progress import Job
@@ -59,19 +58,19 @@ class InPieces:
         )
 
 
-def _start(model: Model | Source, runtime: Runtime, allocator: Allocator) -> Runner:
+def _start(model: Model | Source, backend: Backend, allocator: Allocator) -> Runner:
     content = model.unchanged_content() if isinstance(model, Source) else model
-    return Runner(content, runtime, allocator=allocator)
+    return backend.load(content, allocator)
 
 
 class Whole:
     """A file, or a graph in one piece."""
 
     def __init__(
-        self, model: Model | Source, io: IntegerIO, runtime: Runtime, allocator: Allocator = Allocator.OWN_ARENA
+        self, model: Model | Source, io: IntegerIO, backend: Backend, allocator: Allocator = Allocator.OWN_ARENA
     ) -> None:
         model = with_seeded_draws(model) if isinstance(model, Graph) else model
-        self.runner, self._io = Once(partial(_start, model, runtime, allocator)), io
+        self.runner, self._io = Once(partial(_start, model, backend, allocator)), io
         self._graph = model if isinstance(model, Graph) else None
 
     def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:

@@ -8,9 +8,8 @@ from qbench.data.store import Feed, Sample, SampleStore
 from qbench.model.load import Source
 from qbench.quantization.interface import IntegerIO
 from qbench.quantization.recipe import Timing
+from qbench.runtime.backend import Backend, Model, Runner
 from qbench.runtime.latency import Latency, resized, time_interleaved
-from qbench.runtime.profile import node_times
-from qbench.runtime.runner import Model, Runner, Runtime
 from qbench.support.cache import Cache
 from qbench.support.files import Stamp
 from qbench.support.progress import Job
@@ -24,8 +23,8 @@ def _feeds(samples: Sequence[Sample], timing: Timing) -> list[Feed]:
 
 
 class Stopwatch:
-    def __init__(self, source: Source, samples: SampleStore, runtime: Runtime, make_room: Callable[[], None]) -> None:
-        self._source, self._samples, self._runtime, self._make_room = source, samples[:_FEEDS], runtime, make_room
+    def __init__(self, source: Source, samples: SampleStore, backend: Backend, make_room: Callable[[], None]) -> None:
+        self._source, self._samples, self._backend, self._make_room = source, samples[:_FEEDS], backend, make_room
         self._latencies = Cache[Latency](1024)
         self._node_times = Cache[Mapping[str, float]](32)
         self.release()
@@ -40,13 +39,13 @@ class Stopwatch:
     def time(self, candidates: Sequence[Candidate], timing: Timing, seconds: float, job: Job) -> list[Latency]:
         """Time candidates afresh, in turns with each other and with the float model."""
         self._make_room()
-        runtime = self._runtime.with_threads(timing.threads or 0)
+        backend = self._backend.with_threads(timing.threads or 0)
         feeds = _feeds(self._samples, timing)
-        floats = self._floats.fetch(runtime.threads, lambda: Runner(self._source.unchanged_content(), runtime))
+        floats = self._floats.fetch(timing.threads, lambda: backend.load(self._source.unchanged_content()))
         contenders = [(floats, feeds)]
         for candidate in candidates:
             job.check()
-            contenders.append((Runner(candidate.graph, runtime), [candidate.io.quantize(feed) for feed in feeds]))
+            contenders.append((backend.load(candidate.graph), [candidate.io.quantize(feed) for feed in feeds]))
         return time_interleaved(contenders, seconds, job)
 
     def file_timer(self, model: Model, io: IntegerIO, timing: Timing) -> Callable[[], Latency | None]:
@@ -57,13 +56,13 @@ class Stopwatch:
         floats, model = self._source.content, model.absolute() if isinstance(model, Path) else model
         stamps = dict(zip(self._source.files, self._source.stamps, strict=True))
         stamps |= {model: Stamp.of(model)} if isinstance(model, Path) else {}
-        runtime, samples = self._runtime.with_threads(timing.threads or 0), list(self._samples)
+        backend, samples = self._backend.with_threads(timing.threads or 0), list(self._samples)
 
         def time_files() -> Latency | None:
             if any(Stamp.of(file) != stamp for file, stamp in stamps.items()):
                 return None
             feeds = _feeds(samples, timing)
-            contenders = (Runner(floats, runtime), feeds), (Runner(model, runtime), list(map(io.quantize, feeds)))
+            contenders = (backend.load(floats), feeds), (backend.load(model), list(map(io.quantize, feeds)))
             return time_interleaved(contenders, _SECONDS, Job())[0]
 
         return time_files
@@ -71,4 +70,4 @@ class Stopwatch:
     def node_times(self, candidate: Candidate) -> Mapping[str, float]:
         """Milliseconds a run, by node. The profiler adds a few microseconds to each."""
         feeds = [candidate.io.quantize(sample.feed) for sample in self._samples]
-        return self._node_times.fetch(candidate.key, lambda: node_times(candidate.graph, feeds, self._runtime))
+        return self._node_times.fetch(candidate.key, lambda: self._backend.node_times(candidate.graph, feeds))

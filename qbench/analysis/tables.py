@@ -12,7 +12,7 @@ from qbench.calibration.statistics import Statistics
 from qbench.calibration.summary import Summary
 from qbench.model.graph import Graph, Node
 from qbench.quantization.operators import spec_of
-from qbench.runtime.kernels import Kernel
+from qbench.runtime.backend import Kernel
 from qbench.support.progress import Job
 
 NAN = math.nan

@@ -12,7 +12,7 @@ from qbench.analysis.task import without_padding
 from qbench.calibration.statistics import Statistics
 from qbench.data.store import Feed, SampleStore
 from qbench.quantization.operators import UNBOUNDED
-from qbench.runtime.runner import Runtime
+from qbench.runtime.backend import Backend
 from qbench.runtime.taps import Taps
 from qbench.support.cache import Array
 from qbench.support.parallel import ordered_map, threads_for
@@ -69,16 +69,16 @@ def _measure(reference: Array, values: Array, view: TensorView, axis: int, feed:
 
 
 class TensorErrors:
-    def __init__(self, statistics: Statistics, samples: SampleStore, runtime: Runtime) -> None:
+    def __init__(self, statistics: Statistics, samples: SampleStore, backend: Backend) -> None:
         self._statistics, self.samples = statistics, samples[:FEEDS]
-        self._runtime = runtime.with_threads(threads_for(len(self.samples)))
+        self._backend = backend.with_threads(threads_for(len(self.samples)))
         self._float_taps: Taps | None = None
 
     def measure(self, candidate: Candidate, job: Job) -> Mapping[str, TensorError]:
         graph = self._statistics.graph
-        float_taps = self._float_taps = self._float_taps or Taps(graph, graph.activations, self._runtime)
+        float_taps = self._float_taps = self._float_taps or Taps(graph, graph.activations, self._backend)
         job.check()
-        taps = Taps(candidate.graph, [view.name for view in candidate.tensors.values()], self._runtime, in_pieces=False)
+        taps = Taps(candidate.graph, [view.name for view in candidate.tensors.values()], self._backend, in_pieces=False)
 
         def one_feed(index: int) -> dict[str, TensorError]:
             feed = self.samples[index].feed

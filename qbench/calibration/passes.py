@@ -8,7 +8,7 @@ from qbench.calibration.moments import Moments, MomentTally, Patches
 from qbench.cluster.workers import Workers
 from qbench.data.store import SampleStore
 from qbench.model.graph import Graph
-from qbench.runtime.runner import Runtime
+from qbench.runtime.backend import Backend
 from qbench.runtime.taps import Taps
 from qbench.support.cache import Array, Once
 from qbench.support.parallel import ordered_map
@@ -58,13 +58,13 @@ def _sample_patches(
 
 
 class Passes:
-    def __init__(self, graph: Graph, samples: SampleStore, runtime: Runtime, workers: Workers) -> None:
+    def __init__(self, graph: Graph, samples: SampleStore, backend: Backend, workers: Workers) -> None:
         self._graph, self._samples, self._workers = graph, samples, workers
-        self._runtime = runtime.with_threads(workers.threads(len(samples)))
+        self._backend = backend.with_threads(workers.threads(len(samples)))
 
     def gather(self, stage: str, makers: Mapping[str, Callable[[], Sink[M]]], job: Job) -> list[M]:
         """Feed each tensor to the sink that its maker gives, and return their results."""
-        taps, count = Once(partial(Taps, self._graph, list(makers), self._runtime)), len(self._samples)
+        taps, count = Once(partial(Taps, self._graph, list(makers), self._backend)), len(self._samples)
         done, totals = 0, list[M]()
         job.report(stage, done, count)
         for results in self._workers.over(partial(_fill, taps, makers), self._samples, job):
@@ -76,7 +76,7 @@ class Passes:
 
     def moments(self, batch: Sequence[Patches], job: Job) -> list[Moments]:
         """The sums are taken here, in sample order, since their rounding depends on it."""
-        taps = Once(partial(Taps, self._graph, {patches.tensor for patches in batch}, self._runtime))
+        taps = Once(partial(Taps, self._graph, {patches.tensor for patches in batch}, self._backend))
         tallies, count = [MomentTally(patches) for patches in batch], len(self._samples)
         sampled = self._workers.over(partial(_sample_patches, taps, batch, count), self._samples, job)
         for rows in job.track("Measuring layer inputs", sampled, count):

@@ -20,7 +20,7 @@ from qbench.calibration.summary import Summary, Tally, Totals
 from qbench.cluster.workers import Workers
 from qbench.data.store import SampleStore
 from qbench.model.graph import Graph
-from qbench.runtime.runner import Runtime
+from qbench.runtime.backend import Backend
 from qbench.support.disk import DiskCache, Rows
 from qbench.support.progress import Job
 
@@ -42,12 +42,12 @@ def channels_first(graph: Graph) -> set[str]:
 
 class Statistics:
     def __init__(
-        self, graph: Graph, samples: SampleStore, runtime: Runtime, workers: Workers, check_weights: Callable[[], None]
+        self, graph: Graph, samples: SampleStore, backend: Backend, workers: Workers, check_weights: Callable[[], None]
     ) -> None:
         self.graph, self.samples = graph, samples
-        self._passes, self._workers = Passes(graph, samples, runtime, workers), workers
+        self._passes, self._workers = Passes(graph, samples, backend, workers), workers
         self._disk = DiskCache(
-            "statistics", graph.key, samples.sample_keys, runtime.fingerprint, check_scope=check_weights
+            "statistics", graph.key, samples.sample_keys, backend.fingerprint, check_scope=check_weights
         )
         self._first_axis = channels_first(graph)
         self._summaries: dict[str, Summary] = {}

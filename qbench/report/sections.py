@@ -16,7 +16,7 @@ from qbench.plots.tradeoff import accuracies, index_of, tradeoff
 from qbench.quantization.recipe import Recipe
 from qbench.report.charts import Picture, draw, side_by_side
 from qbench.report.samples import Card, worst_cards
-from qbench.runtime.runner import versions
+from qbench.runtime.onnxruntime.session import versions
 from qbench.session.session import Session
 from qbench.session.tried import differences
 from qbench.support.parallel import CORES
@@ -72,8 +72,7 @@ class Sections:
         """On what data and machine the figures were measured."""
         here, timing = versions(), self._recipe.timing
         system = f"{platform.system()}, {here['cpu']}, {CORES} core{'s' * (CORES > 1)}"
-        runtime = f"ONNX Runtime {here['onnxruntime']} ({', '.join(self._evaluator.runtime.provider_names)})"
-        conditions = {"Data": self._data_text(), "Machine": f"{system}; {runtime}"}
+        conditions = {"Data": self._data_text(), "Machine": f"{system}; {self._evaluator.backend.describe()}"}
         if self._latency:
             shapes = ", ".join(f"{name} {list(shape)}" for name, shape in timing.shapes.items())
             size = shapes or (f"batch size {timing.batch_size}" if timing.batch_size else "the samples' shapes")

@@ -10,11 +10,11 @@ from qbench.cluster import host
 from qbench.cluster.parcels import Resident
 from qbench.data.store import Feed, SampleStore
 from qbench.model.graph import Graph
+from qbench.runtime.backend import Backend
 from qbench.runtime.cuts import Cutter, Cutting
 from qbench.runtime.handoff import with_channels_last
+from qbench.runtime.onnxruntime.value_arena import ValueArena
 from qbench.runtime.piece import PieceRunner
-from qbench.runtime.runner import Runtime
-from qbench.runtime.value_arena import ValueArena
 from qbench.support.cache import Cache, digest
 from qbench.support.parallel import lanes_for, ordered_map
 from qbench.support.progress import Job
@@ -72,9 +72,9 @@ def _chunks(count: int, sample_cost: float, start_short: bool) -> Iterator[range
 class Chain(Resident):
     """Keeps sessions for pieces, and each sample's values at the cuts, across the graphs of one model."""
 
-    def __init__(self, cutter: Cutter, runtime: Runtime, float_bytes: int, budget_bytes: float) -> None:
-        self._cutter, self._runtime = cutter, runtime
-        self._arguments = cutter, runtime, float_bytes, budget_bytes
+    def __init__(self, cutter: Cutter, backend: Backend, float_bytes: int, budget_bytes: float) -> None:
+        self._cutter, self._backend = cutter, backend
+        self._arguments = cutter, backend, float_bytes, budget_bytes
         self._links = Cache[list[_Link]](4)
         budget_bytes = host.within_limit(budget_bytes, 0.1)
         self._values = Cache[Values](budget_bytes, lambda v: sum(getattr(a, "nbytes", 0) for a in v.values()))
@@ -111,7 +111,7 @@ class Chain(Resident):
 
     def _runner(self, piece: Graph) -> PieceRunner:
         weight = piece.weight_bytes + _SESSION_OVERHEAD_BYTES
-        return self._sessions.fetch(piece.key, lambda: (PieceRunner(piece, self._runtime), weight))[0]
+        return self._sessions.fetch(piece.key, lambda: (PieceRunner(piece, self._backend), weight))[0]
 
     def run(
         self,

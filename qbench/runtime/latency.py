@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qbench.data.store import Feed
-from qbench.runtime.runner import Runner
+from qbench.runtime.backend import Runner
 from qbench.support.errors import QbenchError, suggestion
 from qbench.support.progress import Job
 

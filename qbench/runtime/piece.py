@@ -7,16 +7,15 @@ from typing import Any
 
 from qbench.model.graph import Graph
 from qbench.model.shapes import distrusting
-from qbench.runtime.arena import Allocator
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.backend import Allocator, Backend, Runner
 from qbench.support.cache import Once
 from qbench.support.errors import QbenchError
 
 
-def _load_for_any_shapes(piece: Graph, runtime: Runtime) -> Runner:
+def _load_for_any_shapes(piece: Graph, backend: Backend) -> Runner:
     types = distrusting(piece, list(piece.types)).types
     free = {name: piece.type_of(name)._replace(shape=None) for name in piece.inputs}
-    return Runner(replace(piece, types={**types, **free}), runtime, allocator=Allocator.HEAP)
+    return backend.load(replace(piece, types={**types, **free}), Allocator.HEAP)
 
 
 class PieceRunner:
@@ -26,10 +25,10 @@ class PieceRunner:
     So what the first session refuses goes to a second. The first keeps the shapes, on which fusions depend.
     """
 
-    def __init__(self, piece: Graph, runtime: Runtime) -> None:
+    def __init__(self, piece: Graph, backend: Backend) -> None:
         self._piece = piece
-        self._runner = Runner(piece, runtime, allocator=Allocator.HEAP)
-        self._lenient = Once(partial(_load_for_any_shapes, piece, runtime))
+        self._runner = backend.load(piece, Allocator.HEAP)
+        self._lenient = Once(partial(_load_for_any_shapes, piece, backend))
 
     def run(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """`values` may hold more than the piece's inputs."""

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from qbench.model.graph import Graph, walk
+from qbench.runtime.backend import Backend
 from qbench.runtime.cuts import Cutter, Cutting
 from qbench.runtime.draws import seed_input, with_seeded_draws
 from qbench.runtime.lifting import Lifter
 from qbench.runtime.piece import PieceRunner
-from qbench.runtime.runner import Runtime
 from qbench.support.cache import Array
 from qbench.support.parallel import ordered_map
 
@@ -34,7 +34,7 @@ class Taps:
     was not taken.
     """
 
-    def __init__(self, graph: Graph, tensors: Collection[str], runtime: Runtime, in_pieces: bool = True) -> None:
+    def __init__(self, graph: Graph, tensors: Collection[str], backend: Backend, in_pieces: bool = True) -> None:
         """In pieces, few tensors are in memory at once. That is for float graphs, as a cut changes their rounding."""
         self._wanted, self._stages = frozenset(tensors), list[_Stage]()
         graph = self._graph = with_seeded_draws(graph)
@@ -44,7 +44,7 @@ class Taps:
             if carriers:
                 self._stages.insert(0, _Stage(tapped, carriers, read_later))
                 read_later |= {*piece.inputs}
-        load = partial(PieceRunner, runtime=runtime)
+        load = partial(PieceRunner, backend=backend)
         self._runners = list(ordered_map(load, [stage.graph for stage in self._stages]))
 
     def run(

@@ -13,7 +13,7 @@ from qbench.model.hub import is_hub_name
 from qbench.quantization.checks import check_rules
 from qbench.quantization.recipe import Provenance, Recipe
 from qbench.quantization.selection import selected, unmatched
-from qbench.runtime.runner import versions
+from qbench.runtime.onnxruntime.session import versions
 from qbench.support.cache import digest
 from qbench.support.errors import QbenchError, warn
 

@@ -9,7 +9,6 @@ from qbench.analysis.evaluator import Evaluator
 from qbench.data.store import SampleStore
 from qbench.model.serialize import saving
 from qbench.quantization.recipe import Recipe
-from qbench.runtime.runner import Runner
 from qbench.support.errors import BudgetMissed, warn
 from qbench.support.files import PathLike
 from qbench.support.progress import Job
@@ -61,7 +60,7 @@ def write(
     """The file takes its name only once ONNX Runtime has run it, so a failure leaves what was there."""
     with saving(candidate.graph, path) as draft:
         if samples is None:
-            Runner(draft, evaluator.runtime)
+            evaluator.backend.load(draft)
             comparison = evaluator.compare(candidate, None, job)
         else:
             comparison = evaluator.compare_whole(candidate, draft, samples, job)

@@ -30,7 +30,7 @@ from qbench.model.shapes import fix_shapes
 from qbench.quantization.file_quantizers import FileQuantizers
 from qbench.quantization.qdq_import import with_file_choices
 from qbench.quantization.recipe import Recipe
-from qbench.runtime.runner import Runtime
+from qbench.runtime.backend import Backend
 from qbench.session.quantized_input import as_float_model
 from qbench.session.session import Session
 from qbench.support.errors import QbenchError, blaming
@@ -54,7 +54,7 @@ def open_session(
     recipe: Recipe | None,
     quantized: object,
     ignore_outputs: str | Sequence[str] | None,
-    runtime: Runtime,
+    backend: Backend,
     memory_mb: float,
     executor: object,
     job: Job,
@@ -63,7 +63,7 @@ def open_session(
     scoring = as_scoring(recipe.metric if metric is None and recipe else metric)  # refuses a misspelt one, used or not
     channel = None if executor is None else channel_to(executor)
     other = None if quantized is None else load(quantized)
-    source, splits = _open_inputs(model, data, validation, recipe, other, runtime, job)
+    source, splits = _open_inputs(model, data, validation, recipe, other, backend, job)
     if metric is None and recipe and splits and (splits.search.labelled or not scoring.needs_labels):
         metric = recipe.metric
     recipe = starting_recipe(recipe, source, splits is not None)
@@ -72,14 +72,14 @@ def open_session(
     if other:
         if splits is None:
             raise QbenchError("Comparing two files needs samples to run them on. Give data.")
-        evaluator = Evaluator(source, splits, runtime, metric, memory_mb, channel=channel)
+        evaluator = Evaluator(source, splits, backend, metric, memory_mb, channel=channel)
         with blaming("quantized"):
             candidate = read_candidate(other, source, evaluator.graph)
             check_same_model(candidate, other.name, evaluator, job)
         return Session(evaluator, recipe, candidate)
     if metric is not None:
         recipe = recipe.replace(metric=scoring.metric if isinstance(scoring.metric, str) else None)
-    return Session(Evaluator(source, splits, runtime, metric, memory_mb, channel=channel), recipe)
+    return Session(Evaluator(source, splits, backend, metric, memory_mb, channel=channel), recipe)
 
 
 def starting_recipe(given: Recipe | None, source: Source, has_data: bool) -> Recipe:
@@ -94,7 +94,7 @@ def _open_inputs(
     validation: Any,
     recipe: Recipe | None,
     quantized: Source | None,
-    runtime: Runtime,
+    backend: Backend,
     job: Job,
 ) -> tuple[Source, Splits | None]:
     if data is None and validation is not None:
@@ -113,12 +113,12 @@ def _open_inputs(
     if quantized and (shapes := fixed_shapes(quantized.graph, source.graph)):
         recipe = (recipe or Recipe()).replace(shapes=shapes)
     samples = read_data(data, source, recipe, job)
-    check_missing_values(source, samples, runtime)
+    check_missing_values(source, samples, backend)
     if quantized and validation is None:  # nothing is calibrated, so nothing needs holding out
         return source, Splits(samples[:MAX_CALIBRATION_EXAMPLES], samples, samples, True, ())
     scored = None if validation is None else read_data(validation, source, recipe, job, samples.preprocessing)
     if scored is not None:
-        check_missing_values(source, scored, runtime)
+        check_missing_values(source, scored, backend)
     return source, split(samples, scored)
 
 

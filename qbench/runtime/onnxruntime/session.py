@@ -5,16 +5,16 @@ import importlib.metadata
 import os
 import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import onnxruntime as ort
 
 from qbench.model.graph import Graph
 from qbench.model.serialize import skeleton
-from qbench.runtime.arena import Allocator
+from qbench.runtime.backend import Allocator, Model, SampleFailed
 from qbench.support.cache import Array, digest
 from qbench.support.errors import QbenchError, suggestion
 from qbench.support.files import PathLike, as_path
@@ -22,7 +22,6 @@ from qbench.support.parallel import DEFAULT_THREADS
 
 CPU = "CPUExecutionProvider"
 Provider = str | tuple[str, dict[str, Any]]
-Model = Graph | Path | bytes
 CustomOps = PathLike | Sequence[PathLike]
 
 _CUSTOM_OPS_FIX = " If it is a custom operator, give its library as custom_ops=, or --custom-ops on the command line."
@@ -52,16 +51,16 @@ class OpLibrary(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Runtime:
-    """Where models run. Graph optimization is never changed from the default, as users load files that way."""
+class SessionConfig:
+    """The options that all sessions share. Graph optimization stays at its default, as users load files that way."""
 
     providers: tuple[Provider, ...] = (CPU,)
     threads: int = 0  # inside one run; 0 takes all the cores
     libraries: tuple[OpLibrary, ...] = ()
 
     @classmethod
-    def of(cls, providers: Sequence[Provider] | None = None, custom_ops: CustomOps | None = None) -> "Runtime":
-        """Make a runtime from the arguments of `Workbench`, either of which may be one item in place of a list."""
+    def of(cls, providers: Sequence[Provider] | None = None, custom_ops: CustomOps | None = None) -> Self:
+        """Make one from the arguments of `Workbench`, either of which may be one item in place of a list."""
         names = [providers] if isinstance(providers, str) else providers
         paths = [custom_ops] if isinstance(custom_ops, str | os.PathLike) else custom_ops or []
         return cls(tuple(names or [CPU]), libraries=tuple(map(OpLibrary.of, paths)))
@@ -77,34 +76,25 @@ class Runtime:
     def provider_names(self) -> list[str]:
         return [provider[0] if isinstance(provider, tuple) else str(provider) for provider in self.providers]
 
-    @property
-    def fingerprint(self) -> str:
-        """Equal wherever a model gives equal results."""
-        return digest(self.providers, versions(), *(library.key for library in self.libraries))
 
-    def with_threads(self, threads: int) -> "Runtime":
-        return replace(self, threads=threads)
+class OrtSession:
+    """One `InferenceSession`. Several threads may call `run` at once.
 
-
-class SampleFailed(QbenchError):
-    """The model was loaded, but could not be run on one feed."""
-
-
-class Runner:
-    """One session. `run` may be called from several threads at once."""
+    ONNX Runtime's shared arena is not used. A process has one, which may be the user's, and which cannot be put back.
+    """
 
     def __init__(
         self,
         model: Model,
-        runtime: Runtime,
+        config: SessionConfig,
         optimized_path: Path | None = None,
         profile_prefix: Path | None = None,
         allocator: Allocator = Allocator.OWN_ARENA,
     ) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4  # failures arrive as exceptions
-        options.intra_op_num_threads = runtime.threads or DEFAULT_THREADS
-        for library in runtime.libraries:
+        options.intra_op_num_threads = config.threads or DEFAULT_THREADS
+        for library in config.libraries:
             library.register(options)
         # An idle session would spin, and starve the next one in a chain or a timing.
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -121,11 +111,11 @@ class Runner:
             if large:
                 options.add_external_initializers(list(large), self._weights)
         try:
-            self._session = ort.InferenceSession(model, options, list(runtime.providers), enable_fallback=0)
+            self._session = ort.InferenceSession(model, options, list(config.providers), enable_fallback=0)
         except Exception as error:  # its exception types share no base
             fix = _CUSTOM_OPS_FIX if "is not a registered function/op" in str(error) else ""
             raise QbenchError(f"ONNX Runtime cannot load the model: {_message(error)}{fix}") from error
-        for name in runtime.provider_names:
+        for name in config.provider_names:
             if name not in self._session.get_providers():
                 raise QbenchError(f"ONNX Runtime could not start {name}. Check its drivers and libraries.")
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]

@@ -7,18 +7,18 @@ from dataclasses import replace
 import onnx
 
 from qbench.model.graph import Graph, Node, TensorType, walk
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.onnxruntime.session import OrtSession, SessionConfig
 from qbench.support.errors import QbenchError
 
 
-def complete_types(graph: Graph, runtime: Runtime) -> Graph:
+def complete_types(graph: Graph, config: SessionConfig) -> Graph:
     """Ask ONNX Runtime for those that the graph lacks."""
     if _untyped(graph, graph.nodes):
-        graph = replace(graph, types={**_reported_types(graph, runtime), **graph.types})
+        graph = replace(graph, types={**_reported_types(graph, config), **graph.types})
     if _untyped(graph, (inner for node in graph.nodes for body in node.bodies for inner in walk(body.nodes))):
         # Side by side, branches that exclude each other may not load. Their nodes then stay in float.
         with contextlib.suppress(QbenchError):
-            graph = replace(graph, types={**_reported_types(_unnested(graph), runtime), **graph.types})
+            graph = replace(graph, types={**_reported_types(_unnested(graph), config), **graph.types})
     return graph
 
 
@@ -34,10 +34,10 @@ def _unnested(graph: Graph) -> Graph:
     return replace(graph, nodes=nodes, inputs=inputs, outputs=())
 
 
-def _reported_types(graph: Graph, runtime: Runtime) -> dict[str, TensorType]:
+def _reported_types(graph: Graph, config: SessionConfig) -> dict[str, TensorType]:
     outputs = tuple(dict.fromkeys([*graph.outputs, *_untyped(graph, graph.nodes)]))
     types = {}
-    for name, (kind, shape) in Runner(replace(graph, outputs=outputs), runtime).output_types().items():
+    for name, (kind, shape) in OrtSession(replace(graph, outputs=outputs), config).output_types().items():
         if kind.startswith("tensor("):
             code = onnx.TensorProto.DataType.Value(kind[len("tensor(") : -1].upper())
             types[name] = TensorType(onnx.helper.tensor_dtype_to_np_dtype(code), tuple(shape) or None)

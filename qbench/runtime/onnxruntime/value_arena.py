@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from qbench.model.graph import Graph, Node, TensorType
-from qbench.runtime.runner import Runner, Runtime
+from qbench.runtime.onnxruntime.session import OrtSession, SessionConfig
 
 _BYTES = TensorType(np.dtype(np.uint8), (None,))
 
@@ -20,7 +20,7 @@ class ValueArena:
     def __init__(self) -> None:
         copy = Node("copy", "Identity", ("value",), ("kept",))
         graph = Graph((copy,), ("value",), ("kept",), {}, {"value": _BYTES, "kept": _BYTES}, {"": 17})
-        self._runner = Runner(graph, Runtime(threads=1))
+        self._runner = OrtSession(graph, SessionConfig(threads=1))
 
     def keep(self, value: Any) -> Any:
         """Return a copy of an array in the arena. Text and sequences stay where they are."""

@@ -2,44 +2,32 @@
 
 import re
 from collections import defaultdict, deque
-from typing import NamedTuple
 
 import onnx
 
 from qbench.model.deserialize import walk_protos
 from qbench.model.graph import Graph, Node
-from qbench.runtime.runner import Runner, Runtime
-from qbench.runtime.tags import TAG, tagged
+from qbench.runtime.backend import Kernel
+from qbench.runtime.onnxruntime.session import OrtSession, SessionConfig
+from qbench.runtime.onnxruntime.tags import TAG, tagged
 from qbench.support.files import scratch_folder
 
 _CONVERSIONS = frozenset({"QuantizeLinear", "DequantizeLinear", "ReorderInput", "ReorderOutput"})
 _INTEGER_PREFIXES = ("QLinear", "QGemm", "QAttention", "DynamicQuantize", "MatMulInteger", "ConvInteger")
 
 
-class Kernel(NamedTuple):
-    op: str  # "" if the node was optimized away
-    fused: bool = False  # the node is a part of another node's kernel
-
-    @property
-    def is_integer(self) -> bool:
-        return self.op.startswith(_INTEGER_PREFIXES)
-
-    def __str__(self) -> str:
-        return "(removed)" if not self.op else f"(in {self.op})" if self.fused else self.op
-
-
-def _optimized_nodes(graph: Graph, runtime: Runtime) -> list[onnx.NodeProto]:
+def _optimized_nodes(graph: Graph, config: SessionConfig) -> list[onnx.NodeProto]:
     with scratch_folder() as folder:
         path = folder / "optimized.onnx"
-        Runner(graph, runtime, optimized_path=path)
+        OrtSession(graph, config, optimized_path=path)
         optimized = onnx.load_model(path, load_external_data=False)
     return [node for body in walk_protos(optimized.graph) for node in body.node]
 
 
-def read_kernels(graph: Graph, runtime: Runtime) -> dict[str, Kernel]:
+def read_kernels(graph: Graph, config: SessionConfig) -> dict[str, Kernel]:
     """Return the kernel of each of the graph's nodes, by name."""
     nodes = list(graph.by_name.values())
-    optimized = _optimized_nodes(tagged(graph), runtime)
+    optimized = _optimized_nodes(tagged(graph), config)
     writers = {name: proto for proto in optimized for name in proto.output}
 
     def computing(proto: onnx.NodeProto) -> onnx.NodeProto:
@@ -79,7 +67,8 @@ def read_kernels(graph: Graph, runtime: Runtime) -> dict[str, Kernel]:
             queue += readers
         return Kernel("")
 
-    return {node.name: kernel(node) for node in nodes}
+    kernels = {node.name: kernel(node) for node in nodes}
+    return {name: k._replace(is_integer=k.op.startswith(_INTEGER_PREFIXES)) for name, k in kernels.items()}
 
 
 def _performs(kernel: str, op: str) -> bool:

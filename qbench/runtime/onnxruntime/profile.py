@@ -8,18 +8,18 @@ import numpy as np
 
 from qbench.data.store import Feed
 from qbench.model.graph import Graph
-from qbench.runtime.runner import Runner, Runtime
-from qbench.runtime.tags import TAG, tagged
+from qbench.runtime.onnxruntime.session import OrtSession, SessionConfig
+from qbench.runtime.onnxruntime.tags import TAG, tagged
 from qbench.support.files import scratch_folder
 
 _RUNS = 5
 
 
-def node_times(graph: Graph, feeds: Sequence[Feed], runtime: Runtime) -> dict[str, float]:
+def node_times(graph: Graph, feeds: Sequence[Feed], config: SessionConfig) -> dict[str, float]:
     """Median milliseconds a run, by the float model's node. Conversions count for the node they serve."""
     nodes = list(graph.by_name.values())
     with scratch_folder() as folder:
-        runner = Runner(tagged(graph), runtime, profile_prefix=folder / "profile")
+        runner = OrtSession(tagged(graph), config, profile_prefix=folder / "profile")
         for run in range(_RUNS + 1):
             runner.run(feeds[run % len(feeds)])
         events = json.loads(runner.end_profile().read_bytes())

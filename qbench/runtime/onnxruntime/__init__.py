@@ -1,0 +1,1 @@
+"""The ONNX Runtime backend. No other package imports ONNX Runtime."""
