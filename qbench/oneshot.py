@@ -15,8 +15,9 @@ from qbench.model.load import Source, load
 from qbench.model.normalize import QUANTIZERS_KEY
 from qbench.model.serialize import saving
 from qbench.model.shapes import infer_types
+from qbench.quantization.precisions import Precision
 from qbench.quantization.recipe import METADATA_KEY, Budget, Format, Recipe, make_budget, make_rule
-from qbench.quantization.settings import SETTING_DESCRIPTIONS, Precision, Settings
+from qbench.quantization.settings import SETTING_DESCRIPTIONS, Settings
 from qbench.rewrite.lowering import lower
 from qbench.runtime.onnxruntime.backend import OnnxRuntime
 from qbench.runtime.onnxruntime.session import CustomOps, Provider

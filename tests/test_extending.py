@@ -1,4 +1,4 @@
-"""A backend, a precision and a pass can each be added without changing the code that uses them."""
+"""A backend and a pass can each be added without changing the code that uses them."""
 
 import sys
 import threading
@@ -12,12 +12,14 @@ from qbench.data.read import read_samples
 from qbench.data.splits import split
 from qbench.model.load import load
 from qbench.model.serialize import saving
+from qbench.quantization.targets import TARGETS
+from qbench.rewrite.passes import PASSES
 from qbench.runtime.backend import Kernel
 from qbench.runtime.onnxruntime.session import OrtSession
 from qbench.session.session import Session
 from qbench.support.files import scratch_folder
 from qbench.support.progress import Job
-from tests.helpers import file_sqnr_db
+from tests.helpers import file_sqnr_db, ops
 
 
 class OpenVinoRunner:
@@ -80,3 +82,15 @@ def test_another_backend_calibrates_scores_times_and_exports(cnn, out, monkeypat
             kernel.op for kernel in session.evaluator.kernels(session.candidate(session.recipe, job)).values()
         }
     assert export.comparison.sqnr_db == pytest.approx(file_sqnr_db(cnn, out), abs=3)
+
+
+def test_a_pass_that_a_target_lists_shapes_the_preview_and_the_file(cnn, bench, out, monkeypatch):
+    def leaky(graph, plan):
+        nodes = (node._replace(op="LeakyRelu") if node.op == "Relu" else node for node in graph.nodes)
+        return replace(graph, nodes=tuple(nodes))
+
+    monkeypatch.setitem(PASSES, "leaky", leaky)
+    monkeypatch.setitem(TARGETS, "cpu", replace(TARGETS["cpu"], passes=(*TARGETS["cpu"].passes, "leaky")))
+    bench.set("*", precision="float")
+    assert bench.compare().sqnr_db < 60
+    assert ops(bench.export(out)).count("LeakyRelu") == 3

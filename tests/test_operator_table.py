@@ -8,7 +8,7 @@ import pytest
 
 import qbench
 from qbench.quantization import operators
-from qbench.quantization.settings import PRECISIONS, STATIC
+from qbench.quantization.precisions import PRECISIONS, STATIC
 from tests.awkward_models import Net
 from tests.helpers import file_sqnr_db, flat, named, open_case, ops, optimized, preview, run
 

@@ -112,7 +112,7 @@ def _node_view(name: str, built: Built) -> NodeView:
     else:
         constants = (plan.graph.constant(tensor) for tensor in plan.graph.by_name[name].inputs)
         count = sum(array.nbytes for array in constants if array is not None)
-        count //= 2 if step.precision in ("fp16", "w8a16") else 4 if step.operands else 1
+        count //= 2 if step.spec.arithmetic == "half" or step.bits == 16 else 4 if step.operands else 1
     runs_as = name if name in built.graph.by_name else step.host
     pair = (lambda: _weight_pair(weights[0])) if weights else None
     return NodeView(step.precision, step.reason, runs_as, runs_as != name, count, pair)
@@ -144,7 +144,7 @@ def from_built(built: Built) -> Candidate:
             "The model came as a QDQ file. Figures are against that file with its quantizers taken out; "
             "compare scores it against its original."
         )
-    if not plan.target.is_onnxruntime:
+    if plan.target.is_simulated:
         notes.append(f"Simulated: ONNX Runtime ran this file, not {plan.target.name}, whose rounding and speed differ.")
     if any(step.precision == "w8" and roles[name].spec is not LOOKUP for name, step in plan.steps.items()):
         notes.append("w8 layers are turned back into float on loading: that saves disk, not RAM or time.")

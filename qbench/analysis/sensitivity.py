@@ -21,9 +21,9 @@ from qbench.model.opset import raise_opset
 from qbench.quantization.assignment import BY_HAND
 from qbench.quantization.checks import needed_opset
 from qbench.quantization.interface import IntegerIO
+from qbench.quantization.precisions import Precision
 from qbench.quantization.recipe import Recipe, Rule
 from qbench.quantization.selection import ignored_outputs
-from qbench.quantization.settings import BITS, Precision
 from qbench.runtime.cuts import Cutting
 from qbench.support.cache import Array
 from qbench.support.parallel import ordered_map
@@ -156,10 +156,10 @@ class _Study:
             totals[name] = _Trial(nodes, step.precision)
             if assignment is plain:
                 self.avoided.add(name)
-            if role.weights and step.precision in ("w8", "w4", "fp16"):
+            if role.weights and step.spec.arithmetic in ("weight_only", "half"):
                 weights[name] = totals[name]
-            elif role.weights and "w8" in assignment.structure.target.precisions:
-                weights[name] = _Trial((node.name,), "w4" if BITS[step.precision].weights == 4 else "w8")
+            elif role.weights and step.spec.weight_only and "w8" in assignment.structure.target.precisions:
+                weights[name] = _Trial((node.name,), step.spec.weight_only)
         return totals, weights
 
     def _alone(self, trial: _Trial | None) -> Recipe:

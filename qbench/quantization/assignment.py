@@ -10,8 +10,8 @@ from qbench.calibration.summary import Summary
 from qbench.model.graph import Node
 from qbench.quantization.indirect import MASK_MAGNITUDE
 from qbench.quantization.operators import LOOKUP
+from qbench.quantization.precisions import PRECISIONS, STATIC, Precision, PrecisionSpec
 from qbench.quantization.selection import Choice
-from qbench.quantization.settings import BITS, STATIC, Precision
 from qbench.quantization.structure import MASK, Structure
 from qbench.support.replay import Ledger, Memory
 
@@ -33,9 +33,13 @@ class Step(NamedTuple):
     host: str = ""  # the node that this bias, Relu or Clip is a part of
 
     @property
+    def spec(self) -> PrecisionSpec:
+        return PRECISIONS[self.precision]
+
+    @property
     def bits(self) -> int | None:
-        """Of its calibrated activations."""
-        return BITS[self.precision].activations
+        """The width of the node's activations, if their ranges are calibrated."""
+        return PRECISIONS[self.precision].activation_bits
 
 
 class Assignment:
@@ -109,8 +113,8 @@ class Assignment:
         is_as_in_file = self._is_as_in_file(node.name)
         if is_as_in_file and not self._has_file_weights(node):
             return Step("float", _FLOAT_IN_FILE)
-        if reason is None and role.spec is LOOKUP and precision != "fp16":
-            return Step("w4" if BITS[precision].weights == 4 else "w8")
+        if reason is None and role.spec is LOOKUP and (weight_only := PRECISIONS[precision].weight_only):
+            return Step(weight_only)
         if reason is None and is_as_in_file:
             reason = self._missing_in_file(node)
         elif reason is None:
@@ -122,13 +126,14 @@ class Assignment:
         if reason is None and not (role.is_indirect and precision == "w8"):
             return Step(precision, operands=role.operands if precision in STATIC else ())
         # Weights that cannot be multiplied as integers can still be stored as integers.
-        can_store = "w8" in structure.target.precisions and not structure.objection(node.name, "w8", True)
-        return Step("w8" if can_store and role.is_anchor and precision != "fp16" else "float", reason or "")
+        fallback = precision if precision == "w8" else PRECISIONS[precision].fallback
+        can_store = fallback in structure.target.precisions and not structure.objection(node.name, fallback, True)
+        return Step(fallback if can_store and role.is_anchor else "float", reason or "")
 
     def _store_weights(self, name: str) -> None:
         """Store the weights of a node that is no layer, once it is clear that it computes in float."""
         step, node = self.steps[name], self._graph.by_name[name]
-        if step.precision != "float" or self.wanted(name) in ("float", "fp16"):
+        if step.precision != "float" or not PRECISIONS[self.wanted(name)].weight_bits:
             return
         if self._is_as_in_file(name):
             caution = None if self._has_file_weights(node) else _FLOAT_IN_FILE

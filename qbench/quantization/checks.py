@@ -8,13 +8,13 @@ from qbench.quantization.operators import LOOKUP
 from qbench.quantization.plan import has_four_bit_kernel, may_write_contrib
 from qbench.quantization.recipe import Recipe, Rule
 from qbench.quantization.selection import selected
-from qbench.quantization.settings import BITS
 from qbench.quantization.structure import Structure
 from qbench.quantization.targets import TARGETS
 from qbench.support.errors import QbenchError
 
 _WEIGHT_SETTINGS = {"per_channel", "reduce_range", "block_size", "bias_correction", "weight_range", "rounding"}
 _DATA_FREE = "dynamic, w8, w4 or fp16"
+_QDQ_OPSET = 13  # the first whose DequantizeLinear has an axis
 
 
 def check_rules(rules: Iterable[Rule], structure: Structure, recipe: Recipe) -> None:
@@ -73,7 +73,7 @@ def check_assignment(assignment: Assignment, recipe: Recipe, has_data: bool) -> 
             raise QbenchError(f"The {target.name} target has no control flow, so it cannot run node {name!r}.")
     if recipe.integer_io and not has_data:
         raise QbenchError("integer_io needs data, to calibrate the ranges of the inputs and outputs on.")
-    if recipe.format == "qoperator" and not target.is_onnxruntime:
+    if recipe.format == "qoperator" and not target.has_ort_dialect:
         raise QbenchError(f"The {target.name} target does not read the qoperator format. Use format='qdq'.")
     for name in graph.inputs if target.static_graph else ():
         shape = graph.type_of(name).shape
@@ -90,16 +90,16 @@ def needed_opset(assignment: Assignment, recipe: Recipe) -> int:
     structure = assignment.structure
     opset, cause = structure.graph.opsets.get("", 11), "The model itself"
     for name, step in assignment.steps.items():
-        bits, role = BITS[step.precision], structure.roles[name]
-        if not bits.weights or step.host:
+        spec, role = step.spec, structure.roles[name]
+        if not spec.weight_bits or step.host:
             continue
-        if bits.activations == 16:
-            needed = 21
-        elif bits.weights == 4 and role.weights:
-            needed = 11 if not bits.activations and has_four_bit_kernel(name, structure, recipe) else 21
-        else:
-            is_plain_cast = structure.target.is_onnxruntime or role.spec is LOOKUP
-            needed = 13 if bits.activations or not is_plain_cast else 11
+        needed = spec.opset
+        if not role.weights and spec.activation_bits == 8:  # so no weight type matters
+            needed = _QDQ_OPSET
+        elif spec.has_blocks and has_four_bit_kernel(name, structure, recipe):
+            needed = 11  # it is a com.microsoft operator
+        elif not (structure.target.has_ort_dialect or role.spec is LOOKUP):  # which read their weights through a Cast
+            needed = max(needed, _QDQ_OPSET)
         if needed > opset:
             opset, cause = needed, f"Node {name!r}, as {step.precision},"
     if opset < 21 and (tensor := next((name for name, bits in assignment.stored.items() if bits == 16), None)):

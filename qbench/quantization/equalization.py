@@ -97,7 +97,7 @@ class _Groups:
         for (tensor, _), nodes in assignment.users.items():
             self._users[tensor] += nodes
         for name, step in assignment.steps.items():
-            if step.operands or (step.precision == "dynamic" and not step.host):
+            if step.operands or (step.spec.arithmetic == "dynamic" and not step.host):
                 self._visit(graph.by_name[name])
 
     def _summary(self, tensor: str) -> Summary | None:
@@ -164,7 +164,7 @@ class _Groups:
 
         def reader(layer: Layer) -> Reader:
             step, own = assignment.steps[layer.node.name], assignment.choices[layer.node.name].settings
-            return Reader(layer, 4 if step.precision == "w4a8" else 8, own.per_channel, own.rounding == "compensated")
+            return Reader(layer, step.spec.weight_bits or 8, own.per_channel, own.rounding == "compensated")
 
         def member(tensor: str) -> Member:
             limits = widened(given, settings.symmetric) if (given := by_hand.get(tensor)) else None

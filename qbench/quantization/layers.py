@@ -17,7 +17,6 @@ from qbench.quantization.operators import LOOKUP
 from qbench.quantization.qtensor import Grid
 from qbench.quantization.rounding import Feedback, feedback_from
 from qbench.quantization.scales import WeightPlan
-from qbench.quantization.settings import BITS
 from qbench.quantization.structure import Structure
 from qbench.quantization.weights import QuantizedWeight, quantize_weight
 from qbench.support.cache import Array, Cache
@@ -134,23 +133,23 @@ def _plan_weight(
 ) -> WeightPlan | None:
     node, structure = layer.node, assignment.structure
     step, settings = assignment.steps[node.name], assignment.choices[node.name].settings
-    bits = BITS[step.precision].weights
+    bits = step.spec.weight_bits
     if not bits or layer.weight.position in step.operands:
         return None
 
     block_size = None
-    if step.precision == "w4":
+    if step.spec.has_blocks:
         summed = layer.shape[2] * layer.shape[3]
         block_size = settings.block_size if layer.is_matrix or summed % settings.block_size == 0 else summed
     headroom: Literal["none", "pairs", "half"] = "none"
-    if step.precision in ("w8a8", "dynamic") and settings.reduce_range and not layer.is_depthwise:
+    if step.spec.multiplies_bytes and settings.reduce_range and not layer.is_depthwise:
         are_pairs_known = layer.weight.axis is not None and (
             node.op != "LSTM" or layer.constant.array.shape[2] % 2 == 0
         )
         headroom = "pairs" if settings.reduce_range == "auto" and are_pairs_known else "half"
 
     owns_bias, result = assignment.owns_bias(node.name), assignment.result_of(node)
-    affine = affines.get(node.inputs[0]) if step.bits or step.precision == "dynamic" else None
+    affine = affines.get(node.inputs[0]) if step.spec.arithmetic in ("static", "dynamic") else None
     has_bias = layer.takes_bias or (affine is not None and affine.offsets is not None)
     has_channels = layer.weight.axis is not None and node.op not in structure.target.per_tensor_ops
     if step.bits and node.op == "ConvTranspose" and node.attribute("group", 1) > 1:
@@ -185,7 +184,7 @@ def _with_file_scales(plan: WeightPlan, layer: Layer, assignment: Assignment) ->
     """Keep the scales that a QDQ file gave a weight, unless a setting asks for others."""
     node, file = layer.node, assignment.structure.file
     own, choice = file.weight(node.inputs[layer.weight.position]), assignment.choices[node.name]
-    if not own or plan.bits != 8 or assignment.steps[node.name].precision == "dynamic":
+    if not own or plan.bits != 8 or assignment.steps[node.name].spec.arithmetic == "dynamic":
         return plan
     is_refitted = plan.headroom != "none" or plan.minimizes_error or plan.input_affine or plan.output_affine
     has_channels = own.axis is not None

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import onnx
 
 from qbench.model.graph import MICROSOFT, Graph, Node
-from qbench.quantization.settings import PRECISIONS, STATIC
+from qbench.quantization.precisions import PRECISIONS, STATIC, precisions_of
 from qbench.support.errors import QbenchError, suggestion
 from qbench.support.signatures import described_arguments, shows_keywords
 
@@ -168,8 +168,8 @@ def _hard_sigmoid_range(node: Node, graph: Graph) -> Bounds:
 
 
 _ALL = frozenset(PRECISIONS) - {"float"}
-_STORED = frozenset({"w8", "w4", "fp16"})
-_HALF = frozenset({"fp16"})
+_STORED = precisions_of("weight_only", "half")
+_HALF = precisions_of("half")
 _WITHOUT_INTEGERS = {"stored": frozenset({"w8", "fp16"}), "half": _HALF}  # precisions, by kind
 _MOVE = OpSpec("move")
 _HALF_SAFE = OpSpec("half", inputs=None, precisions=_HALF)

@@ -49,7 +49,7 @@ class Plan:
 
 
 def may_write_contrib(recipe: Recipe) -> bool:
-    return recipe.contrib_ops and TARGETS[recipe.target].is_onnxruntime
+    return recipe.contrib_ops and TARGETS[recipe.target].has_ort_dialect
 
 
 def has_four_bit_kernel(name: str, structure: Structure, recipe: Recipe) -> bool:

@@ -119,7 +119,7 @@ class Planner:
             key: converted(key[0], grid) for key, grid in draft.grids.items() if key[0] in graph.constants
         }
         for name, step in draft.assignment.steps.items():
-            for tensor in graph.by_name[name].inputs if step.precision == "fp16" else ():
+            for tensor in graph.by_name[name].inputs if step.spec.arithmetic == "half" else ():
                 if tensor in graph.constants and graph.is_float(tensor):
                     found[tensor, "fp16"] = converted(tensor, "fp16")
         return found

@@ -1,35 +1,15 @@
 """What can be chosen for a node."""
 
 from collections.abc import Collection
-from typing import Annotated, Literal, NamedTuple, get_args, get_origin
+from typing import Annotated, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 from pydantic.fields import FieldInfo
 
+from qbench.quantization.precisions import Precision
 from qbench.support.errors import QbenchError, no_such_option, suggestion
 
-Precision = Literal["float", "fp16", "w8a8", "dynamic", "w8", "w4", "w8a16", "w4a8"]
 RangeMethod = Literal["minmax", "percentile", "mse", "entropy"]
-
-PRECISIONS: tuple[Precision, ...] = get_args(Precision)
-
-
-class Bits(NamedTuple):
-    weights: int | None
-    activations: int | None  # given only where their ranges are calibrated
-
-
-BITS: dict[str, Bits] = {
-    "float": Bits(None, None),
-    "fp16": Bits(None, None),
-    "w8a8": Bits(8, 8),
-    "dynamic": Bits(8, None),
-    "w8": Bits(8, None),
-    "w4": Bits(4, None),
-    "w8a16": Bits(8, 16),
-    "w4a8": Bits(4, 8),
-}
-STATIC = frozenset(name for name, bits in BITS.items() if bits.activations)
 
 
 class Frozen(BaseModel):

@@ -12,13 +12,15 @@ from qbench.model.weights import is_float_weight
 from qbench.quantization.file_quantizers import FileQuantizers
 from qbench.quantization.indirect import MASK_MAGNITUDE, candidates, cautions, scale_axis
 from qbench.quantization.operators import INDIRECT, LOOKUP, UNBOUNDED, Bounds, OpSpec, Weight, spec_of
-from qbench.quantization.settings import BITS, STATIC, Precision
+from qbench.quantization.precisions import PRECISIONS, STATIC, Precision
 from qbench.quantization.targets import Target
 
 MASK = "attention mask: its huge values would leave the scores no resolution"
 _PREQUANTIZED = "the model came with it quantized"
 
-_PACKED = frozenset({"w4", "dynamic"})  # which need to know a weight's layout
+_PACKED = frozenset(
+    name for name, spec in PRECISIONS.items() if spec.has_blocks or spec.arithmetic == "dynamic"
+)  # which need to know a weight's layout
 _NORMALIZING = ("Normalization", "ReduceMean", "LogSoftmax", "ReduceL2", "LRN")
 _RESHAPING = frozenset({"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity", "Cast"})
 _BEFORE_SOFTMAX = _RESHAPING | {"Add", "Sub", "Mul", "Div", "Where", "Expand", "Slice", "Max", "Min", "Trilu"}
@@ -277,13 +279,14 @@ class Structure:
             return f"{node.op} has no {precision} form" if role.weights else "it has no weights"
         if precision in STATIC:
             return role.obstacle
-        if BITS[precision].weights and not role.weights:
+        if PRECISIONS[precision].weight_bits and not role.weights:
             return "it has no weights"
-        if precision == "dynamic" and role.spec.kind == "product" and role.weights[0].axis is None:
+        is_dynamic = PRECISIONS[precision].arithmetic == "dynamic"
+        if is_dynamic and role.spec.kind == "product" and role.weights[0].axis is None:
             return "its weight is not a plain matrix on the right"
-        if precision == "dynamic" and node.op == "LSTM" and node.attribute("layout"):
+        if is_dynamic and node.op == "LSTM" and node.attribute("layout"):
             return "DynamicQuantizeLSTM cannot have the batch first"
-        if precision == "dynamic" and node.op == "LSTM" and not contrib_ops:
+        if is_dynamic and node.op == "LSTM" and not contrib_ops:
             return "DynamicQuantizeLSTM is a com.microsoft operator, which the recipe forbids"
         return None
 

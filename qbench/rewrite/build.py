@@ -1,23 +1,20 @@
 """Plan → graph."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from qbench.model.graph import Graph, Node
-from qbench.model.opset import raise_opset
 from qbench.quantization import interface, recipe
 from qbench.quantization.operators import LOOKUP
-from qbench.quantization.plan import Plan, has_four_bit_kernel, may_write_contrib
+from qbench.quantization.plan import Plan, has_four_bit_kernel
 from qbench.rewrite.context import Context
 from qbench.rewrite.integer_io import write_accumulators, write_entry
-from qbench.rewrite.lowering import lower
+from qbench.rewrite.passes import PASSES
 from qbench.rewrite.products import write_dynamic, write_dynamic_lstm, write_four_bit
 from qbench.rewrite.static import write_static
 from qbench.rewrite.stored import FLOAT, write_lookup, write_weight_only
 from qbench.support.replay import Memory
-
-_MAX_COPY_BYTES = 4096  # a smaller constant may as well be stored twice
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +43,11 @@ def build(plan: Plan, memory: Memory) -> Built:
     metadata[recipe.METADATA_KEY] = plan.recipe.to_json(indent=None)
     if plan.entries or plan.exits:
         metadata[interface.METADATA_KEY] = plan.integer_io.model_dump_json(exclude_none=True)
-    graph = raise_opset(editor.finish(nodes, metadata=metadata), plan.opset)
-    if plan.recipe.format == "qoperator":
-        floats = {name for name, step in plan.steps.items() if step.precision == "float"}
-        graph = lower(graph, may_write_contrib(plan.recipe), floats, plan.assignment.structure.ops)
+    graph = editor.finish(nodes, metadata=metadata)
+    for name in plan.target.passes:
+        graph = PASSES[name](graph, plan)
     forms = context.forms
-    return Built(plan, _store_once(graph), {**forms.integers_of}, {**forms.renamed}, {**forms.halves_of})
+    return Built(plan, graph, {**forms.integers_of}, {**forms.renamed}, {**forms.halves_of})
 
 
 def _write_node(context: Context, node: Node) -> tuple[Node, ...]:
@@ -72,38 +68,29 @@ def _write_node(context: Context, node: Node) -> tuple[Node, ...]:
 
 
 def _writer(plan: Plan, node: Node) -> Callable[[Context, Node], None]:
-    step = plan.steps[node.name]
-    if step.precision == "float":
-        return _write_float
-    if step.precision == "fp16":
-        return _write_half
-    if step.bits:
-        port = plan.exits.get(plan.assignment.result_of(node))
-        return write_accumulators if port and port.dtype == "int32" else write_static
-    structure = plan.assignment.structure
-    if structure.roles[node.name].spec is LOOKUP:
-        return write_lookup
-    if step.precision == "dynamic":
-        return write_dynamic_lstm if node.op == "LSTM" else write_dynamic
-    if step.precision == "w4" and has_four_bit_kernel(node.name, structure, plan.recipe):
-        return write_four_bit
-    return write_weight_only
+    """Return the emitter for a node's precision."""
+    spec, structure = plan.steps[node.name].spec, plan.assignment.structure
+    match spec.arithmetic:
+        case "float":
+            return _write_float
+        case "half":
+            return _write_half
+        case "static":
+            port = plan.exits.get(plan.assignment.result_of(node))
+            return write_accumulators if port and port.dtype == "int32" else write_static
+        case "dynamic":
+            return write_dynamic_lstm if node.op == "LSTM" else write_dynamic
+        case "weight_only" if structure.roles[node.name].spec is LOOKUP:
+            return write_lookup
+        case "weight_only":
+            has_kernel = spec.has_blocks and has_four_bit_kernel(node.name, structure, plan.recipe)
+            return write_four_bit if has_kernel else write_weight_only
 
 
 def _write_float(context: Context, node: Node) -> None:
     read = context.forms.for_shape if node.op in ("Shape", "Size") else context.forms.as_float
     inputs, outputs = tuple(map(read, node.inputs)), tuple(map(context.output, node.outputs))
-    op = "Sum" if _would_join_layer_norm(context.plan, node) else node.op
-    context.editor.append(node._replace(op=op, inputs=inputs, outputs=outputs))
-
-
-def _would_join_layer_norm(plan: Plan, node: Node) -> bool:
-    """ONNX Runtime 1.32 fuses a residual Add into SkipLayerNormalization, which on a CPU is slower than the two."""
-    graph = plan.graph
-    reader = graph.only_reader(node.outputs[0]) if node.op == "Add" and plan.target.is_onnxruntime else None
-    if not reader or reader.op != "LayerNormalization":
-        return False
-    return graph.is_float(node.outputs[0]) and graph.constants.keys().isdisjoint(node.inputs)
+    context.editor.append(node._replace(inputs=inputs, outputs=outputs))
 
 
 def _write_half(context: Context, node: Node) -> None:
@@ -121,23 +108,3 @@ def _write_half(context: Context, node: Node) -> None:
         for name, half in halves.items():
             forms.hold_half(name, half)
             editor.add("Cast", [half], context.output(name), to=FLOAT)  # pruned if nothing needs it
-
-
-def _store_once(graph: Graph) -> Graph:
-    """Compute a constant from its transpose, or from itself under another name, where the graph holds both."""
-    names = {constant: name for name, constant in graph.constants.items()}
-    sources = {n: names[c] for n, c in graph.constants.items() if names[c] != n and c.array.nbytes > _MAX_COPY_BYTES}
-    # These win, so that every source is itself stored.
-    sources |= {n: names[c.transpose_of] for n, c in graph.constants.items() if c.transpose_of in names}
-    sources = {name: source for name, source in sources.items() if name not in graph.results}
-    if not sources:
-        return graph
-    nodes: list[Node] = []
-    constants = dict(graph.constants)
-    for node in graph.nodes:
-        for name in node.reads():
-            if name in sources and name in constants:
-                op = "Identity" if constants.pop(name) is graph.constants[sources[name]] else "Transpose"
-                nodes.append(Node(f"{name}/{op}", op, (sources[name],), (name,), origin=node.origin))
-        nodes.append(node)
-    return replace(graph, nodes=tuple(nodes), constants=constants)

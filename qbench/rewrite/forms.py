@@ -17,6 +17,8 @@ from qbench.quantization.qtensor import Grid
 from qbench.support.cache import Array
 from qbench.support.replay import Ledger
 
+BARRIER = "Barrier"  # no ONNX operator, so a pass must replace it
+
 # ONNX Runtime has no integer kernel for these, and moves no Q/DQ pair through them.
 _OPAQUE = frozenset(
     {"HardSwish", "HardSigmoid", "Tanh", "Erf", "Gelu", "PRelu", "ReduceMean", "Shape", "Size"}
@@ -119,7 +121,7 @@ class Forms:
     def _is_pooled_in_float(self, tensor: str) -> bool:
         """ONNX Runtime would move the quantizer ahead of a float MaxPool, and onto a kernel many times as slow."""
         writer, steps = self._graph.producers.get(tensor), self._plan.steps
-        if not writer or steps[writer.name].precision != "float" or not self._plan.target.is_onnxruntime:
+        if not writer or steps[writer.name].precision != "float" or not self._plan.target.has_ort_dialect:
             return False
         if tensor in self._plan.affines:  # whose Mul is in the way already
             return False
@@ -147,8 +149,8 @@ class Forms:
         return self.typed(source, tensor, np.float32)
 
     def barrier(self, source: str, name: str) -> str:
-        """A copy that ONNX Runtime does not see through: a Sum of one tensor."""
-        return self._editor.make("Sum", [source], name)
+        """Return a copy of a tensor that no fusion may span. A pass of the target's turns it into a real operator."""
+        return self._editor.make(BARRIER, [source], name)
 
     def _would_be_fused(self, reader: Node) -> bool:
         """Whether ONNX Runtime might run a float node on integers, for reading a DequantizeLinear directly.

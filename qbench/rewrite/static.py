@@ -6,6 +6,7 @@ from qbench.model.graph import Node
 from qbench.quantization.qtensor import Grid
 from qbench.quantization.weights import QuantizedWeight
 from qbench.rewrite.context import Context
+from qbench.rewrite.forms import BARRIER
 from qbench.rewrite.stored import dequantized_weight
 
 
@@ -50,7 +51,7 @@ def write_static(context: Context, node: Node) -> None:
     if bias:
         context.add_bias(node, product, bias, after_bias)
     elif needs_barrier:
-        editor.add("Sum", [product], after_bias)
+        editor.add(BARRIER, [product], after_bias)
     if clamp:
         # A QDQ file gets no quantizer that it lacks. The kernel might overflow on weights that it never ran before.
         is_as_in_file = plan.assignment.structure.file and (not weight or weight.plan.fixed)

@@ -33,7 +33,7 @@ def zero_points(context: Context, weight: QuantizedWeight) -> tuple[str, ...]:
 def dequantized_weight(context: Context, weight: QuantizedWeight) -> str:
     """A DequantizeLinear, which runtimes fuse into the kernel that reads it."""
     result = (_dequantized_blocks if weight.plan.block_size else _dequantized_channels)(context, weight)
-    has_integer_kernel = context.plan.steps[weight.layer.node.name].precision == "w8a8"
+    has_integer_kernel = context.plan.steps[weight.layer.node.name].spec.multiplies_bytes
     if context.forms.is_nested and not has_integer_kernel:
         # ONNX Runtime 1.32 fails to load when it tries to make a MatMulNBits of an outer scope's weight.
         return context.forms.barrier(result, f"{name_of(weight)}_float")
@@ -112,7 +112,7 @@ def write_weight_only(context: Context, node: Node) -> None:
     inputs = [context.forms.as_float(name) for name in node.inputs]
     for weight in plan.weights[node.name]:
         # ONNX Runtime turns a MatMul on dequantized blocks into MatMulNBits, which keeps them small in memory.
-        is_folded = plan.target.is_onnxruntime and not (weight.plan.block_size and node.op == "MatMul")
+        is_folded = plan.target.has_ort_dialect and not (weight.plan.block_size and node.op == "MatMul")
         values = (_folding_weight if is_folded else dequantized_weight)(context, weight)
         if (dtype := weight.layer.constant.array.dtype) != np.float32:
             to = onnx.helper.np_dtype_to_tensor_dtype(dtype)
@@ -156,7 +156,7 @@ def write_lookup(context: Context, node: Node) -> None:
     elif may_write_contrib(context.plan.recipe):
         _write_block_lookup(context, node, weight, output)
     else:
-        unpack = _folding_weight if context.plan.target.is_onnxruntime else dequantized_weight
+        unpack = _folding_weight if context.plan.target.has_ort_dialect else dequantized_weight
         editor.append(node._replace(inputs=(unpack(context, weight), indices), outputs=(output,)))
 
 

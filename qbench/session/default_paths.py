@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from qbench.model.load import Source
+from qbench.quantization.precisions import PRECISIONS, Precision
 from qbench.quantization.recipe import Recipe
-from qbench.quantization.settings import BITS, Precision
 from qbench.support.errors import QbenchError
 from qbench.support.files import writable
 
@@ -14,7 +14,7 @@ from qbench.support.files import writable
 def default_model_path(source: Source, precision: Precision | None) -> Path:
     if source.path is None:
         raise QbenchError("The model has no file for the result to go beside. Give an output path.")
-    ending = precision if precision in BITS and BITS[precision].weights != 8 else "int8"
+    ending = precision if precision in PRECISIONS and PRECISIONS[precision].weight_bits != 8 else "int8"
     path = (Path.cwd() if source.hub_file else source.path.parent) / f"{source.path.stem}-{ending}.onnx"
     return _free_or_ours(path, source, lambda: getattr(Recipe.load(path).made_on, "model", None) == source.sha256)
 

@@ -7,7 +7,7 @@ from qbench.analysis.candidate import Candidate
 from qbench.analysis.sensitivity import Harm
 from qbench.analysis.tuning.space import Space
 from qbench.analysis.tuning.trials import Objective
-from qbench.quantization.settings import BITS, Precision
+from qbench.quantization.precisions import PRECISIONS, Precision
 
 # What a share of the other measure is worth, in shares of the objective. It keeps a search for speed from
 # giving up megabytes for microseconds.
@@ -42,7 +42,7 @@ def rank_moves(
         )
         slowdown = slowdowns.get(name, 0.0)
         steps: list[tuple[Precision, float, float, int]] = []  # and gain, time and bytes
-        if BITS[precision].weights == 4 and count and space.can_move(name, "w8"):
+        if PRECISIONS[precision].weight_bits == 4 and count and space.can_move(name, "w8"):
             steps = [
                 ("w8", harm.harm * 0.99, slowdown, count // 2),
                 ("float", harm.harm * 0.01, 0, 3 * count),

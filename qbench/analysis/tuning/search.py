@@ -15,8 +15,8 @@ from qbench.analysis.tuning.moves import Move, rank_moves
 from qbench.analysis.tuning.shapes import shape_deciders
 from qbench.analysis.tuning.space import Space
 from qbench.analysis.tuning.trials import NOT_SLOWER, Objective, Trial, Trials
+from qbench.quantization.precisions import PRECISIONS, Precision
 from qbench.quantization.recipe import Budget, Recipe
-from qbench.quantization.settings import BITS, Precision
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Cancelled, Job
 
@@ -123,12 +123,12 @@ class _Search:
             return [_Family("the precisions as set", {})]
         precisions: list[Precision] = [target.default_precision]
         # Timings here say nothing of another runtime, so there the target's own precision is kept.
-        if target.is_onnxruntime:
+        if not target.is_simulated:
             matrices = sum(self._work.get(name, 0) for name in free if space.can_move(name, "dynamic"))
             precisions += ["dynamic"] * (matrices > 0.1 * sum(self._work.values()))
         if self._trials.objective == "size" or self._size(_Family("", {})) > self._trials.max_bytes:
             precisions.append("w4")
-        precisions += ["w8"] * target.is_onnxruntime
+        precisions += ["w8"] * (not target.is_simulated)
         moves, label = self._shape_moves(), ""
         if moves and not moves.keys() >= set(free):
             label = " (float for the layers that decide shapes)"
@@ -158,7 +158,7 @@ class _Search:
 
     def _only_where_faster(self, family: _Family) -> _Family | None:
         """Integers only for the layers that gain from them, as on a mobile model few do."""
-        if not self._space.structure.target.is_onnxruntime:
+        if self._space.structure.target.is_simulated:
             return None
         slowdowns = self._slowdowns(self._recipe(family))
         layers = [name for name in self._work if self._space.can_move(name, "w8") and name not in family.moves]
@@ -175,8 +175,8 @@ class _Search:
         trials = self._trials
         steps = self._evaluator.planner.outline(self._recipe(family)).steps.values()
         precisions = {step.precision for step in steps}
-        has_four_bits = any(BITS[precision].weights == 4 for precision in precisions)
-        has_ranges = any(BITS[precision].activations for precision in precisions)
+        has_four_bits = any(PRECISIONS[precision].weight_bits == 4 for precision in precisions)
+        has_ranges = any(PRECISIONS[precision].activation_bits for precision in precisions)
 
         rounded = family.plus(
             "compensated", rounding="compensated", **({"weight_range": "mse"} if has_four_bits else {})

@@ -5,8 +5,9 @@ from typing import Any
 
 from qbench.quantization.plan import may_write_contrib
 from qbench.quantization.planner import Planner
+from qbench.quantization.precisions import Precision
 from qbench.quantization.recipe import Recipe, Rule
-from qbench.quantization.settings import Precision, Settings
+from qbench.quantization.settings import Settings
 from qbench.support.errors import QbenchError
 
 

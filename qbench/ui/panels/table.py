@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from qbench.quantization.plan import may_write_contrib
+from qbench.quantization.precisions import Precision
 from qbench.quantization.recipe import Recipe
 from qbench.quantization.selection import selected
-from qbench.quantization.settings import Precision
 from qbench.session.session import Session
 from qbench.ui.scene import Scene, ScenePanel
 
