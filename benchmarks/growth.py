@@ -25,7 +25,7 @@ def _steps(open_it: Open, folder: Path, with_sensitivity: bool) -> dict[str, flo
     bench = open_it()
     bench.compare()
     times = {"open": time.perf_counter() - start}
-    layers = list(bench.session.evaluator.work(suite.Job()))
+    layers = list(bench.session.baseline.work(suite.Job()))
     edited = layers[len(layers) // 2 - 1 :][:3]
     times["edit"] = seconds(lambda: [(bench.set(layer, precision="float"), bench.compare()) for layer in edited])
     times["report"] = seconds(lambda: bench.report(folder / "report.html"))

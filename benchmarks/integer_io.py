@@ -18,7 +18,7 @@ def border_over_inside(bench: qbench.Workbench, case: suite.Case) -> float:
     tensor = bench.nodes().query("op == 'Conv'").output.iloc[0]
     view = candidate.tensors[tensor]
     floats, integers = (
-        Taps(evaluator.graph, [tensor], suite.OnnxRuntime()),
+        Taps(evaluator.baseline.graph, [tensor], suite.OnnxRuntime()),
         Taps(candidate.graph, [view.name], suite.OnnxRuntime(), in_pieces=False),
     )
     errors = sum(

@@ -49,7 +49,7 @@ def score_file(bench: qbench.Workbench, path: Path, samples: SampleStore, satura
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.add_session_config_entry("session.x64quantprecision", "0" if saturating else "1")
-    session, scorer = ort.InferenceSession(path, options), bench.session.evaluator.scorer
+    session, scorer = ort.InferenceSession(path, options), bench.session.baseline.scorer
     names = [output.name for output in session.get_outputs()]
     runs = (dict(zip(names, session.run(None, sample.feed), strict=True)) for sample in samples)
     fields = accuracy(Scores(scorer.score(samples, index, outputs) for index, outputs in enumerate(runs)), scorer)

@@ -60,7 +60,7 @@ def run(case: suite.Case, mode: str, folder: Path, verbose: bool) -> None:
     if mode == "held":
         result = qbench.compare(case.path, bench.export(folder / "held.onnx"), case.validation)
     candidate = evaluator.candidate(bench.recipe, suite.Job())
-    share = integer_share(candidate, evaluator.work(suite.Job()), evaluator.kernels(candidate))
+    share = integer_share(candidate, evaluator.baseline.work(suite.Job()), evaluator.kernels(candidate))
     ours, *theirs = suite.speedups(case, [candidate.graph, *(peer_files(case, folder) if mode == "targets" else ())])
     suite.print_row(
         case.name,

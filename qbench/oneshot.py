@@ -112,7 +112,7 @@ def quantize_and_score(
         model, data, validation, metric, start, providers=providers, custom_ops=custom_ops, executor=executor
     ) as bench:
         # A QDQ file's own choices were often trained, so only a request for something else replaces them.
-        is_settled = QUANTIZERS_KEY in bench.session.evaluator.graph.metadata and not (settings or search or limits)
+        is_settled = QUANTIZERS_KEY in bench.session.baseline.graph.metadata and not (settings or search or limits)
         return _tune_and_export(bench.session, output, precision, None if recipe is not None or is_settled else search)
 
 
@@ -120,10 +120,10 @@ def _tune_and_export(
     session: Session, output: PathLike | None, precision: Precision | None, search: dict[str, Any] | None
 ) -> Export:
     """`search` holds the options of the search, and is None for a recipe that is replayed."""
-    path = session.check_output(output or default_model_path(session.evaluator.source, precision), ".onnx")
-    session.evaluator.scaling.refuse_guess()
+    path = session.check_output(output or default_model_path(session.baseline.source, precision), ".onnx")
+    session.baseline.scaling.refuse_guess()
     tuning, budget = None, session.recipe.budget
-    if search is not None and session.evaluator.has_data:
+    if search is not None and session.baseline.has_data:
         tuning = session.call(functools.partial(session.tune, budget=budget, confirm=False, **search))
     refuses = bool(tuning) and not (budget or precision)
     try:
@@ -219,7 +219,7 @@ def compare(
 def _file_comparison(bench: Workbench, other: Source, open_on: Callable[..., Workbench]) -> FileComparison:
     evaluator, fixed = bench.session.evaluator, bench.session.fixed
     assert fixed
-    splits, floats, quantized = evaluator.splits, evaluator.source.reloader(), other.reloader()
+    splits, floats, quantized = evaluator.baseline.splits, evaluator.baseline.source.reloader(), other.reloader()
     timer = evaluator.stopwatch.file_timer(other.content, fixed.io, bench.recipe.timing)
     comparison = replace(bench.compare(), timer=timer)
     figures = {part.name: getattr(comparison, part.name) for part in fields(comparison)}

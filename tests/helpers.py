@@ -19,13 +19,13 @@ def preview(bench):
     session = getattr(bench, "session", bench)
     evaluator = session.evaluator
     return session.call(
-        lambda job: evaluator.compare(session.candidate(session.recipe, job), evaluator.splits.confirm, job)
+        lambda job: evaluator.compare(session.candidate(session.recipe, job), evaluator.baseline.splits.confirm, job)
     )
 
 
 def feeds_of(bench, part):
     """The feeds of one part of the samples: "calibration", "search" or "confirm"."""
-    return [sample.feed for sample in getattr(getattr(bench, "session", bench).evaluator.splits, part)]
+    return [sample.feed for sample in getattr(getattr(bench, "session", bench).evaluator.baseline.splits, part)]
 
 
 def needs_runtime(version, fault):

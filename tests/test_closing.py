@@ -25,7 +25,7 @@ def leftovers(monkeypatch, tmp_path):
 
     def noted(self, *arguments, **options):
         opening(self, *arguments, **options)
-        graphs.update([self.graph, self.source.graph])
+        graphs.update([self.baseline.graph, self.baseline.source.graph])
 
     monkeypatch.setattr(Evaluator, "__init__", noted)
     gc.disable()  # so that nothing is freed by luck

@@ -214,7 +214,7 @@ def test_a_worker_of_another_user_is_sent_what_it_may_not_read(cnn, monkeypatch)
     expected = open_case(cnn).compare()
     with ThreadPoolExecutor(1) as threads:
         bench = open_case(cnn, executor=threads)
-        folder, access = bench.session.evaluator.workers._folder, os.access
+        folder, access = bench.session.baseline.workers._folder, os.access
         monkeypatch.setattr(os, "access", lambda path, mode: access(path, mode) and (path != folder or mode & os.W_OK))
         monkeypatch.setattr(Path, "read_bytes", refuse)
         assert bench.compare() == expected
@@ -267,7 +267,7 @@ def test_a_worker_that_could_give_other_results_is_pointed_out(name, cnn, pool, 
     monkeypatch.delenv("QBENCH_CACHE_MB")
     sender, here = os.getpid(), qbench.runtime.onnxruntime.session.versions()
     bench = open_case(cnn, executor=pool)
-    bench.session.evaluator.workers._describe = partial(describe, sender, here, name)
+    bench.session.baseline.workers._describe = partial(describe, sender, here, name)
     caught = pytest.warns(qbench.QbenchWarning) if name == "cpu" else pytest.raises(qbench.QbenchError)
     with caught as found:
         bench.compare()
@@ -329,7 +329,7 @@ def senders():
 
 def test_closing_frees_the_workers_and_leaves_the_cluster_open(cnn, client):
     benches = [open_case(cnn, executor=executor) for executor in (client, client.cluster, client)]
-    folders = {bench.session.evaluator.workers._folder for bench in benches}
+    folders = {bench.session.baseline.workers._folder for bench in benches}
     comparisons = [bench.compare() for bench in benches]
     assert comparisons[0].latency.speedup > 0
     assert folders <= set().union(*client.run(senders).values())
@@ -344,7 +344,7 @@ def test_a_worker_lets_go_of_an_idle_model_and_gets_it_back(cnn, monkeypatch):
     with ThreadPoolExecutor(1) as threads:
         bench = open_case(cnn, executor=threads)
         bench.compare()
-        while bench.session.evaluator.workers._folder in senders():
+        while bench.session.baseline.workers._folder in senders():
             time.sleep(0.05)
         assert bench.sensitivity().equals(open_case(cnn).sensitivity())
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 import qbench
+from qbench.analysis.baseline import Baseline
 from qbench.analysis.evaluator import Evaluator
 from qbench.data.read import read_samples
 from qbench.data.splits import split
@@ -75,7 +76,9 @@ def test_another_backend_calibrates_scores_times_and_exports(cnn, out, monkeypat
     samples = read_samples(cnn.feeds, {name: source.graph.type_of(name) for name in source.graph.inputs})
     with monkeypatch.context() as patch:
         patch.setattr(OrtSession, "run", None)
-        session = Session(Evaluator(source, split(samples, None), OpenVino()), qbench.Recipe(target="openvino"))
+        session = Session(
+            Evaluator(Baseline(source, split(samples, None), OpenVino())), qbench.Recipe(target="openvino")
+        )
         export = session.export(session.recipe, out, job)
         assert export.comparison.latency.speedup > 0
         assert "Convolution" in {

@@ -96,7 +96,7 @@ def test_a_path_in_the_cache_opens_with_no_request(hub, tmp_path, cnn, out, is_s
     bench = qbench.Workbench(model, cnn.feeds)
     assert bench.compare().latency.float_ms > 0
     assert file_sqnr_db(cnn, bench.export(out).path) > 30
-    source = bench.session.evaluator.source
+    source = bench.session.baseline.source
     assert from_copy(source.name, source.copy(), str(tmp_path)).graph.key == source.graph.key
     assert hub.requests == []
 

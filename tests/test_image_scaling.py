@@ -55,7 +55,7 @@ def top1(path, photos):
 
 
 def is_guessed(*arguments, **options):
-    return qbench.Workbench(*arguments, **options).session.evaluator.scaling_is_guessed
+    return qbench.Workbench(*arguments, **options).session.evaluator.baseline.scaling.is_guessed
 
 
 def test_a_guess_is_refused_before_any_search(monkeypatch):

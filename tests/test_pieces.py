@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qbench
+from qbench.analysis.baseline import Baseline
 from qbench.analysis.evaluator import Evaluator
 from qbench.data.read import read_samples
 from qbench.data.splits import split
@@ -108,7 +109,9 @@ def open_in_pieces(case, memory_mb=64):
     source = load(case.model)
     inputs = {name: source.graph.type_of(name) for name in source.graph.inputs}
     splits = split(read_samples(case.feeds[:12], inputs), read_samples(case.feeds[12:24], inputs))
-    return Session(Evaluator(source, splits, OnnxRuntime(), memory_mb=memory_mb, min_piece_cost=1), qbench.Recipe())
+    return Session(
+        Evaluator(Baseline(source, splits, OnnxRuntime()), memory_mb=memory_mb, min_piece_cost=1), qbench.Recipe()
+    )
 
 
 def live_outputs(session, job=None):
@@ -116,12 +119,12 @@ def live_outputs(session, job=None):
     candidate, evaluator = session.candidate(session.recipe, job), session.evaluator
     prepare = candidate.io.quantize, repr(candidate.io.inputs)
     return list(
-        evaluator.chain(job).run(
+        evaluator.preview.chain(job).run(
             candidate.graph,
-            evaluator.splits.search,
+            evaluator.baseline.splits.search,
             lambda _, outputs: outputs,
             job,
-            evaluator.cutting,
+            evaluator.preview.cutting,
             *prepare,
         )
     )
@@ -157,7 +160,7 @@ OPTIONS = [
 
 
 def random_edit(session, draw):
-    graph = session.evaluator.graph
+    graph = session.baseline.graph
     kind = draw(st.sampled_from(["node", "node", "node", "node", "all", "op", "range", "undo", "option"]))
     node = draw(st.sampled_from(graph.nodes))
     with contextlib.suppress(qbench.QbenchError):  # a refusal is a fine answer to a random edit
@@ -196,7 +199,10 @@ def test_a_graph_that_is_rebuilt_in_part_equals_one_built_afresh(case, data):
         for _ in range(data.draw(st.integers(2, 8))):
             random_edit(session, data.draw)
             built = evaluator.build(session.recipe, Job())
-            fresh = build(Planner(evaluator.graph, evaluator.statistics).plan(session.recipe, Job()), replay.Memory())
+            fresh = build(
+                Planner(evaluator.baseline.graph, evaluator.baseline.statistics).plan(session.recipe, Job()),
+                replay.Memory(),
+            )
             assert built.plan.steps == fresh.plan.steps
             assert skeleton(built.graph)[0] == skeleton(fresh.graph)[0] and built.graph.key == fresh.graph.key
             assert (built.integers, built.renamed, built.halves) == (fresh.integers, fresh.renamed, fresh.halves)
@@ -213,11 +219,11 @@ def long_chain():
 
 
 def pieces_run_by(session, edit):
-    pieces = session.evaluator.chain(Job())
+    pieces = session.evaluator.preview.chain(Job())
     before = pieces.pieces_run
     edit()
     session.compare(session.recipe, Job())
-    return (pieces.pieces_run - before) / len(session.evaluator.splits.search)
+    return (pieces.pieces_run - before) / len(session.baseline.splits.search)
 
 
 def test_an_edit_reruns_only_what_follows_it_and_undo_nothing():
@@ -255,8 +261,8 @@ def test_many_edits_keep_no_more_values_than_a_few():
     session = open_in_pieces(long_chain())
     kept = []
     for number in range(8):
-        pieces_run_by(session, partial(session.set_range, session.evaluator.graph.inputs[0], (-3, 3 + number)))
-        kept.append(session.evaluator.chain(Job())._values._total)
+        pieces_run_by(session, partial(session.set_range, session.baseline.graph.inputs[0], (-3, 3 + number)))
+        kept.append(session.evaluator.preview.chain(Job())._values._total)
     assert kept[0] < kept[1] == kept[-1]
 
 
@@ -281,7 +287,7 @@ def test_results_are_bit_for_bit_under_any_memory_budget(out):
         for name in ("conv6", "conv1", "conv4"):
             session.set(name, None, {"precision": "float"})
             live = [outputs["y"] for outputs in live_outputs(session)]
-        assert session.evaluator.chain(Job())._values._total <= max(memory_mb * 2**20, 1024)
+        assert session.evaluator.preview.chain(Job())._values._total <= max(memory_mb * 2**20, 1024)
         session.export(session.recipe, out, Job())
         assert sqnr_db(run(out, feeds_of(session, "search"))["y"], live) == np.inf
 
@@ -296,7 +302,7 @@ def test_an_output_may_be_declared_with_the_size_of_one_sample(precision, out):
     session = open_in_pieces(net.case(batch=[3]))
     session.set("*", None, {"precision": precision})
     live = preview(session)
-    assert session.evaluator.chain(Job()).pieces_run > 2 * live.samples / 3
+    assert session.evaluator.preview.chain(Job()).pieces_run > 2 * live.samples / 3
     assert live.sqnr_db == pytest.approx(session.export(session.recipe, out, Job()).comparison.sqnr_db, abs=0.01)
 
 
@@ -316,7 +322,7 @@ def test_sizes_that_onnx_infers_wrongly_may_cross_cuts(size, op, inputs, attribu
     net.output(net.gemm(net.op("Flatten", net.op("GlobalAveragePool", x)), WIDTH, 8), "y", [1, 8])
     session = open_in_pieces(net.case())
     live = preview(session)
-    assert session.evaluator.chain(Job()).pieces_run > 5 * live.samples
+    assert session.evaluator.preview.chain(Job()).pieces_run > 5 * live.samples
     assert live.sqnr_db == pytest.approx(session.export(session.recipe, out, Job()).comparison.sqnr_db, abs=0.01)
 
 
@@ -330,10 +336,10 @@ def test_a_cancelled_comparison_shows_partial_results_and_resumes():
         job.cancel()
 
     with pytest.raises(Cancelled):
-        evaluator.compare(candidate, evaluator.splits.search, job, cancel)
+        evaluator.compare(candidate, evaluator.baseline.splits.search, job, cancel)
     assert [(partial.samples, partial.total) for partial in partials] == [(1, 6)]
-    resumed = evaluator.compare(candidate, evaluator.splits.search, Job())
-    assert resumed == evaluator.compare_whole(candidate, candidate.graph, evaluator.splits.search, Job())
+    resumed = evaluator.compare(candidate, evaluator.baseline.splits.search, Job())
+    assert resumed == evaluator.compare_whole(candidate, candidate.graph, evaluator.baseline.splits.search, Job())
 
 
 def test_a_cut_that_changes_the_numbers_is_found_and_given_up(monkeypatch):
@@ -354,6 +360,6 @@ def test_a_cut_that_changes_the_numbers_is_found_and_given_up(monkeypatch):
 
     monkeypatch.setattr(Cutter, "split", faulty)
     evaluator, candidate = session.evaluator, session.candidate(session.recipe, Job())
-    live = evaluator.compare(candidate, evaluator.splits.search, Job())
-    assert evaluator.cutting == Cutting.AT_INTEGERS
-    assert live == evaluator.compare_whole(candidate, candidate.graph, evaluator.splits.search, Job())
+    live = evaluator.compare(candidate, evaluator.baseline.splits.search, Job())
+    assert evaluator.preview.cutting == Cutting.AT_INTEGERS
+    assert live == evaluator.compare_whole(candidate, candidate.graph, evaluator.baseline.splits.search, Job())

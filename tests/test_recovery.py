@@ -144,7 +144,7 @@ def test_a_small_change_of_a_range_keeps_its_equalization(make, share):
 def test_a_range_on_an_equalized_tensor_clips_only_what_lies_outside_it():
     bench = open_case(unequal_cnn())
     bench.set("*", equalize=True)
-    channels = bench.session.evaluator.statistics.summary("relu1_out", Job()).channels
+    channels = bench.session.baseline.statistics.summary("relu1_out", Job()).channels
     bench.set_range("relu1_out", 0, high := float(channels.maximum.max()) / 10)
     tops = grid_ends(bench.session.candidate(bench.recipe, Job()).tensors["relu1_out"])[1]
     assert tops.max() == pytest.approx(high) and tops.min() < high / 10

@@ -142,7 +142,7 @@ def test_resuming_reads_text_as_it_was_read_and_so_does_the_generated_code(files
     )
     opening = resumed(bench, first.recipe)
     names = {}
-    exec(script(opening, bench.recipe, bench.recipe, bench.session.evaluator.planner, "out.onnx"), names)
+    exec(script(opening, bench.recipe, bench.recipe, bench.session.baseline.planner, "out.onnx"), names)
     assert bench.recipe == first.recipe == names["bench"].recipe
     assert bench.export("resumed.onnx").read_bytes() == first.export("first.onnx").read_bytes()
 

@@ -61,7 +61,7 @@ def test_a_model_that_changed_on_disk_is_not_taken_for_the_open_one(external):
 
 
 def test_external_weights_are_mapped_and_a_large_model_gives_the_same_results(external, monkeypatch):
-    owner = next(iter(external.session.evaluator.graph.constants.values())).array
+    owner = next(iter(external.session.baseline.graph.constants.values())).array
     while not isinstance(owner, mmap.mmap):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     expected = external.compare().kl

@@ -135,7 +135,7 @@ def test_tune_repairs_a_collapse_in_one_undo_step(int8_speedup, out):
     assert bench.export(out).comparison.kl == pytest.approx(tuning.comparison.kl)
     assert file_sqnr_db(case, out) > 28
 
-    splits = bench.session.evaluator.splits
+    splits = bench.session.baseline.splits
     assert tuning.comparison.samples == splits.confirm.examples
     assert not set(splits.confirm.sample_keys) & {*splits.search.sample_keys, *splits.calibration.sample_keys}
     assert bench.undo()
@@ -256,7 +256,7 @@ def test_a_search_keeps_the_layer_that_gives_int32(int8_speedup, cnn, out):
 def test_the_time_limit_still_gives_a_confirmed_result(bench):
     tuning = bench.tune(time_limit_s=1e-9)
     assert "time limit" in tuning.stopped
-    assert tuning.comparison.samples == bench.session.evaluator.splits.confirm.examples
+    assert tuning.comparison.samples == bench.session.baseline.splits.confirm.examples
 
 
 def test_quantize_writes_nothing_rather_than_a_collapsed_model(out):

@@ -73,7 +73,7 @@ def floors_from(bench: Workbench, layer: str) -> list[float]:
     bench.set(layer, precision="float")
     edited, evaluator = candidate(bench), bench.session.evaluator
     bench.undo()
-    times, names = evaluator.stopwatch.node_times(edited), list(evaluator.graph.by_name)
+    times, names = evaluator.stopwatch.node_times(edited), list(evaluator.baseline.graph.by_name)
     share = sum(times.get(name, 0) for name in names[names.index(layer) :]) / sum(times.values())
     return [share * own for own in own_times(edited.graph)]
 
@@ -96,7 +96,7 @@ def work() -> None:
     figures["edit floor, default"], figures["edit floor, lanes"] = floors_from(bench, median)
     figures["undo"] = statistics.median(undo for _, undo in times.values())
 
-    tensor = bench.session.evaluator.graph.by_name[median].inputs[0]
+    tensor = bench.session.baseline.graph.by_name[median].inputs[0]
     for name, edit in {
         "precision": partial(bench.set, median, precision="w8"),
         "weights": partial(bench.set, median, per_channel=False),

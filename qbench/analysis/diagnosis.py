@@ -89,26 +89,30 @@ _FLOAT = Fix("set it to float", {"precision": "float"})
 def _tensor_cause(
     tensor: str, side: str, summary: Summary, evaluator: Evaluator, candidate: Candidate, job: Job
 ) -> Cause:
-    view, graph = candidate.tensors[tensor], evaluator.graph
+    view, graph = candidate.tensors[tensor], evaluator.baseline.graph
     assert view.grid and candidate.plan
     if summary.minimum < -MASK_MAGNITUDE and summary.maximum < -summary.minimum / 100:
         text = f"its {side} holds a mask down to {summary.minimum:.3g}, which leaves the scores no steps"
         return Cause("mask", text)
     writer = graph.producers.get(tensor)
     if writer and writer.op == "Concat":
-        parts = [evaluator.statistics.summary(n, job) for n in writer.inputs if n in evaluator.statistics.observable]
+        parts = [
+            evaluator.baseline.statistics.summary(n, job)
+            for n in writer.inputs
+            if n in evaluator.baseline.statistics.observable
+        ]
         widths = [part.maximum - part.minimum for part in parts if part.maximum > part.minimum]
         if widths and max(widths) > 2 * _UNEQUAL * min(widths):
             return Cause("mixed scales", f"its {side} joins parts whose ranges differ {max(widths) / min(widths):.0f}×")
 
-    histogram = evaluator.statistics.histogram(tensor, job, view.affine, *view.useful)
+    histogram = evaluator.baseline.statistics.histogram(tensor, job, view.affine, *view.useful)
     low, high = view.grid.range
     if (clipped := histogram.share_outside(low - view.grid.scale, high + view.grid.scale)) > _CLIPPED:
         fix = Fix("use the full range", {"range_method": "minmax"}, tensor)
         return Cause("clipping", f"{clipped:.1%} of its {side}'s values are clipped", (fix,))
     if summary.channels and not view.affine:
         # By their usual sizes: one outlier says nothing about a channel.
-        values, counts = evaluator.statistics.spread(tensor, job).points()
+        values, counts = evaluator.baseline.statistics.spread(tensor, job).points()
         sizes = np.sqrt((values.clip(*view.useful).astype(float) ** 2 * counts).sum(1) / counts.sum(1))
         typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0
         if typical and sizes.max() > _UNEQUAL * typical:
@@ -124,8 +128,8 @@ def _tensor_cause(
 
 def _causes(node: Node, evaluator: Evaluator, candidate: Candidate, job: Job) -> Iterator[tuple[float, Cause]]:
     """What each of the node's quantizers keeps, in dB, and what is wrong with it."""
-    errors, statistics = evaluator.errors(candidate, job), evaluator.statistics
-    sides = dict.fromkeys(node.inputs, "input") | {shown_output(evaluator.graph, candidate, node): "output"}
+    errors, statistics = evaluator.errors(candidate, job), evaluator.baseline.statistics
+    sides = dict.fromkeys(node.inputs, "input") | {shown_output(evaluator.baseline.graph, candidate, node): "output"}
     for tensor, side in sides.items():
         view = candidate.tensors.get(tensor)
         if view and view.grid and tensor in errors:
@@ -150,7 +154,7 @@ def _with_fix(plan: Plan, node: str, fix: Fix) -> Recipe:
 
 
 def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagnosis:
-    graph = evaluator.graph
+    graph = evaluator.baseline.graph
     if not isinstance(name, str):
         raise QbenchError(f"A diagnosis is of one node, by its name, not of {name!r:.60}.")
     if name not in graph.by_name:
@@ -168,7 +172,7 @@ def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagn
     fixes = [*cause.fixes, *(fix for _, other in causes for fix in other.fixes), _WEIGHT_ONLY, _FLOAT]
 
     def measure(tried: Recipe) -> tuple[float, Comparison]:
-        comparison = evaluator.compare(evaluator.candidate(tried, job), evaluator.splits.search[:_FEEDS], job)
+        comparison = evaluator.compare(evaluator.candidate(tried, job), evaluator.baseline.splits.search[:_FEEDS], job)
         return _worst_limit(comparison).severity, comparison
 
     load, before = measure(recipe)

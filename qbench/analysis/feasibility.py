@@ -1,6 +1,6 @@
 """Refusing a recipe that cannot work with this model and these samples. It is quick, and safe on any thread."""
 
-from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.baseline import Baseline
 from qbench.analysis.scoring import Scorer
 from qbench.data.tensors import fits
 from qbench.model.graph import Graph
@@ -10,12 +10,16 @@ from qbench.runtime.latency import resized
 from qbench.support.errors import QbenchError
 
 
-def check_recipe(recipe: Recipe, evaluator: Evaluator) -> None:
-    graph = evaluator.planner.outline(recipe).structure.graph
-    check_measurable(recipe, evaluator, graph)
-    if not recipe.shapes or not evaluator.has_data:
+def check_recipe(recipe: Recipe, baseline: Baseline) -> None:
+    graph = baseline.planner.outline(recipe).structure.graph
+    check_measurable(recipe, baseline, graph)
+    if not recipe.shapes or not baseline.has_data:
         return
-    for samples in (evaluator.splits.search, evaluator.splits.confirm, evaluator.splits.calibration):
+    for samples in (
+        baseline.splits.search,
+        baseline.splits.confirm,
+        baseline.splits.calibration,
+    ):
         for name, array in (item for index in samples.distinct_layouts() for item in samples[index].feed.items()):
             if not fits(array.shape, shape := graph.type_of(name).shape):
                 raise QbenchError(
@@ -43,15 +47,15 @@ def _check_budget(budget: Budget, scorer: Scorer, ignored: tuple[str, ...]) -> N
         raise QbenchError(f"min_sqnr_db needs a float output, and this model has none{apart}. Use max_drop.")
 
 
-def check_measurable(recipe: Recipe, evaluator: Evaluator, graph: Graph) -> None:
+def check_measurable(recipe: Recipe, baseline: Baseline, graph: Graph) -> None:
     """Refuse a budget or a way of timing that does not apply. `graph` has the recipe's shapes."""
     ignored = ignored_outputs(recipe, graph.outputs)
-    if not evaluator.has_data:
+    if not baseline.has_data:
         return
-    scorer, timing = evaluator.scorer, recipe.timing
+    scorer, timing = baseline.scorer, recipe.timing
     if recipe.budget:
         _check_budget(recipe.budget, scorer, ignored)
     if timing.batch_size or timing.shapes:
-        for name, array in resized(evaluator.splits.search[0].feed, timing.batch_size, timing.shapes).items():
+        for name, array in resized(baseline.splits.search[0].feed, timing.batch_size, timing.shapes).items():
             if not fits(array.shape, shape := graph.type_of(name).shape):
                 raise QbenchError(f"Input {name!r} is shaped {shape}, so it cannot be timed at {array.shape}.")

@@ -42,12 +42,13 @@ def _is_half(weight: StoredWeight) -> bool:
 
 def check_same_model(candidate: Candidate, name: str, evaluator: Evaluator, job: Job) -> None:
     """Refuse a file whose weights and results are both unlike the float model's. Either alone may be a tool's doing."""
-    if not _share_no_weights(evaluator.graph, candidate.graph):
+    baseline = evaluator.baseline
+    if not _share_no_weights(baseline.graph, candidate.graph):
         return
-    sqnr_db = evaluator.compare(candidate, evaluator.splits.search[:_CHECKED_FEEDS], job).sqnr_db
+    sqnr_db = evaluator.compare(candidate, baseline.splits.search[:_CHECKED_FEEDS], job).sqnr_db
     if sqnr_db is None or not sqnr_db >= _MIN_SQNR_DB:
         raise QbenchError(
-            f"{name} seems to be made from another model than {evaluator.source.name}: neither its weights nor its "
+            f"{name} seems to be made from another model than {baseline.source.name}: neither its weights nor its "
             "results resemble that model's. Give two forms of the same model."
         )
 

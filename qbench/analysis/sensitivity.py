@@ -105,9 +105,9 @@ class _Study:
     def __init__(self, evaluator: Evaluator, recipe: Recipe, job: Job, by_kl: bool | None) -> None:
         self._evaluator, self._job = evaluator, job
         self._recipe = recipe.replace(format="qdq", integer_io=False, max_opset=None)
-        samples = evaluator.splits.search
+        samples = evaluator.baseline.splits.search
         samples = samples[: int(np.searchsorted(np.cumsum(samples.batch_sizes), MAX_EXAMPLES)) + 1]
-        scorer, ignored = evaluator.scorer, ignored_outputs(recipe, evaluator.graph.outputs)
+        scorer, ignored = evaluator.baseline.scorer, ignored_outputs(recipe, evaluator.baseline.graph.outputs)
         self._by_kl = is_ranked_by_kl(scorer, ignored) if by_kl is None else by_kl
         self._decisions = [
             name for name, output in scorer.outputs.items() if output.is_decision and name not in ignored
@@ -118,17 +118,17 @@ class _Study:
         # KL comes almost wholly from the samples that the model is unsure of, so those go first.
         doubts = np.array(samples.batch_sizes, float)
         if self._by_kl:
-            found = evaluator.workers.over(partial(_doubts, evaluator.scorer), samples, job)
+            found = evaluator.baseline.workers.over(partial(_doubts, evaluator.baseline.scorer), samples, job)
             doubts = np.nan_to_num(list(job.track("Running the float model", found, len(samples))), nan=1e-6)
         order = np.argsort(-doubts, kind="stable")
         self.samples, self._doubts = samples.subset(order), doubts[order]
         self.avoided: set[str] = set()
         self.totals, self.weights = self._trials()
-        self._float = runs.InPieces(evaluator.chain(job), self._graph(None), IntegerIO(), Cutting.ANYWHERE, job)
+        self._float = runs.InPieces(evaluator.preview.chain(job), self._graph(None), IntegerIO(), Cutting.ANYWHERE, job)
 
     def _column_signals(self, samples: SampleStore, ignored: tuple[str, ...]) -> dict[str, Array]:
-        scorer = self._evaluator.scorer
-        found = self._evaluator.workers.over(partial(_float_scores, scorer), samples, self._job)
+        scorer = self._evaluator.baseline.scorer
+        found = self._evaluator.baseline.workers.over(partial(_float_scores, scorer), samples, self._job)
         totals = Scores(self._job.track("Running the float model", found, len(samples))).columns
         return {
             name: np.maximum(columns.signals(sums)[1] / np.maximum(sums[0], 1), 1e-60)
@@ -137,7 +137,7 @@ class _Study:
         }
 
     def _trials(self) -> tuple[dict[str, _Trial], dict[str, _Trial]]:
-        planner, recipe = self._evaluator.planner, self._recipe
+        planner, recipe = self._evaluator.baseline.planner, self._recipe
         current = planner.plan(recipe, self._job).assignment
         plain = planner.outline(recipe.with_rule(Rule(settings={"precision": "auto"})))
         self._opset = max(needed_opset(current, recipe), needed_opset(plain, recipe))
@@ -179,8 +179,8 @@ class _Study:
         ]
         graph_of = lru_cache(1)(self._graph)
         items = ((graph_of(trial), self.samples[part]) for trial, part in parts)
-        try_part = partial(_try, self._float, self._evaluator.scorer, self._signals)
-        results = self._evaluator.workers.map(try_part, items, self._job)
+        try_part = partial(_try, self._float, self._evaluator.baseline.scorer, self._signals)
+        results = self._evaluator.baseline.workers.map(try_part, items, self._job)
         for (trial, _), scores in zip(parts, self._job.track(stage, results, len(parts)), strict=True):
             trial.scores += scores
             on_scores()
@@ -207,7 +207,7 @@ class _Study:
 
     def harms(self) -> list[Harm]:
         found = []
-        for name, node in self._evaluator.graph.by_name.items():
+        for name, node in self._evaluator.baseline.graph.by_name.items():
             if name not in self.totals:
                 found.append(Harm(name, node.op, 0.0, 0.0, 0.0, 0))
             elif scores := self.totals[name].scores:

@@ -169,7 +169,7 @@ def report(
     from qbench.session.default_paths import default_report_path
 
     bench = qbench.Workbench(model, recipe=recipe, quantized=quantized, **samples.arguments(validation))
-    path = bench.report(output or default_report_path(bench.session.evaluator.source), include_samples=include_samples)
+    path = bench.report(output or default_report_path(bench.session.baseline.source), include_samples=include_samples)
     print(json.dumps({"output": str(path)}) if as_json else f"Wrote {path}")
 
 

@@ -22,7 +22,7 @@ class Plots:
     """The methods of `Workbench.plot` each return a matplotlib figure of the current recipe."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._evaluator = session, session.evaluator
+        self._session, self._baseline = session, session.baseline
 
     def _measured(self, work: Callable[[Candidate, Job], T]) -> T:
         recipe = self._session.recipe
@@ -32,15 +32,15 @@ class Plots:
         return self._measured(lambda candidate, _: candidate)
 
     def _summary(self, tensor: str) -> Summary:
-        known = self._evaluator.graph.activations
+        known = self._baseline.graph.activations
         if tensor not in known:
             hint = suggestion(tensor, known) or " tensors() lists the names."
             raise QbenchError(f"The model has no float activation named {tensor!r}.{hint}")
-        return self._session.call(lambda job: self._evaluator.statistics.summary(tensor, job))
+        return self._session.call(lambda job: self._baseline.statistics.summary(tensor, job))
 
     def _error(self, tensor: str) -> TensorError:
         self._summary(tensor)
-        if error := self._measured(self._evaluator.errors).get(tensor):
+        if error := self._measured(self._session.evaluator.errors).get(tensor):
             return error
         raise QbenchError(f"{tensor!r} has no error to show: it is fused away, or no sample reached it.")
 
@@ -108,7 +108,7 @@ class Plots:
         harms = session.harms or session.call(lambda job: session.sensitivity(session.recipe, job))
         measured = {harm.name: harm.harm for harm in harms if harm.samples}
         in_float = {name for name, view in self._candidate().nodes.items() if view.precision == "float"}
-        return figure(overview.sensitivity(measured, list(self._evaluator.graph.by_name), in_float), width=10)
+        return figure(overview.sensitivity(measured, list(self._baseline.graph.by_name), in_float), width=10)
 
     def tradeoff(self, cost: Cost = "size", accuracy: str | None = None) -> Figure:
         """Draw the accuracy of the recipes scored so far against their cost.

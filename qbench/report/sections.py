@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 from importlib.metadata import version
 from typing import NamedTuple
 
+from qbench.analysis.comparison import Figure, figures, verdict_text
 from qbench.analysis.sensitivity import is_ranked_by_kl
 from qbench.analysis.tables import NodeRow, integer_share
 from qbench.analysis.tensor_errors import FEEDS
-from qbench.analysis.wording import Figure, figures, limit_parts, verdict_text
+from qbench.analysis.wording import limit_parts
 from qbench.plots import overview, tensors
 from qbench.plots.tradeoff import accuracies, index_of, tradeoff
 from qbench.quantization.recipe import Recipe
@@ -39,18 +40,19 @@ class Sections:
     def __init__(self, session: Session, recipe: Recipe, job: Job) -> None:
         self._session, self._recipe, self._job = session, recipe, job
         self._evaluator = evaluator = session.evaluator
+        self._baseline = session.baseline
         self._candidate = candidate = session.candidate(recipe, job)
         self._samples = samples = session.confirming_samples
         self.name, self.is_read_only = session.title, session.fixed is not None
         self.quantized_name = candidate.file_name
         if samples is not None:
-            evaluator.check(candidate, job)
+            evaluator.preview.check(candidate, job)
         self.comparison = evaluator.compare(candidate, samples, job)
         self.doubt = self.comparison.doubt
         self.nodes = session.nodes(recipe, job)
         self._tensors = [] if samples is None else session.tensors(recipe, job)
-        self._latency = None if samples is None else evaluator.stopwatch.latency(candidate, recipe.timing, job)
-        self.error_feeds = 0 if samples is None else min(FEEDS, len(evaluator.splits.search))
+        self._latency = None if samples is None else session.latency(recipe, job)
+        self.error_feeds = 0 if samples is None else min(FEEDS, len(evaluator.baseline.splits.search))
         self.in_float = {row.name for row in self.nodes if row.precision == "float"}
         measured = sorted((harm for harm in session.harms if harm.samples), key=lambda harm: -harm.harm)
         self.harms = sorted(measured[:_WORST_NODES], key=lambda harm: harm.name in self.in_float)
@@ -72,7 +74,7 @@ class Sections:
         """On what data and machine the figures were measured."""
         here, timing = versions(), self._recipe.timing
         system = f"{platform.system()}, {here['cpu']}, {CORES} core{'s' * (CORES > 1)}"
-        conditions = {"Data": self._data_text(), "Machine": f"{system}; {self._evaluator.backend.describe()}"}
+        conditions = {"Data": self._data_text(), "Machine": f"{system}; {self._baseline.backend.describe()}"}
         if self._latency:
             shapes = ", ".join(f"{name} {list(shape)}" for name, shape in timing.shapes.items())
             size = shapes or (f"batch size {timing.batch_size}" if timing.batch_size else "the samples' shapes")
@@ -86,7 +88,7 @@ class Sections:
     def _data_text(self) -> str:
         if self._samples is None:
             return "None was given, so accuracy and speed were not measured"
-        splits, samples = self._evaluator.splits, self._samples
+        splits, samples = self._baseline.splits, self._samples
         scored = f"{samples.examples:,} {'labelled' if samples.labelled else 'unlabelled'} samples"
         if self.is_read_only:
             return f"{scored}; what the file was calibrated on is unknown"
@@ -107,7 +109,7 @@ class Sections:
         rounded = [row for row in self._tensors if row.local_sqnr_db < math.inf]
         errors, close_ups = self._evaluator.errors(self._candidate, self._job), []
         for row in sorted(rounded, key=lambda row: row.local_sqnr_db)[:_WORST_TENSORS]:
-            summary = self._evaluator.statistics.summary(row.name, self._job)
+            summary = self._baseline.statistics.summary(row.name, self._job)
             values = tensors.value_histogram(summary, self._candidate.tensors.get(row.name))
             pictures = side_by_side([values, tensors.error_histogram(errors[row.name])])
             close_ups.append(CloseUp(row.name, row.local_sqnr_db, pictures))
@@ -118,7 +120,7 @@ class Sections:
         return draw(overview.sensitivity(harms, [row.name for row in self.nodes], self.in_float))
 
     def is_harm_kl(self) -> bool:
-        return is_ranked_by_kl(self._evaluator.scorer, self.comparison.ignored)
+        return is_ranked_by_kl(self._baseline.scorer, self.comparison.ignored)
 
     def tradeoffs(self) -> list[Picture]:
         if not accuracies(self.tried[0].comparison):
@@ -137,7 +139,7 @@ class Sections:
         return Counter(row.precision for row in self.nodes).most_common()
 
     def integer_share(self) -> float | None:
-        work = self._evaluator.work(self._job)
+        work = self._baseline.work(self._job)
         return integer_share(self._candidate, work, self._evaluator.kernels(self._candidate)) if work else None
 
     def main_and_other_nodes(self) -> tuple[list[NodeRow], list[NodeRow]]:
@@ -157,7 +159,7 @@ class Sections:
     # Reproducing
 
     def choices(self) -> list[str]:
-        return differences(Recipe(preprocessing=self._recipe.preprocessing), self._recipe, self._evaluator.graph)
+        return differences(Recipe(preprocessing=self._recipe.preprocessing), self._recipe, self._baseline.graph)
 
     def recipe_json(self) -> str:
         """One line for each field, which takes a third of the paper that the saved form would."""
@@ -166,11 +168,11 @@ class Sections:
         return "{\n" + ",\n".join(lines) + "\n}"
 
     def provenance(self) -> dict[str, str]:
-        known = {"Float model (SHA-256)": self._evaluator.source.sha256}
+        known = {"Float model (SHA-256)": self._baseline.source.sha256}
         known["Quantized graph (XXH3)"] = self._candidate.graph.key
         if self._samples is not None:
             known["Scored samples (XXH3)"] = self._samples.key
             if not self.is_read_only:
-                known["Calibration samples (XXH3)"] = self._evaluator.splits.calibration.key
+                known["Calibration samples (XXH3)"] = self._baseline.splits.calibration.key
         known |= {name: version(name) for name in ("qbench", "onnx")}
         return known | versions() | {"python": platform.python_version()}

@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from qbench.analysis.evaluator import Evaluator
+from qbench.analysis.baseline import Baseline
 from qbench.analysis.feasibility import check_recipe
 from qbench.analysis.metrics.choice import choose_metric
 from qbench.analysis.metrics.options import as_scoring
@@ -20,15 +20,15 @@ from qbench.support.errors import QbenchError, warn
 _MAX_LISTED = 5
 
 
-def provenance(evaluator: Evaluator) -> Provenance:
-    data = digest(evaluator.splits.calibration.sample_keys) if evaluator.has_data else None
-    return Provenance(model=evaluator.source.sha256, data=data, versions=versions())
+def provenance(baseline: Baseline) -> Provenance:
+    data = digest(baseline.splits.calibration.sample_keys) if baseline.has_data else None
+    return Provenance(model=baseline.source.sha256, data=data, versions=versions())
 
 
-def bind(recipe: Recipe, evaluator: Evaluator) -> Recipe:
+def bind(recipe: Recipe, baseline: Baseline) -> Recipe:
     """Fit a recipe to this model and data, and say how they differ from those it was made on."""
-    here, there = provenance(evaluator), recipe.made_on
-    graph = evaluator.graph
+    here, there = provenance(baseline), recipe.made_on
+    graph = baseline.graph
     problems = [problem for rule in recipe.rules for problem in unmatched(rule, graph)]
     problems += [f"No float tensor is named {name!r}." for name in recipe.ranges if name not in graph.activations]
     differences = []
@@ -48,31 +48,31 @@ def bind(recipe: Recipe, evaluator: Evaluator) -> Recipe:
     if differences:
         warn(f"The recipe may give another result here. {' '.join(differences)}", stacklevel=2)
 
-    recipe = recipe.replace(made_on=here, preprocessing=_preprocessing_to_record(recipe, evaluator))
+    recipe = recipe.replace(made_on=here, preprocessing=_preprocessing_to_record(recipe, baseline))
     if not there:  # written by hand, so it has never been checked
-        check_rules(recipe.rules, evaluator.planner.structure(recipe), recipe)
-    check_recipe(recipe, evaluator)
+        check_rules(recipe.rules, baseline.planner.structure(recipe), recipe)
+    check_recipe(recipe, baseline)
     return recipe
 
 
-def _preprocessing_to_record(recipe: Recipe, evaluator: Evaluator) -> Preprocessing | None:
-    steps = evaluator.splits.calibration.preprocessing if evaluator.has_data else None
+def _preprocessing_to_record(recipe: Recipe, baseline: Baseline) -> Preprocessing | None:
+    steps = baseline.splits.calibration.preprocessing if baseline.has_data else None
     if steps is None:  # a guess says nothing of how arrays were made, and must not be folded into an integer input
         return None if guessed_scaling(recipe.preprocessing) else recipe.preprocessing
     if isinstance(steps, TextPreprocessing) and not is_hub_name(steps.tokenizer):
         # Recipes travel inside exported models, which must not show where the user keeps their files.
         return steps.model_copy(update={"tokenizer": PurePath(steps.tokenizer).name})
-    if guessed_scaling(steps) and not evaluator.scaling_is_guessed:
+    if guessed_scaling(steps) and not baseline.scaling.is_guessed:
         return steps.model_copy(update={"scaling_is_guessed": None})
     return steps
 
 
-def is_scored_by(metric: str, evaluator: Evaluator) -> bool:
+def is_scored_by(metric: str, baseline: Baseline) -> bool:
     """Whether a name comes to the metric that is in use, however that was spelt or inferred."""
     scoring = as_scoring(metric)
-    if not evaluator.has_data or scoring.kind not in (None, evaluator.scorer.task.kind):
+    if not baseline.has_data or scoring.kind not in (None, baseline.scorer.task.kind):
         return False
-    scorer, samples = evaluator.scorer, evaluator.splits.search
+    scorer, samples = baseline.scorer, baseline.splits.search
     named = choose_metric(scoring, scorer.task, samples[0], scorer.reference(samples, 0))
     return (named and named.traits) == (scorer.metric and scorer.metric.traits)
 

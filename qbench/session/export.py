@@ -60,11 +60,11 @@ def write(
     """The file takes its name only once ONNX Runtime has run it, so a failure leaves what was there."""
     with saving(candidate.graph, path) as draft:
         if samples is None:
-            evaluator.backend.load(draft)
+            evaluator.baseline.backend.load(draft)
             comparison = evaluator.compare(candidate, None, job)
         else:
             comparison = evaluator.compare_whole(candidate, draft, samples, job)
-        evaluator.source.check_weights()
+        evaluator.baseline.source.check_weights()
         if comparison.verdict.is_clear_miss and refuse_clear_miss:
             raise BudgetMissed(f"on the confirming samples, the best recipe found {comparison.verdict.text}")
     return comparison

@@ -1,28 +1,26 @@
 """Keeping subscribers up to date with the current recipe, quickest figures first."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from qbench.analysis.baseline import Baseline
 from qbench.analysis.candidate import Candidate
 from qbench.analysis.comparison import Comparison
+from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.tables import NodeRow, TensorRow, node_rows, tensor_rows
 from qbench.analysis.tensor_errors import TensorError
+from qbench.data.store import SampleStore
 from qbench.quantization.recipe import Recipe
 from qbench.runtime.latency import Latency
 from qbench.session.tried import Tried, change_label, with_terms_of
 from qbench.session.worker import Worker
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Cancelled, Job, Progress
-
-if TYPE_CHECKING:
-    from qbench.session.session import Session
 
 T = TypeVar("T")
 
@@ -58,10 +56,27 @@ class State:
 _ALL_STALE = State.stale
 
 
+class Subject(Protocol):
+    """What the live view needs of the session that it follows."""
+
+    evaluator: Evaluator
+    baseline: Baseline
+
+    @property
+    def recipe(self) -> Recipe: ...
+
+    @property
+    def live_samples(self) -> SampleStore | None: ...
+
+    def candidate(self, recipe: Recipe, job: Job) -> Candidate: ...
+
+    def complete_tried(self, job: Job) -> None: ...
+
+
 class Live:
     """Computes nothing while nobody subscribes. Subscribers are called on any thread, one call at a time."""
 
-    def __init__(self, session: Session, worker: Worker) -> None:
+    def __init__(self, session: Subject, worker: Worker) -> None:
         self._session, self._worker = session, worker
         self._aside = Worker(in_background=True)
         self.state = State(session.recipe)
@@ -97,7 +112,7 @@ class Live:
                 recipe=recipe,
                 revision=revision,
                 previous=previous,
-                tried=tuple(trial.on_terms_of(recipe, self._session.evaluator.graph) for trial in state.tried),
+                tried=tuple(trial.on_terms_of(recipe, self._session.baseline.graph) for trial in state.tried),
                 stale=_ALL_STALE,
                 progress=None,
                 failure="",
@@ -135,14 +150,14 @@ class Live:
         with self._lock:
             label = "as opened"
             if recipe != with_terms_of(self._first, recipe):
-                label = change_label(with_terms_of(self._last_scored, recipe), recipe, self._session.evaluator.graph)
+                label = change_label(with_terms_of(self._last_scored, recipe), recipe, self._session.baseline.graph)
             self._last_scored = recipe
             self.add_tried(Tried(recipe, label, comparison, latency))
 
     def add_tried(self, trial: Tried) -> None:
         """A recipe that was tried before keeps its place, its label, and the figures from more samples."""
         with self._lock:
-            trial = trial.on_terms_of(self.state.recipe, self._session.evaluator.graph)
+            trial = trial.on_terms_of(self.state.recipe, self._session.baseline.graph)
             tried = {old.recipe: old for old in self.state.tried}
             old = tried.get(trial.recipe, trial)
             comparison = max(trial.comparison, old.comparison, key=lambda figures: figures.samples)
@@ -171,9 +186,9 @@ class Live:
         try:
             self._deliver(job, progress=None)
             if self.state.stale:
-                self._session.evaluator.source.check_weights()
+                self._session.baseline.source.check_weights()
                 self._compute(self.state.recipe, job)
-                self._session.evaluator.source.check_weights()
+                self._session.baseline.source.check_weights()
             if self._is_completing:
                 try:
                     self._session.complete_tried(job)
@@ -205,11 +220,11 @@ class Live:
     def _compute(self, recipe: Recipe, job: Job) -> None:
         evaluator, samples = self._session.evaluator, self._session.live_samples
         candidate = self._session.candidate(recipe, job)
-        work = evaluator.work(job)
+        work = evaluator.baseline.work(job)
 
         def rows(has_kernels: bool, errors: Mapping[str, TensorError]) -> list[NodeRow]:
             fresh = node_rows(
-                evaluator.graph,
+                evaluator.baseline.graph,
                 candidate,
                 work,
                 evaluator.kernels(candidate) if has_kernels else None,
@@ -249,12 +264,12 @@ class Live:
         if samples is None:
             self._deliver(job, "errors", "latency", "times")
             return
-        self._abandonable(job, lambda: evaluator.run_whole(candidate, job))
-        if not evaluator.check(candidate, job):
+        self._abandonable(job, lambda: evaluator.preview.run_whole(candidate, job))
+        if not evaluator.preview.check(candidate, job):
             comparison = compare()
         if "errors" in self.state.stale:
             errors = self._abandonable(job, lambda: evaluator.errors(candidate, job))
-            tensors = tensor_rows(evaluator.statistics, candidate, errors, job)
+            tensors = tensor_rows(evaluator.baseline.statistics, candidate, errors, job)
             self._deliver(job, "errors", errors=errors, tensors=tensors, nodes=rows(True, errors))
         latency = evaluator.stopwatch.latency(candidate, recipe.timing, job)
         self.record(recipe, comparison, latency)

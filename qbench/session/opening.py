@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from qbench.analysis.baseline import Baseline
 from qbench.analysis.evaluator import Evaluator
 from qbench.analysis.foreign import fixed_shapes, read_candidate
 from qbench.analysis.metrics import MetricChoice
@@ -61,6 +62,8 @@ def open_session(
 ) -> Session:
     """Everything that can be wrong with the arguments shows here. Calibration waits until it is needed."""
     scoring = as_scoring(recipe.metric if metric is None and recipe else metric)  # refuses a misspelt one, used or not
+    if not isinstance(memory_mb, int | float) or not memory_mb >= 0:
+        raise QbenchError(f"memory_mb must be a number of megabytes, not {memory_mb!r}.")
     channel = None if executor is None else channel_to(executor)
     other = None if quantized is None else load(quantized)
     source, splits = _open_inputs(model, data, validation, recipe, other, backend, job)
@@ -72,14 +75,14 @@ def open_session(
     if other:
         if splits is None:
             raise QbenchError("Comparing two files needs samples to run them on. Give data.")
-        evaluator = Evaluator(source, splits, backend, metric, memory_mb, channel=channel)
+        evaluator = Evaluator(Baseline(source, splits, backend, metric, channel), memory_mb)
         with blaming("quantized"):
-            candidate = read_candidate(other, source, evaluator.graph)
+            candidate = read_candidate(other, source, evaluator.baseline.graph)
             check_same_model(candidate, other.name, evaluator, job)
         return Session(evaluator, recipe, candidate)
     if metric is not None:
         recipe = recipe.replace(metric=scoring.metric if isinstance(scoring.metric, str) else None)
-    return Session(Evaluator(source, splits, backend, metric, memory_mb, channel=channel), recipe)
+    return Session(Evaluator(Baseline(source, splits, backend, metric, channel), memory_mb), recipe)
 
 
 def starting_recipe(given: Recipe | None, source: Source, has_data: bool) -> Recipe:

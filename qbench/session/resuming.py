@@ -29,16 +29,16 @@ def reopener(
 
     `given` and `metric` are the arguments that `open_inputs` made the session from.
     """
-    evaluator = session.evaluator
+    baseline = session.baseline
     model = _without_content(given[0])
     sources = given[1:3] if _is_from_files(session) else list(map(_without_content, given[1:3]))
 
     def reopen(recipe: Recipe, job: Job) -> tuple[Session, Opening]:
-        stated, read = sources, [evaluator.splits if evaluator.has_data else None, None]
+        stated, read = sources, [baseline.splits if baseline.has_data else None, None]
         if _needs_other_samples(recipe, session):
             stated = read = [_left_to_recipe(source, recipe.preprocessing) for source in sources]
         chosen = None if _needs_other_metric(recipe, session) else metric
-        return open_inputs((evaluator.source, *read, None), (model, *stated, None), job, chosen, recipe)
+        return open_inputs((baseline.source, *read, None), (model, *stated, None), job, chosen, recipe)
 
     return reopen
 
@@ -48,7 +48,7 @@ def needs_reopening(recipe: Recipe, session: Session) -> bool:
 
 
 def _is_from_files(session: Session) -> bool:
-    return session.evaluator.has_data and session.evaluator.splits.calibration.preprocessing is not None
+    return session.baseline.has_data and session.baseline.splits.calibration.preprocessing is not None
 
 
 def _needs_other_samples(recipe: Recipe, session: Session) -> bool:
@@ -58,7 +58,7 @@ def _needs_other_samples(recipe: Recipe, session: Session) -> bool:
 def _needs_other_metric(recipe: Recipe, session: Session) -> bool:
     if recipe.metric == session.recipe.metric:
         return False
-    return recipe.metric is None or not is_scored_by(recipe.metric, session.evaluator)
+    return recipe.metric is None or not is_scored_by(recipe.metric, session.baseline)
 
 
 def _without_content(argument: object) -> object:

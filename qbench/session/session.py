@@ -41,10 +41,10 @@ class Session:
     """
 
     def __init__(self, evaluator: Evaluator, recipe: Recipe, fixed: Candidate | None = None) -> None:
-        self.evaluator, self.fixed = evaluator, fixed
+        self.evaluator, self.baseline, self.fixed = evaluator, evaluator.baseline, fixed
         if fixed:
-            check_measurable(recipe, evaluator, evaluator.graph)
-        self.history = History(recipe if fixed else bind(recipe, evaluator))
+            check_measurable(recipe, self.baseline, self.baseline.graph)
+        self.history = History(recipe if fixed else bind(recipe, self.baseline))
         self._worker = Worker()
         self._editing = threading.RLock()
         self._search: Job | None = None
@@ -52,8 +52,10 @@ class Session:
         self.tuning: Tuning | None = None  # the last search
         self.live = Live(self, self._worker)
         self._while_open = [self]  # through which results reach the session, so that none holds it after `close`
-        if METADATA_KEY not in evaluator.source.graph.metadata:  # the cell that exported it may well be run again
-            protect_model(evaluator.source.files, self)
+        if (
+            METADATA_KEY not in evaluator.baseline.source.graph.metadata
+        ):  # the cell that exported it may well be run again
+            protect_model(evaluator.baseline.source.files, self)
 
     @property
     def recipe(self) -> Recipe:
@@ -62,23 +64,23 @@ class Session:
     @property
     def title(self) -> str:
         """The name of the model and, where a quantized file is shown, of that too."""
-        model = self.evaluator.source.name
+        model = self.baseline.source.name
         return f"{self.fixed.file_name} against {model}" if self.fixed else model
 
     @property
     def live_samples(self) -> SampleStore | None:
-        return self.evaluator.splits.search if self.evaluator.has_data else None
+        return self.baseline.splits.search if self.baseline.has_data else None
 
     @property
     def confirming_samples(self) -> SampleStore | None:
-        return self.evaluator.splits.confirm if self.evaluator.has_data else None
+        return self.baseline.splits.confirm if self.baseline.has_data else None
 
     def close(self) -> None:
         """End the session's threads, and free what its workers hold. Subscribers must have left."""
         self._while_open.clear()
         self._worker.close()
         self.live.close()
-        self.evaluator.workers.close()
+        self.baseline.workers.close()
 
     # Edits
 
@@ -90,13 +92,13 @@ class Session:
         """Make a change one undo step, unless it is refused. Of a read-only file, only the verdict's terms change."""
         if not is_about_verdict:
             self._check_editable()
-        self.evaluator.source.check_weights()
+        self.baseline.source.check_weights()
         with self._editing:
             recipe = change(self.recipe)
             if self.fixed:
-                check_measurable(recipe, self.evaluator, self.evaluator.graph)
+                check_measurable(recipe, self.baseline, self.baseline.graph)
             else:
-                check_recipe(recipe, self.evaluator)
+                check_recipe(recipe, self.baseline)
             if self.history.push(recipe):
                 self._changed()
 
@@ -106,10 +108,10 @@ class Session:
         self.live.recipe_changed()
 
     def set(self, nodes: Nodes, op: str | None, settings: Mapping[str, Any]) -> None:
-        self.edit(lambda recipe: edits.with_settings(recipe, self.evaluator.planner, nodes, op, settings))
+        self.edit(lambda recipe: edits.with_settings(recipe, self.baseline.planner, nodes, op, settings))
 
     def set_range(self, tensor: str, limits: tuple[float, float] | None) -> None:
-        self.edit(lambda recipe: edits.with_range(recipe, self.evaluator.planner, tensor, limits))
+        self.edit(lambda recipe: edits.with_range(recipe, self.baseline.planner, tensor, limits))
 
     def configure(self, options: Mapping[str, Any]) -> None:
         self.edit(lambda recipe: self._with_options(recipe, options), options.keys() == {"ignore_outputs"})
@@ -117,12 +119,12 @@ class Session:
     def configured(self, options: Mapping[str, Any]) -> Recipe:
         """The recipe that `configure` would make, or its refusal."""
         self._check_editable()
-        check_recipe(recipe := self._with_options(self.recipe, options), self.evaluator)
+        check_recipe(recipe := self._with_options(self.recipe, options), self.baseline)
         return recipe
 
     def _with_options(self, recipe: Recipe, options: Mapping[str, Any]) -> Recipe:
         changed, evaluator = edits.with_options(recipe, options), self.evaluator
-        was_applied = evaluator.has_data and evaluator.splits.calibration.preprocessing
+        was_applied = evaluator.baseline.has_data and evaluator.baseline.splits.calibration.preprocessing
         if was_applied and changed.preprocessing != recipe.preprocessing:
             raise QbenchError(
                 "The samples were already read, with other preprocessing. "
@@ -131,11 +133,11 @@ class Session:
         return changed
 
     def restore(self, recipe: Recipe) -> None:
-        if recipe.metric and recipe.metric != self.recipe.metric and not is_scored_by(recipe.metric, self.evaluator):
+        if recipe.metric and recipe.metric != self.recipe.metric and not is_scored_by(recipe.metric, self.baseline):
             raise QbenchError(
                 f"The recipe is scored by {recipe.metric}, and this workbench is not. Open one with recipe= instead."
             )
-        self.edit(lambda current: bind(recipe.replace(metric=recipe.metric or current.metric), self.evaluator))
+        self.edit(lambda current: bind(recipe.replace(metric=recipe.metric or current.metric), self.baseline))
 
     def move(self, steps: int) -> bool:
         """Undo (-1) or redo (+1)."""
@@ -154,9 +156,9 @@ class Session:
             self.live.show_progress(progress)
 
         def checked(job: Job) -> T:
-            self.evaluator.source.check_weights()
+            self.baseline.source.check_weights()
             result = work(job)
-            self.evaluator.source.check_weights()
+            self.baseline.source.check_weights()
             return result
 
         if not self._while_open:
@@ -176,7 +178,7 @@ class Session:
     def candidate(self, recipe: Recipe, job: Job) -> Candidate:
         if not self.fixed:
             return self.evaluator.candidate(recipe, job)
-        return replace(self.fixed, budget=recipe.budget, ignored=ignored_outputs(recipe, self.evaluator.graph.outputs))
+        return replace(self.fixed, budget=recipe.budget, ignored=ignored_outputs(recipe, self.baseline.graph.outputs))
 
     def latency(self, recipe: Recipe, job: Job) -> Latency:
         return self.evaluator.stopwatch.latency(self.candidate(recipe, job), recipe.timing, job)
@@ -184,15 +186,17 @@ class Session:
     def compare(self, recipe: Recipe, job: Job) -> Comparison:
         comparison = self.evaluator.compare(self.candidate(recipe, job), self.live_samples, job)
         timer = functools.partial(_latency_if_open, self._while_open, recipe)
-        return replace(comparison, timer=timer) if self.evaluator.has_data else comparison
+        return replace(comparison, timer=timer) if self.baseline.has_data else comparison
 
     def nodes(self, recipe: Recipe, job: Job) -> list[NodeRow]:
         evaluator, candidate = self.evaluator, self.candidate(recipe, job)
         errors = evaluator.errors(candidate, job)
-        return node_rows(evaluator.graph, candidate, evaluator.work(job), evaluator.kernels(candidate), errors)
+        return node_rows(
+            evaluator.baseline.graph, candidate, evaluator.baseline.work(job), evaluator.kernels(candidate), errors
+        )
 
     def tensors(self, recipe: Recipe, job: Job) -> list[TensorRow]:
-        statistics, candidate = self.evaluator.statistics, self.candidate(recipe, job)
+        statistics, candidate = self.baseline.statistics, self.candidate(recipe, job)
         return tensor_rows(statistics, candidate, self.evaluator.errors(candidate, job), job)
 
     def sensitivity(
@@ -223,7 +227,7 @@ class Session:
         self._check_editable()
 
         def note(trial: Trial) -> None:
-            comparison = replace(trial.comparison, total=self.evaluator.splits.search.examples)
+            comparison = replace(trial.comparison, total=self.baseline.splits.search.examples)
             self.live.add_tried(Tried(trial.recipe, trial.label, comparison, trial.latency, by_search=True))
             if on_trial:
                 on_trial(trial)
@@ -246,12 +250,12 @@ class Session:
             self.live.add_tried(trial._replace(comparison=comparison))
 
     def check_output(self, path: PathLike, *suffixes: str) -> Path:
-        refuse_input(as_path(path), self.evaluator.source.files)
+        refuse_input(as_path(path), self.baseline.source.files)
         return writable(path, *suffixes)
 
     def export(self, recipe: Recipe, path: PathLike, job: Job, refuse_clear_miss: bool = False) -> Export:
         self._check_editable()
-        self.evaluator.scaling.refuse_guess()
+        self.baseline.scaling.refuse_guess()
         target, samples = self.check_output(path, ".onnx"), self.confirming_samples
         candidate = self.candidate(recipe, job)
         comparison = write(self.evaluator, candidate, target, samples, job, refuse_clear_miss)

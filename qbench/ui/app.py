@@ -75,7 +75,7 @@ class App:
         if not session.fixed:
             panels += [
                 Resume(scene, self._resume),
-                *([Diagnoser(scene), Search(scene)] if session.evaluator.has_data else []),
+                *([Diagnoser(scene), Search(scene)] if session.baseline.has_data else []),
             ]
         desk.post(functools.partial(desk.add, *panels))
         self._unsubscribe = session.live.subscribe(lambda state: desk.post(functools.partial(take, state)))

@@ -27,7 +27,7 @@ class Scene(Panel):
 
     def __init__(self, desk: Desk, session: Session, before: "Scene | None" = None) -> None:
         """`before` is the scene that this one replaces, on a page that stays as it is."""
-        self.desk, self.session, self.graph = desk, session, session.evaluator.graph
+        self.desk, self.session, self.graph = desk, session, session.baseline.graph
         self.state = session.live.state
         self.nodes: tuple[str, ...] = ()
         self.node = ""

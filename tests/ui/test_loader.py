@@ -93,7 +93,7 @@ def test_options_are_taken_as_people_write_them(lab, ui, folder):
     wait_for_figures(ui)
     steps = "[getattr(bench.recipe.preprocessing, name) for name in ('resize', 'crop', 'mean', 'std')]"
     assert lab.python(steps) == [(10, 12), (8, 8), (0.5, 0.4, 0.3), (0.25,)]
-    splits = "bench.session.evaluator.splits"
+    splits = "bench.session.baseline.splits"
     assert lab.python(f"{splits}.calibration.labelled, {splits}.search.labelled") == (False, True)
 
 

@@ -57,11 +57,11 @@ from qbench.quantization.selection import resolve
 from qbench.quantization.targets import TARGETS
 
 def settings_of(nodes):
-    choices = resolve(bench.recipe, bench.session.evaluator.graph, TARGETS[bench.recipe.target].forced)
+    choices = resolve(bench.recipe, bench.session.baseline.graph, TARGETS[bench.recipe.target].forced)
     return [dict(choices[name].settings) for name in nodes]
 
 def ranges_of(tensor):
-    sharers = tensors_on_grid(bench.session.evaluator.planner.outline(bench.recipe), tensor)
+    sharers = tensors_on_grid(bench.session.baseline.planner.outline(bench.recipe), tensor)
     return [limits for name, limits in bench.recipe.ranges.items() if name in sharers]
 """
 

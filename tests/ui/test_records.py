@@ -30,7 +30,7 @@ def bench(tmp_path, monkeypatch):
 
 def replay(bench, plain, first=None):
     opening = opening_of(qbench.demo.MODEL, DATA, first)
-    code = script(opening, bench.recipe, plain, bench.session.evaluator.planner, "out.onnx")
+    code = script(opening, bench.recipe, plain, bench.session.baseline.planner, "out.onnx")
     names = {"data": DATA}
     exec(code.removesuffix("bench.export('out.onnx')"), names)
     assert names["bench"].recipe == bench.recipe
@@ -48,7 +48,7 @@ def test_edits_are_written_as_calls(bench):
     assert "# Define data as before." in code
     assert "bench.set('/block2/*', op='Conv', precision='w8')" in code
     assert "qbench.Recipe" not in code
-    assert f"{TENSOR}: range 0 to 3" in differences(plain, bench.recipe, bench.session.evaluator.graph)
+    assert f"{TENSOR}: range 0 to 3" in differences(plain, bench.recipe, bench.session.baseline.graph)
 
 
 def test_a_recipe_that_calls_cannot_make_is_written_whole(bench):

@@ -24,7 +24,7 @@ def panel_of(bench, notes=None):
     session = bench.session
     desk = SimpleNamespace(tell=lambda _, text: notes.append(text))
     scene = SimpleNamespace(
-        desk=desk, session=session, state=session.live.state, graph=session.evaluator.graph, restore=session.restore
+        desk=desk, session=session, state=session.live.state, graph=session.baseline.graph, restore=session.restore
     )
     return Tradeoff(scene)
 

@@ -58,7 +58,7 @@ class _Family(NamedTuple):
 class _Search:
     def __init__(self, space: Space, trials: Trials, job: Job) -> None:
         self._space, self._trials, self._evaluator, self._job = space, trials, trials.evaluator, job
-        self._work = self._evaluator.work(job)
+        self._work = self._evaluator.baseline.work(job)
 
     def _recipe(self, family: _Family) -> Recipe:
         return self._space.recipe(family.settings, family.moves)
@@ -150,7 +150,7 @@ class _Search:
         floats = self._space.recipe({"precision": "float"})
         here, there = (evaluator.stopwatch.node_times(evaluator.candidate(r, self._job)) for r in (recipe, floats))
         total, shares = max(sum(here.values()), 1e-6), {}
-        for name in evaluator.graph.by_name:
+        for name in evaluator.baseline.graph.by_name:
             add = self._space.structure.bias_adds.get(name)
             parts = (name, add.name) if add else (name,)
             shares[name] = sum(there.get(part, 0) - here.get(part, 0) for part in parts) / total
@@ -173,7 +173,7 @@ class _Search:
     def _repair(self, family: _Family) -> list[tuple[_Family, Trial]]:
         """Try the methods that keep a family's precisions. Return the best attempt if it is not enough."""
         trials = self._trials
-        steps = self._evaluator.planner.outline(self._recipe(family)).steps.values()
+        steps = self._evaluator.baseline.planner.outline(self._recipe(family)).steps.values()
         precisions = {step.precision for step in steps}
         has_four_bits = any(PRECISIONS[precision].weight_bits == 4 for precision in precisions)
         has_ranges = any(PRECISIONS[precision].activation_bits for precision in precisions)
@@ -256,8 +256,8 @@ def tune(
     time_limit_s = math.inf if time_limit_s is None else time_limit_s
     if not isinstance(time_limit_s, int | float) or not time_limit_s > 0:
         raise QbenchError(f"time_limit_s must be positive, not {time_limit_s!r}.")
-    space = Space(recipe.replace(budget=budget), evaluator.planner)
-    check_recipe(space.base, evaluator)
+    space = Space(recipe.replace(budget=budget), evaluator.baseline.planner)
+    check_recipe(space.base, evaluator.baseline)
     trials = Trials(evaluator, budget, objective, on_trial)
     limited, stopped = job.limited(time_limit_s), ""
     try:
@@ -273,7 +273,7 @@ def tune(
         assert best
         candidate, comparison = evaluator.candidate(best.recipe, job), best.comparison
         if confirm:
-            comparison = evaluator.compare_whole(candidate, candidate.graph, evaluator.splits.confirm, job)
+            comparison = evaluator.compare_whole(candidate, candidate.graph, evaluator.baseline.splits.confirm, job)
     except Cancelled:
         if (interrupted := trials.best()) is None:
             raise

@@ -100,7 +100,7 @@ class Trials:
     def measure(self, recipe: Recipe, label: str, job: Job) -> Trial:
         """Score on more and more of the search samples, until it is clear which side of the budget it is on."""
         if recipe not in self.all:
-            samples = self.evaluator.splits.search
+            samples = self.evaluator.baseline.splits.search
             candidate = self.evaluator.candidate(recipe, job)
             count = max(2, _FIRST_EXAMPLES * len(samples) // samples.examples)
             while True:
@@ -168,7 +168,9 @@ class Trials:
         count = min(len(trial.comparison.scores) for trial in trials)
 
         def error(comparison: Comparison) -> float:
-            paired = accuracy(Scores(comparison.scores[:count]), self.evaluator.scorer, comparison.ignored)["measured"]
+            paired = accuracy(Scores(comparison.scores[:count]), self.evaluator.baseline.scorer, comparison.ignored)[
+                "measured"
+            ]
             limits = [*paired, *(limit for limit in comparison.measured if limit.check == "variation")]
             limits = [limit for limit in limits if math.isfinite(limit.bound)]
             kinds = {limit.check for limit in limits} & {"kl", "sqnr", "variation"} or {"decisions"}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from qbench.analysis.wording import figures, verdict_text
+from qbench.analysis.comparison import figures, verdict_text
 from qbench.quantization.recipe import Recipe
 from qbench.report import write_report, write_table
 from qbench.session.binding import bind
@@ -48,7 +48,7 @@ class Exporter(ScenePanel):
 
     def __init__(self, scene: Scene, opening: Opening) -> None:
         super().__init__(scene)
-        self._opening, stem = opening, Path(self.session.evaluator.source.name).stem
+        self._opening, stem = opening, Path(self.session.baseline.source.name).stem
         self._paths = {
             "model": f"{stem}-int8.onnx",
             "recipe": f"{stem}-recipe.json",
@@ -124,16 +124,17 @@ class Exporter(ScenePanel):
         }
 
     def draw(self) -> object:
-        recipe, evaluator = self.state.recipe, self.session.evaluator
+        recipe, baseline = self.state.recipe, self.session.baseline
         files = {"paths": self._paths, "taken": {kind: self._paths[kind] for kind in self._asked}}
         if self.session.fixed:
             return files
         plain = bind(
-            starting_recipe(None, evaluator.source, evaluator.has_data).replace(metric=self._metric), evaluator
+            starting_recipe(None, baseline.source, baseline.has_data).replace(metric=self._metric),
+            baseline,
         )
         return files | {
             "options": fields_of(recipe, _MAIN | (_INTEGER_IO if recipe.integer_io else {})),
             "more": fields_of(recipe, _MORE) + fields_of(recipe.timing, _TIMING),
             "result": self._result(),
-            "code": script(self._opening, recipe, plain, evaluator.planner, self._paths["model"]),
+            "code": script(self._opening, recipe, plain, baseline.planner, self._paths["model"]),
         }

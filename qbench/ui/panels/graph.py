@@ -19,7 +19,7 @@ class Colouring(ScenePanel):
         self._view.unobserve_all("selected")  # of a panel that this one replaces
         self._view.observe(self._clicked, "selected")
         self._shared = ""  # the selection that both sides know
-        if not self.session.evaluator.has_data:
+        if not self.session.baseline.has_data:
             self._scale = "precision"
 
     def _clicked(self, change: Any) -> None:

@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Callable
 
-from qbench.analysis.comparison import Comparison
-from qbench.analysis.wording import decibel_text, factor_text, figures, size_text, verdict_text
+from qbench.analysis.comparison import Comparison, figures, verdict_text
+from qbench.analysis.wording import decibel_text, factor_text, size_text
 from qbench.quantization.recipe import Recipe
 from qbench.session.autosave import Autosave, Saved, choices
 from qbench.session.resuming import needs_reopening
@@ -23,16 +23,16 @@ class Toolbar(ScenePanel):
         return self.draw()
 
     def draw(self) -> object:
-        evaluator, history = self.session.evaluator, self.session.history
+        baseline, history = self.session.baseline, self.session.history
         samples = "no data"
-        if evaluator.has_data:
-            splits = evaluator.splits
+        if baseline.has_data:
+            splits = baseline.splits
             calibration = "" if self.session.fixed else f"{splits.calibration.examples:,} calibration / "
             samples = f"{calibration}{splits.search.examples:,} scored"
         return {
             "model": self.session.title,
             "samples": samples,
-            "hasData": evaluator.has_data,
+            "hasData": baseline.has_data,
             "readOnly": bool(self.session.fixed),
             "canUndo": history.can_move(-1),
             "canRedo": history.can_move(+1),

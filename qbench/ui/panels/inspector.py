@@ -58,7 +58,7 @@ class Inspector(ScenePanel):
         tensor, recipe = tensor or self.scene.tensor, self.session.recipe
         if not (calibrated := self._calibrated(tensor)):
             raise QbenchError(f"Tensor {tensor!r} has no quantizer, so it has no range to set.")
-        clip = calibrated.under(self.session.evaluator.planner.outline(recipe), recipe.ranges, tensor)
+        clip = calibrated.under(self.session.baseline.planner.outline(recipe), recipe.ranges, tensor)
         self.session.set_range(tensor, clip.with_end(side, value))
 
     def on_reset(self) -> None:
@@ -73,8 +73,8 @@ class Inspector(ScenePanel):
         return None if ends is None else ClipRange.calibrated(ends.min(), ends.max())
 
     def _summary(self) -> Summary | None:
-        evaluator = self.session.evaluator
-        return evaluator.statistics.known(self.scene.tensor) if evaluator.has_data else None
+        baseline = self.session.baseline
+        return baseline.statistics.known(self.scene.tensor) if baseline.has_data else None
 
     def inputs(self) -> object:
         state, scene = self.state, self.scene
@@ -105,7 +105,7 @@ class Inspector(ScenePanel):
         summary, view, error = self._summary(), state.candidate.tensors.get(tensor), state.errors.get(tensor)
         if not summary:
             why = "Calibrating…" if graph.is_float(tensor) else "This tensor is not float, so it is never quantized."
-            return shown | {"empty": why if self.session.evaluator.has_data else "Activations need data."}
+            return shown | {"empty": why if self.session.baseline.has_data else "Activations need data."}
 
         facts = {"type": stored_type(graph, state.candidate, tensor)}
         facts["shape"] = "×".join(map(str, summary.shape)) or "scalar"

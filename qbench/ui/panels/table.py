@@ -14,7 +14,7 @@ from qbench.ui.scene import Scene, ScenePanel
 
 def precisions_of(session: Session, recipe: Recipe, names: Sequence[str]) -> list[tuple[Precision, ...]]:
     """The precisions that each node can take."""
-    structure, contrib = session.evaluator.planner.structure(recipe), may_write_contrib(recipe)
+    structure, contrib = session.baseline.planner.structure(recipe), may_write_contrib(recipe)
     hosts = (structure.hosts.get(name, name) for name in names)
     known = structure.target.precisions
     return [tuple(p for p in known if not structure.objection(host, p, contrib)) for host in hosts]

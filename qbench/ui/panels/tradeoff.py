@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from qbench.analysis.wording import figures
+from qbench.analysis.comparison import figures
 from qbench.plots.tradeoff import Cost, accuracies, index_of, tradeoff
 from qbench.session.tried import Tried, differences, with_node_choices_of
 from qbench.support.errors import QbenchError
@@ -65,8 +65,7 @@ class Tradeoff(ScenePanel):
 
     def _time(self, trials: Sequence[Tried], job: Job) -> None:
         for trial in trials:
-            candidate = self.session.candidate(trial.recipe, job)
-            latency = self.session.evaluator.stopwatch.latency(candidate, trial.recipe.timing, job)
+            latency = self.session.latency(trial.recipe, job)
             self.session.live.add_tried(trial._replace(latency=latency))
 
     def inputs(self) -> object:
