@@ -76,7 +76,8 @@ def measure(lab, label: str, opening: str) -> None:
     wait_for_figures(ui, revision + RAPID_EDITS, settled=True)
     kept = lab.python(f"sum(bench.session.live.state.candidate.nodes[n].precision == 'w8' for n in {edited})")
     # Against the exported file, which shares no cache with the live figures.
-    exported = lab.python("bench.export('out.onnx').comparison.sqnr_db")
+    files = "bench.session.baseline.source.path, bench.export('out.onnx')"
+    exported = lab.python(f"qbench.compare({files}, bench.session.live_samples).sqnr_db")
     is_current = figure(ui, "SQNR").inner_text() == f"{exported:.1f} dB"
     rapid = f"{kept} of {RAPID_EDITS} kept, figures {'current' if is_current else 'STALE'}"
     suite.print_row(label, *map(spread, (selections, busy_selections, first_figures)), rapid)
