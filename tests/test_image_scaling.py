@@ -148,6 +148,19 @@ def test_a_model_that_always_gives_the_only_label_is_not_above_chance():
     assert is_guessed(model, qbench.images("unlabelled", labels=lambda _: int(logits.argmax())))
 
 
+def test_labels_do_not_confirm_a_guess_for_a_model_that_does_as_well_on_larger_values():
+    model = onnx.load(save_model(*IMAGENET))
+    graph = model.graph
+    for name, value in (("gain", 0.35), ("level", 0.29)):  # the spread and the mean of the demo's images
+        graph.initializer.append(numpy_helper.from_array(np.float32([value]), name))
+    del graph.node[:3]
+    graph.node.insert(0, helper.make_node("Conv", ["pixels", "thirds"], ["grey"]))
+    graph.node.insert(1, helper.make_node("InstanceNormalization", ["grey", "gain", "level"], ["image"]))
+    onnx.save(model, "model.onnx")
+    with pytest.raises(QbenchError, match="does about as well with 0 to 255"):
+        qbench.quantize("model.onnx", "labelled", precision="w8a8")
+
+
 def errors(outputs, labels):
     return next(iter(outputs.values())).argmax(-1) != labels
 
@@ -172,4 +185,4 @@ def test_the_check_runs_few_images_and_none_for_a_stated_scaling(monkeypatch):
     assert not is_guessed(save_model(*IMAGENET), qbench.images("labelled", mean="imagenet"))
     assert len(runs) < 4
     assert not is_guessed("model.onnx", "labelled")
-    assert 48 <= len(runs) < 80
+    assert 96 <= len(runs) < 128

@@ -347,6 +347,36 @@ def test_a_limit_on_a_metric_near_chance_passes_nothing(count, recwarn):
     assert "the float model's" in intact.text
 
 
+def blind_metrics():
+    """Ruined outputs, with labels or a function by which the score stays as it was."""
+    classes, values = np.arange(240) % 12, normal(240, 1)
+    logits = np.float32(8 * np.eye(12)[classes]) + normal(240, 12)
+    in_text_order = np.argsort(sorted(range(12), key=str))[classes]
+    shifted = np.where(classes[:, None] < 2, logits, np.c_[logits[:, :2], np.roll(logits[:, 2:], 1, 1)])
+    yield pytest.param(logits, shifted, in_text_order, None, 0.01, id="classes in another order")
+    yield pytest.param(logits, -logits, classes, lambda o, y: o["y"].argmax(1) == 99, 0.01, id="a score of 0")
+    yield pytest.param(values, -values, 1000 * values, "rmse", 10, id="labels in another unit")
+    rare = np.float32(8 * np.eye(2)[np.int64(np.arange(240) % 20 == 0)]) + normal(240, 2)
+    unrelated = np.int64(np.arange(240) % 40 < 2)
+    yield pytest.param(rare, 0 * rare + np.float32([8, 0]), unrelated, None, 0.01, id="one common class")
+
+
+@pytest.mark.parametrize(("before", "after", "labels", "metric", "max_drop"), blind_metrics())
+def test_a_metric_that_does_not_show_the_damage_replaces_no_check(before, after, labels, metric, max_drop, recwarn):
+    result = compared({"y": before}, {"y": after}, labels, metric, max_drop=max_drop)
+    assert result.drop.value <= max_drop
+    assert result.verdict.missed
+    assert any("has changed far more than" in note for note in result.notes)
+
+
+def test_a_function_that_takes_no_output_by_name_replaces_no_check():
+    def accuracy(outputs, labels):
+        return next(iter(outputs.values())).argmax(1) == labels
+
+    before, after = two_outputs({"depth": 0.5})
+    assert "SQNR of depth" in verdict(before, after, before["logits"].argmax(1), accuracy, max_drop=0.1).text
+
+
 def test_a_function_that_clearly_gains_is_no_measure_of_damage():
     before = 3 * normal(200, 2)
 
@@ -402,7 +432,7 @@ def test_a_limit_on_sqnr_leaves_decisions_judged():
     assert "decisions of label" in verdict(before, before | {"label": LABELS[::-1]}, min_sqnr_db=5).text
 
 
-@pytest.mark.parametrize("limit", [{"max_kl": 0.01}, {"min_sqnr_db": 25}, {"min_sqnr_db": 15}])
+@pytest.mark.parametrize("limit", [{"max_kl": 0.01}, {"min_sqnr_db": 25}, {"min_sqnr_db": 15}, {"max_kl": 0.05}])
 def test_a_tight_limit_does_not_let_a_lost_column_through(limit):
     before = with_column(normal(400, 4), 0, 100)
     assert "logits[:, 2]" in (found := verdict({"logits": before}, {"logits": with_column(before, 2, 0)}, **limit)).text

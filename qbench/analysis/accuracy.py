@@ -1,18 +1,17 @@
 """From the scores of a run of feeds to a comparison's figures, each with its interval and its default limit."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from qbench.analysis import limits
-from qbench.analysis.intervals import Interval, jackknife, paired_shares, share, skewed_mean
+from qbench.analysis.intervals import Interval, jackknife, share, skewed_mean
 from qbench.analysis.limits import Limit, Status
+from qbench.analysis.metric_checks import metric_figures, why_metric_is_not_enough
 from qbench.analysis.metrics import mean
-from qbench.analysis.metrics.base import Metric
-from qbench.analysis.scoring import Score, Scorer, Scores, decibels
-from qbench.analysis.verdict import BEYOND_DOUBT
+from qbench.analysis.scoring import Scorer, Scores, decibels
 from qbench.support.cache import Array
 
 # A class has surely been damaged if chance would do as much to one of the classes once in 20 times. It may have
@@ -58,37 +57,6 @@ def _totalled_limits(scores: Scores, scorer: Scorer, sqnrs: Mapping[str, Interva
             yield Limit(
                 f"changed cases of {noun} {found.label} in {name}", figure, bound, "%", "class", (name,), finding
             )
-
-
-def _metric_figures(
-    feeds: Sequence[Score], metric: Metric, outputs: tuple[str, ...], is_exact: bool
-) -> tuple[dict[str, Any], Limit | None]:
-    before, after = (
-        np.concatenate([score.float_metric for score in feeds]),
-        np.concatenate([score.metric for score in feeds]),
-    )
-    float_metric, value, change = metric.compare(before, after)
-    if change.low == change.high == 0 and (metric.is_share or not is_exact):
-        # No example's score moved, but some may yet, as when no prediction has flipped.
-        unmoved = np.zeros(len(before))
-        scale = 1 if metric.is_share else max(abs(float_metric), 1)
-        change = Interval(*(scale * x for x in paired_shares(unmoved, unmoved)))
-    drop = Interval(*(x + 0.0 for x in change.negated())) if metric.higher_is_better else change
-    with np.errstate(all="ignore"):
-        doubt, beats_chance = metric.doubt(before), metric.beats_chance(before)
-        bound = metric.tolerance(float_metric, before)
-    is_labelled = math.isfinite(bound) and not metric.against_float
-    # Rounding does not make a model clearly better, unless the labels are wrong.
-    is_telling = math.isfinite(float_metric) and beats_chance and not doubt and not (is_labelled and drop.high < -bound)
-    figures = {"measure": metric.traits, "float_metric": float_metric, "metric": value, "change": change}
-    figures |= {"doubt": doubt, "is_metric_telling": is_telling}
-    if not math.isfinite(float_metric):
-        return figures, None
-    finding: Status = "met"
-    if not drop.value <= bound and not doubt:
-        finding = "missed" if not drop.low <= 0 else "inconclusive" if drop.value > BEYOND_DOUBT * bound else "met"
-    label = f"{metric.name} {'drop' if metric.higher_is_better else 'rise'} of {' and '.join(outputs[:3])}"
-    return figures, Limit(label, drop, bound, " points" if metric.is_share else "", "metric", outputs, finding)
 
 
 def accuracy(scores: Scores, scorer: Scorer, ignored: Collection[str] = (), is_final: bool = True) -> dict[str, Any]:
@@ -142,9 +110,13 @@ def accuracy(scores: Scores, scorer: Scorer, ignored: Collection[str] = (), is_f
     notes = [f"Task: {scorer.task.describe()}"]
     if scorer.metric:
         read = tuple(name for name in scorer.metric_outputs if name not in ignored)
-        figures, limit = _metric_figures(feeds, scorer.metric, read, is_exact)
+        figures, limit = metric_figures(feeds, scorer.metric, read, is_exact)
         found |= figures if is_final and read else figures | {"doubt": ""}
-        measured += [limit] if limit and read else []
+        if limit and read:
+            measured.append(limit)
+            if note := why_metric_is_not_enough(scores, scorer, limit, figures["float_metric"]):
+                found["is_metric_enough"] = False
+                notes.append(note)
         if skipped := sum(score.skipped_labels for score in feeds):
             notes.append(f"{scorer.metric.name} skips {skipped:,} of the labels, which are {scorer.metric.skips}.")
     if found["ignored"]:

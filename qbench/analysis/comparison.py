@@ -60,6 +60,7 @@ class Comparison:
     budget: Budget | None = None
     doubt: str = ""  # what is suspect in the float model's own score, such as that it is near chance
     is_metric_telling: bool = True  # whether the float model does well enough for a change in its score to count
+    is_metric_enough: bool = True  # whether it shows what happens to the outputs that it reads
     held_out: bool = True  # whether the samples are others than those that calibrated
     is_scaling_guessed: bool = False  # of images
     contrib_ops: tuple[str, ...] = ()  # the com.microsoft operators in the file
@@ -115,7 +116,8 @@ class Comparison:
     @property
     def accuracy_limits(self) -> list[Limit]:
         """The budget's limits on accuracy, and the default ones for all that those do not measure."""
-        return within_budget(self.measured, self.budget, self.guessed_scores, self.is_metric_telling)
+        trusts_metric = self.is_metric_telling and self.is_metric_enough
+        return within_budget(self.measured, self.budget, self.guessed_scores, trusts_metric)
 
     def _caveat(self) -> str:
         """Return why figures that are within their limits would still prove nothing, or ""."""

@@ -4,7 +4,8 @@ A wrong scaling does not show in a comparison, since both models get the same wr
 where the real inputs lie outside the calibrated ranges.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +88,7 @@ class _Trial:
 
     def doubt(self) -> str:
         """Say why the labels do not confirm the default scaling. The result is empty if they do."""
-        rivals = common_scalings(self._steps.channels)[1:]
+        guess, *rivals = common_scalings(self._steps.channels)
         with np.errstate(all="ignore"):
             better = {rival.name: scores for rival in rivals if (scores := self._scores_if_better(rival))}
             if better:
@@ -95,7 +96,24 @@ class _Trial:
                 return f"On the labels, the float model scores {before:.3g} with it, but {after:.3g} with {name}."
             if not self._is_above_chance():
                 return "With it, the float model is not surely above chance on the labels, which may be wrong too."
+            # A model that normalizes its input does as well on larger values, which calibration would then clip.
+            for rival in rivals:
+                if rival.scaling.exceeds(guess.scaling) and not self._is_clearly_worse(rival):
+                    return f"On the labels, the float model does about as well with {rival.name}."
         return ""
+
+    def _rows_with(self, rival: CommonScaling, indices: Sequence[int]) -> list[Array]:
+        feeds = (rescaled(self._samples[index].feed, self._steps, rival.scaling) for index in indices)
+        results = zip(indices, ordered_map(self._reference.run, feeds), strict=True)
+        return [self._metric.measure(outputs, self._samples[index], outputs) for index, outputs in results]
+
+    def _is_clearly_worse(self, rival: CommonScaling) -> bool:
+        try:
+            rows = self._rows_with(rival, range(len(self._samples)))
+            is_broken = math.isnan(self._metric.compare(np.concatenate(self._rows), np.concatenate(rows)).after)
+            return is_broken or self._is_clearly_better(self._rows, rows)
+        except QbenchError:  # the model or the metric fails on it
+            return True
 
     def _is_clearly_better(self, rows: list[Array], than: list[Array]) -> bool:
         change = self._metric.compare(np.concatenate(than), np.concatenate(rows)).change
@@ -122,10 +140,9 @@ class _Trial:
         rows = list(self._rows)
         for is_perfect in (False, True):
             indices = [index for index, own in enumerate(self._rows) if self._is_perfect(own) == is_perfect]
-            feeds = (rescaled(self._samples[index].feed, self._steps, rival.scaling) for index in indices)
             try:
-                for index, outputs in zip(indices, ordered_map(self._reference.run, feeds), strict=True):
-                    rows[index] = self._metric.measure(outputs, self._samples[index], outputs)
+                for index, row in zip(indices, self._rows_with(rival, indices), strict=True):
+                    rows[index] = row
                 if not self._is_clearly_better(rows, self._rows):
                     return None
             except QbenchError:  # a scaling that the model or the metric fails on is not the better one

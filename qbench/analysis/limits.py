@@ -56,12 +56,12 @@ class Limit(NamedTuple):
 
 
 def within_budget(
-    measured: Sequence[Limit], budget: Budget | None, guessed_scores: Sequence[str] = (), is_metric_telling: bool = True
+    measured: Sequence[Limit], budget: Budget | None, guessed_scores: Sequence[str] = (), trusts_metric: bool = True
 ) -> list[Limit]:
     """Return the limits on accuracy that apply, from every figure that was `measured`, with its default bound.
 
     A limit of the budget's replaces the default ones for the outputs that it measures. A KL of `guessed_scores`,
-    and a metric that is not telling, do not show that an output is intact, so they replace nothing.
+    and a metric that is not trusted, do not show that an output is intact, so they replace nothing.
     """
     budget = budget or Budget()
     bounds = {"metric": budget.max_drop, "kl": budget.max_kl, "sqnr": budget.min_sqnr_db}
@@ -76,8 +76,9 @@ def within_budget(
         if limit.check == "sqnr":
             slack = max(DEFAULT_MIN_SQNR_DB - limit.bound, 0)
         elif limit.check == "kl" and limit.outputs[0] not in guessed_scores:
-            slack = 0 if limit.bound <= DEFAULT_MAX_KL else math.inf
-        elif limit.check == "metric" and is_metric_telling:
+            # KL grows with the power of the error, and a little faster in the worst column.
+            slack = 0 if limit.bound <= DEFAULT_MAX_KL else 10 * math.log10(limit.bound / DEFAULT_MAX_KL) + 3
+        elif limit.check == "metric" and trusts_metric:
             slack = math.inf
         else:
             continue

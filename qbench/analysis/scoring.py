@@ -34,6 +34,7 @@ class Score(NamedTuple):
     predicted: Array | None  # the float and the quantized model's class, where there is one per example
     float_metric: Array | None
     metric: Array | None
+    examples: int = 1
     skipped_labels: int = 0
     reshaped: tuple[str, ...] = ()  # the outputs whose shape is not the float model's
     columns: Mapping[str, Array] = {}  # by output, as from `Columns.sums`
@@ -175,6 +176,7 @@ class Scorer(Resident):
             next(iter(predicted), None),
             self._float_metric(samples, index, reference) if metric else None,
             metric.measure(outputs, sample, reference) if metric else None,
+            samples.batch_sizes[index],
             metric.count_skipped(sample.label) if metric and sample.label is not None else 0,
             tuple(name for name in self.outputs if reference[name].shape != outputs[name].shape),
             columns,

@@ -20,6 +20,11 @@ class Scaling(NamedTuple):
         """Put values that are listed as red, green and blue in the model's order."""
         return Scaling(self.mean[::-1], self.std[::-1]) if channels == "BGR" else self
 
+    def exceeds(self, other: "Scaling") -> bool:
+        """Return whether this scaling gives values outside the range of the other's."""
+        ours, theirs = ((np.array([[0], [1]]) - mean) / std for mean, std in (self, other))
+        return bool(ours.min() < theirs.min() or ours.max() > theirs.max())
+
 
 class CommonScaling(NamedTuple):
     name: str
