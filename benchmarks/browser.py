@@ -29,6 +29,14 @@ STOPWATCH = """([event, wanted]) => {
     }, { capture: true, once: true }));
 }"""
 
+# The exported file shares no cache with the live figures. Export itself scores it on other samples than they rest on.
+SCORE_EXPORTED_FILE = """
+session, path = bench.session, bench.export("out.onnx").path
+exported = session.call(
+    lambda job: session.evaluator.compare_whole(session.candidate(bench.recipe, job), path, session.live_samples, job)
+)
+"""
+
 
 def timed(page, event, wanted, action) -> float:
     page.evaluate(STOPWATCH, [event, wanted])
@@ -75,9 +83,7 @@ def measure(lab, label: str, opening: str) -> None:
         switch(name, "w8")
     wait_for_figures(ui, revision + RAPID_EDITS, settled=True)
     kept = lab.python(f"sum(bench.session.live.state.candidate.nodes[n].precision == 'w8' for n in {edited})")
-    # Against the exported file, which shares no cache with the live figures.
-    files = "bench.session.baseline.source.path, bench.export('out.onnx')"
-    exported = lab.python(f"qbench.compare({files}, bench.session.live_samples).sqnr_db")
+    exported = lab.python("exported.sqnr_db", run=SCORE_EXPORTED_FILE)
     is_current = figure(ui, "SQNR").inner_text() == f"{exported:.1f} dB"
     rapid = f"{kept} of {RAPID_EDITS} kept, figures {'current' if is_current else 'STALE'}"
     suite.print_row(label, *map(spread, (selections, busy_selections, first_figures)), rapid)

@@ -18,7 +18,7 @@ ENTRIES = ("-2", "1.5", "0", "99.5", "13", "21", "", "0,5", "x")
 FILTERS = ("", "", "conv", "block2", "float", "relu")
 CLICKED = (
     ".qb-tbody .qb-name",
-    ".qb-tbody .qb-check",
+    ".qb-tbody .qb-check, .qb-twisty",
     ".qb-thead .qb-cell",
     ".qb-inspector [role=tab]",
     ".qb-field [type=checkbox]",

@@ -1,6 +1,7 @@
 // The node table's columns, and one row of it.
 
 import { h, Menu, short, sizeText, tail } from "./dom.js";
+import { useMemo, useRef } from "./vendor/hooks.mjs";
 
 const CLEAN_DB = 50; // an error bar starts here, and is full at 0 dB
 
@@ -84,9 +85,18 @@ function cell({ key, text, bar }, row, most, menu) {
   return show({ style: `--bar:${share * 100}%`, title, "data-caveat": kind }, kind === "avoided" ? kind : figure);
 }
 
+/** A row's cells are most of the table's drawing, so they are left alone while only the selection or the scroll changes. */
+function Cells({ row, precision, most, onprecision }) {
+  const handler = useRef();
+  handler.current = onprecision;
+  return useMemo(() => {
+    const menu = precisionMenu(row, precision, (picked) => handler.current(picked));
+    return COLUMNS.map((column) => cell(column, row, most, menu));
+  }, [row, precision, most]);
+}
+
 /** `ticked` is null for a scope that is partly selected. `most` holds the largest value of each column with bars. */
 export function rowView(row, { precision, ticked, focused, most, onclick, onprecision }) {
-  const menu = precisionMenu(row, precision, onprecision);
   const tick = { checked: ticked === true, indeterminate: ticked === null };
   return h(
     ".tr",
@@ -100,6 +110,6 @@ export function rowView(row, { precision, ticked, focused, most, onclick, onprec
       onclick,
     },
     h(".cell.check", h("input", { type: "checkbox", tabIndex: -1, "aria-label": "Select", ...tick })),
-    COLUMNS.map((column) => cell(column, row, most, menu)),
+    h(Cells, { row, precision, most, onprecision }),
   );
 }

@@ -40,18 +40,24 @@ function TuningSheet({ hidden, close, open }) {
   );
 }
 
+function SearchButtons({ measure, toggleSheet }) {
+  const disabled = Boolean(usePanel("status")?.task);
+  return [
+    button("Sensitivity", "Measure the harm that each node does when it alone is quantized", measure, { disabled }),
+    button("Auto-tune…", "Search for the best recipe within a budget", toggleSheet, { disabled }),
+  ];
+}
+
 /** The toolbar's two buttons, and the auto-tune form that the second unfolds. */
 export function Search({ open, setSort }) {
   const [app, [isTuning, setTuning]] = [useApp(), useState(false)];
-  const disabled = Boolean(usePanel("status")?.task);
   function measure() {
     open("nodes");
     setSort({ key: "harm", direction: -1 });
     app.send("search", "sensitivity");
   }
   return [
-    button("Sensitivity", "Measure the harm that each node does when it alone is quantized", measure, { disabled }),
-    button("Auto-tune…", "Search for the best recipe within a budget", () => setTuning(!isTuning), { disabled }),
+    h(SearchButtons, { measure, toggleSheet: () => setTuning(!isTuning) }),
     h(TuningSheet, { hidden: !isTuning, close: () => setTuning(false), open }),
   ];
 }

@@ -1,19 +1,16 @@
 // The node table. Only the rows in sight exist, so its speed does not depend on the model's size.
 
 import { COLUMNS, rowView } from "./columns.js";
-import { button, Check, count, h, Menu, useSize } from "./dom.js";
-import { TextInput } from "./form.js";
+import { Check, h, useSize } from "./dom.js";
 import { useApp, usePanel, useRedraw } from "./kernel.js";
-import { historyStep } from "./keys.js";
-import { arrange, KINDS, namesOf, nodesFrom } from "./rows.js";
+import { arrange, namesOf, nodesFrom } from "./rows.js";
 import { useSelection } from "./selection.js";
+import { Controls, Footer, header } from "./table_bars.js";
 import { useLayoutEffect, useMemo, useRef, useState } from "./vendor/hooks.mjs";
 
 const ROW_PX = 24;
 const SPARE_ROWS = 4;
 const PRECISION_KEYS = { f: "float", q: "w8a8", a: "auto" };
-const GROUPINGS = [[0, "No groups"], ...[1, 2, 3, 4].map((depth) => [depth, `Scope, ${count(depth, "level")}`])];
-const KEYS = "↑ ↓ move · Shift extends · Ctrl+A all · F float · Q w8a8 · A auto · / filter";
 const UNFILTERED = { filter: "", kind: "All nodes" };
 
 const outside = (scope) => (node) => !scope.members.includes(node);
@@ -36,62 +33,6 @@ function usePrecisions(results) {
     redraw();
   }
   return [(row) => picks.get(row.key)?.precision ?? row.precision, set];
-}
-
-function Controls({ view, change, leave }) {
-  const [app, before] = [useApp(), useRef("")];
-  function onkeydown(event) {
-    if (event.key === "ArrowDown") leave();
-    else if (!historyStep(event)) return;
-    else if (historyStep(event) < 0) change({ filter: before.current });
-    event.preventDefault();
-    event.stopPropagation();
-  }
-  const filter = h(TextInput, {
-    look: ".grow.filter",
-    type: "search",
-    placeholder: "Filter by name, op, precision or kernel",
-    "aria-label": "Filter",
-    text: view.filter,
-    oninput: ({ target }) => change({ filter: target.value }),
-    onfocus() {
-      before.current = view.filter;
-      app.send("selection", "keep");
-    },
-    onkeydown,
-  });
-  const menu = (label, key, choices, title) =>
-    h(Menu, { label, choices, title, value: view[key], onpick: (value) => change({ [key]: value }) });
-  return h(
-    ".row.controls",
-    filter,
-    menu("Show", "kind", Object.keys(KINDS), "Layers are the nodes with weights or matrix products"),
-    menu("Group", "depth", GROUPINGS, "Group nodes by the start of their names"),
-  );
-}
-
-function header(sort, setSort, all) {
-  const heads = COLUMNS.map(({ key, label = key, first, meaning }) => {
-    const direction = sort.key === key ? sort.direction : 0;
-    const onclick = () => setSort(direction === -first ? {} : { key, direction: direction ? -first : first });
-    const order = direction ? (direction > 0 ? "ascending" : "descending") : undefined;
-    return h(`.cell.${key}`, { role: "columnheader", title: meaning, "aria-sort": order, onclick }, label);
-  });
-  return h(".tr.thead", { role: "row" }, h(".cell.check", all), heads);
-}
-
-function Footer({ total, matching, selection: { listed, unlisted }, onpick, unfilter }) {
-  const precisions = useMemo(() => [...new Set(listed.flatMap((node) => node.menu))], [listed]);
-  const choices = [["", "Set to…"], ...precisions, "auto"];
-  const hidden = "The filter hides these selected nodes, so edits in the table leave them alone. Click to show them.";
-  return h(
-    ".table-foot",
-    h("span", matching < total ? `${matching} of ${count(total, "node")}` : count(total, "node")),
-    listed.length > 0 && h("b", `${listed.length.toLocaleString("en")} selected`),
-    precisions.length > 0 && h(Menu, { label: "Set the selected nodes", choices, value: "", onpick }),
-    unlisted > 0 && button(`Show ${unlisted.toLocaleString("en")} hidden`, hidden, unfilter),
-    h("span.muted.grow.keys", { title: KEYS }, useApp().facts.readOnly ? "" : KEYS),
-  );
 }
 
 /** Call `handle` for the keys that no control takes, wherever in the workbench the focus is, while the table shows. */
@@ -135,7 +76,7 @@ export function Table({ sort, setSort }) {
     const [top, { scrollTop }] = [index * ROW_PX, scroller.current];
     if (index >= 0 && height) scrollTo(Math.min(top, Math.max(scrollTop, top + 2 * ROW_PX - height)));
   }
-  useLayoutEffect(() => reveal(selection.at), [selection.cursor, height > 0, nodes.length]);
+  useLayoutEffect(() => reveal(selection.at), [selection.cursor, rows[selection.at]?.key, height > 0]);
   useLayoutEffect(() => scrollTo(0), [sort, view.filter, view.kind, view.depth]);
 
   function expand(scopes, isOpen) {
