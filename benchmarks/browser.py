@@ -12,7 +12,7 @@ from synthetic import write_long_model
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tests.ui.lab import figure, open_lab, row, wait_for_figures
+from tests.browser.lab import figure, open_lab, row, wait_for_figures
 
 TRIES = 12
 RAPID_EDITS = 20

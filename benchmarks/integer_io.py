@@ -8,7 +8,7 @@ import onnx
 import suite
 
 import qbench
-from qbench.runtime.taps import Taps
+from qbench.backends.capture import Taps
 
 
 def border_over_inside(bench: qbench.Workbench, case: suite.Case) -> float:

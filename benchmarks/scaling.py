@@ -4,7 +4,7 @@ import suite
 from distributed import Client, LocalCluster
 from timing import seconds
 
-from qbench.support.parallel import CORES
+from qbench.support.threads import CORES
 
 
 def measure(case: suite.Case, executor: Client | None) -> tuple[list[float], tuple]:

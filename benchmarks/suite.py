@@ -12,14 +12,14 @@ import qbench  # first, so that it turns ONNX Runtime's telemetry off
 # isort: split
 import onnxruntime as ort
 
-from qbench.analysis.accuracy import accuracy
-from qbench.analysis.scoring import Scores
+from qbench.backends.latency import time_interleaved
+from qbench.backends.onnxruntime.backend import OnnxRuntime
+from qbench.backends.protocol import Model
 from qbench.data.read import read_samples
 from qbench.data.store import SampleStore
-from qbench.model.load import load
-from qbench.runtime.backend import Model
-from qbench.runtime.latency import time_interleaved
-from qbench.runtime.onnxruntime.backend import OnnxRuntime
+from qbench.evaluation.accuracy import accuracy
+from qbench.evaluation.scoring import Scores
+from qbench.importers.load import load
 from qbench.support.progress import Job
 
 os.environ["QBENCH_CACHE_MB"] = "0"  # so that nothing is timed on an earlier run's statistics

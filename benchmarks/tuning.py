@@ -11,7 +11,7 @@ import suite
 import ort_peer
 
 import qbench
-from qbench.analysis.tables import integer_share
+from qbench.evaluation.tables import integer_share
 
 BUDGETS = {
     "resnet18": {"max_kl": 0.0065, "max_size_mb": 13},

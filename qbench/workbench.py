@@ -8,19 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
-from qbench.analysis.comparison import Comparison
-from qbench.analysis.diagnosis import Diagnosis
-from qbench.analysis.evaluator import DEFAULT_MEMORY_MB
-from qbench.analysis.metrics import MetricChoice
-from qbench.analysis.sensitivity import Harm
-from qbench.analysis.tables import NodeRow, TensorRow
-from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning
-from qbench.analysis.tuning.trials import Objective
-from qbench.quantization.recipe import Recipe, make_budget
-from qbench.quantization.selection import Nodes
-from qbench.quantization.settings import SETTING_DESCRIPTIONS
-from qbench.runtime.onnxruntime.backend import OnnxRuntime
-from qbench.runtime.onnxruntime.session import CustomOps, Provider
+from qbench.backends.onnxruntime.backend import OnnxRuntime
+from qbench.backends.onnxruntime.session import CustomOps, Provider
+from qbench.evaluation.comparison import Comparison
+from qbench.evaluation.evaluator import DEFAULT_MEMORY_MB
+from qbench.evaluation.tables import NodeRow, TensorRow
+from qbench.metrics.tasks import MetricChoice
+from qbench.recipe.recipe import Recipe, make_budget
+from qbench.recipe.selection import Nodes
+from qbench.recipe.settings import SETTING_DESCRIPTIONS
 from qbench.session.edits import OPTION_DESCRIPTIONS
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe, open_session
@@ -33,6 +29,10 @@ from qbench.support.files import PathLike
 from qbench.support.memory import trim_heap
 from qbench.support.progress import Job
 from qbench.support.signatures import shows_keywords
+from qbench.tuning.diagnosis import Diagnosis
+from qbench.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning
+from qbench.tuning.sensitivity import Harm
+from qbench.tuning.trials import Objective
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
 
-from tests.ui.lab import open_lab, open_tab, press, wait_for_figures  # noqa: E402
+from tests.browser.lab import open_lab, open_tab, press, wait_for_figures  # noqa: E402
 
 OPEN_LOADER = "import qbench\n\nbench = qbench.Workbench()\nbench"
 

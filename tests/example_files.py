@@ -9,8 +9,8 @@ import onnx
 from PIL import Image
 
 import qbench
-from tests.awkward_models import CASES, Net
 from tests.helpers import run
+from tests.models.awkward_models import CASES, Net
 
 WORDS = ["[UNK]", "a", "the", "film", "book", "good", "bad", "very"]
 

@@ -7,7 +7,7 @@ import pytest
 from packaging.version import Version
 
 import qbench
-from tests.awkward_models import Net
+from tests.models.awkward_models import Net
 
 
 def open_case(case, **options):

@@ -10,10 +10,10 @@ from timing import median_seconds, seconds
 
 import qbench
 from qbench import Workbench
-from qbench.model.serialize import save
-from qbench.runtime.backend import Model
-from qbench.runtime.onnxruntime.backend import OnnxRuntime
-from qbench.support.parallel import ordered_map
+from qbench.backends.onnxruntime.backend import OnnxRuntime
+from qbench.backends.protocol import Model
+from qbench.graph.serialize import save
+from qbench.support.threads import ordered_map
 
 LAYERS = 15  # evenly spaced
 

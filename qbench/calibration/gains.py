@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qbench.calibration.moments import Patches
-from qbench.model.graph import Graph
+from qbench.calibration.hessian import Patches
+from qbench.graph.graph import Graph
 from qbench.support.cache import Array
 
 _CHANNEL_WISE = frozenset(

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Protocol, Self, TypeVar
 
-from qbench.calibration.moments import Moments, MomentTally, Patches
-from qbench.cluster.workers import Workers
+from qbench.backends.capture import Taps
+from qbench.backends.protocol import Backend
+from qbench.calibration.hessian import Moments, MomentTally, Patches
 from qbench.data.store import SampleStore
-from qbench.model.graph import Graph
-from qbench.runtime.backend import Backend
-from qbench.runtime.taps import Taps
+from qbench.graph.graph import Graph
+from qbench.parallel.workers import Workers
 from qbench.support.cache import Array, Once
-from qbench.support.parallel import ordered_map
 from qbench.support.progress import Job
+from qbench.support.threads import ordered_map
 
 
 class Mergeable(Protocol):

@@ -10,17 +10,17 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from qbench.backends.protocol import Backend
 from qbench.calibration.affine import Affine
+from qbench.calibration.channel_histograms import ChannelCounts, ChannelTally, Spread
 from qbench.calibration.gains import channel_gains
+from qbench.calibration.hessian import Moments, Patches
 from qbench.calibration.histogram import Histogram
-from qbench.calibration.moments import Moments, Patches
 from qbench.calibration.passes import Passes
-from qbench.calibration.spread import ChannelCounts, ChannelTally, Spread
 from qbench.calibration.summary import Summary, Tally, Totals
-from qbench.cluster.workers import Workers
 from qbench.data.store import SampleStore
-from qbench.model.graph import Graph
-from qbench.runtime.backend import Backend
+from qbench.graph.graph import Graph
+from qbench.parallel.workers import Workers
 from qbench.support.disk import DiskCache, Rows
 from qbench.support.progress import Job
 

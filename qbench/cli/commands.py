@@ -13,7 +13,7 @@ from qbench.cli.options import CustomOps, Data, Deployment, Limits, NodeSettings
 from qbench.support.errors import QbenchError
 
 if TYPE_CHECKING:
-    from qbench.analysis.comparison import Comparison
+    from qbench.evaluation.comparison import Comparison
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 _TO_JUPYTER = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -102,7 +102,7 @@ def quantize(
     as_json: AsJson = False,
 ) -> None:
     """Tune a model to a budget, write it, and print how the written file compares."""
-    from qbench.oneshot import quantize_and_score
+    from qbench.api import quantize_and_score
 
     arguments = samples.arguments(validation) | given(precision=precision, minimize=minimize, time_limit_s=time_limit_s)
     for group in (limits, deployment, settings, timing):

@@ -35,7 +35,7 @@ def write_for(model: str | None, sources: Mapping[str, Source], others: Mapping[
     """
     import nbformat
 
-    from qbench.model.load import locate
+    from qbench.importers.load import locate
     from qbench.workbench import Workbench
 
     if model is None and sources:

@@ -61,7 +61,7 @@ def _has_suffix(path: str, *suffixes: str) -> bool:
 
 
 def _is_text(path: str) -> bool:
-    from qbench.data.text_rows import TEXT_SUFFIXES
+    from qbench.data.text.rows import TEXT_SUFFIXES
 
     return _has_suffix(path, *TEXT_SUFFIXES)
 

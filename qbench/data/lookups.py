@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from qbench.data.preprocessing import TextPreprocessing
 from qbench.data.store import SampleStore
-from qbench.data.tokens import role_of
-from qbench.model.graph import Graph
+from qbench.data.text.tokens import role_of
+from qbench.graph.graph import Graph
 from qbench.support.errors import QbenchError
 
 _KEEPS_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")

@@ -6,29 +6,29 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from qbench.data.array_files import (
+from qbench.data.arrays.batches import cut_arrays
+from qbench.data.arrays.files import (
     ARRAY_SUFFIXES,
     onnx_test_folders,
     read_array_file,
     read_array_folder,
     read_onnx_test_folders,
 )
-from qbench.data.arrays import cut_arrays
+from qbench.data.arrays.npy import open_npy
 from qbench.data.checking import Checker
 from qbench.data.folders import existing, list_files, skipped_note, with_suffix
-from qbench.data.image_source import ImageSource
+from qbench.data.images.pixels import IMAGE_SUFFIXES
+from qbench.data.images.source import ImageSource
 from qbench.data.iterables import has_items, is_values, read_iterable
 from qbench.data.naming import name_values, take_label
-from qbench.data.npy import open_npy
-from qbench.data.pixels import IMAGE_SUFFIXES
 from qbench.data.preprocessing import Preprocessing
 from qbench.data.recorder import Recorder
 from qbench.data.store import SampleStore
 from qbench.data.stream import Inputs, RawSample, Stream
 from qbench.data.tensors import fits
-from qbench.data.text_rows import TEXT_SUFFIXES
-from qbench.data.text_source import TextSource
-from qbench.model.load import Source
+from qbench.data.text.rows import TEXT_SUFFIXES
+from qbench.data.text.source import TextSource
+from qbench.importers.load import Source
 from qbench.support.errors import QbenchError, blaming
 from qbench.support.progress import Job
 

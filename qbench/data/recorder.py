@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from qbench.data.shelf import Shelf, Slot
+from qbench.data.spill import Shelf, Slot
 from qbench.data.store import MEMORY_BUDGET_BYTES, Feed
 from qbench.data.tensors import to_array
 from qbench.support.errors import QbenchError, warn

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, overload
 
 from qbench.data.preprocessing import Preprocessing
-from qbench.data.shelf import Shelf, Slot
+from qbench.data.spill import Shelf, Slot
 from qbench.support.cache import Array, digest
 
 MEMORY_BUDGET_BYTES = 48 << 20

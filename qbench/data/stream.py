@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from qbench.data.preprocessing import Preprocessing
 from qbench.data.store import Origin
-from qbench.model.graph import TensorType
+from qbench.graph.graph import TensorType
 from qbench.support.errors import QbenchError
 
 Inputs = Mapping[str, TensorType]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from qbench.model.graph import Dim, TensorType
+from qbench.graph.graph import Dim, TensorType
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 

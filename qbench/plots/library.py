@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from matplotlib.figure import Figure
 
-from qbench.analysis.candidate import Candidate
-from qbench.analysis.tensor_errors import TensorError
 from qbench.calibration.summary import Summary
+from qbench.evaluation.candidate import Candidate
+from qbench.evaluation.tensor_errors import TensorError
 from qbench.plots import overview, tensors
 from qbench.plots.drawing import figure
 from qbench.plots.tradeoff import Cost, index_of, tradeoff

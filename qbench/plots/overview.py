@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from qbench.analysis.tables import TensorRow
-from qbench.analysis.wording import decibel_text
+from qbench.evaluation.formatting import decibel_text
+from qbench.evaluation.tables import TensorRow
 from qbench.plots.chart import Chart, Layer, Spots, axis, index_axis
 from qbench.plots.tensors import ACCUMULATED, LOCAL
 

@@ -7,9 +7,9 @@ import math
 import numpy as np
 from PIL import Image
 
-from qbench.analysis.wording import decibel_text
 from qbench.data.preprocessing import ImagePreprocessing
 from qbench.data.store import SampleStore
+from qbench.evaluation.formatting import decibel_text
 from qbench.session.examples import Example, label_text
 from qbench.support.cache import Array
 

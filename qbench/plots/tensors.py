@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from qbench.analysis.candidate import TensorView
-from qbench.analysis.scoring import decibels
-from qbench.analysis.tensor_errors import TensorError
 from qbench.calibration.summary import Channels, Summary
+from qbench.evaluation.candidate import TensorView
+from qbench.evaluation.scoring import decibels
+from qbench.evaluation.tensor_errors import TensorError
 from qbench.plots.chart import Axis, Chart, Ink, Layer, Spots, axis, index_axis
 from qbench.support.cache import Array
 

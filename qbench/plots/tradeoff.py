@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from qbench.analysis.comparison import Comparison
+from qbench.evaluation.comparison import Comparison
 from qbench.plots.chart import Chart, Ink, Layer, Scale, Spots, axis
-from qbench.quantization.recipe import Recipe
+from qbench.recipe.recipe import Recipe
 from qbench.session.tried import Tried
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError

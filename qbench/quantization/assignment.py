@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from qbench.calibration.summary import Summary
-from qbench.model.graph import Node
+from qbench.graph.graph import Node
 from qbench.quantization.indirect import MASK_MAGNITUDE
 from qbench.quantization.operators import LOOKUP
-from qbench.quantization.precisions import PRECISIONS, STATIC, Precision, PrecisionSpec
-from qbench.quantization.selection import Choice
 from qbench.quantization.structure import MASK, Structure
+from qbench.recipe.precisions import PRECISIONS, STATIC, Precision, PrecisionSpec
+from qbench.recipe.selection import Choice
 from qbench.support.replay import Ledger, Memory
 
 BY_HAND = "set to float"

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
+from qbench.quantization.activations import shared_grids
 from qbench.quantization.assignment import Assignment
-from qbench.quantization.grids import shared_grids
 from qbench.quantization.operators import LOOKUP
 from qbench.quantization.plan import has_four_bit_kernel, may_write_contrib
-from qbench.quantization.recipe import Recipe, Rule
-from qbench.quantization.selection import selected
 from qbench.quantization.structure import Structure
-from qbench.quantization.targets import TARGETS
+from qbench.recipe.recipe import Recipe, Rule
+from qbench.recipe.selection import selected
+from qbench.recipe.targets import TARGETS
 from qbench.support.errors import QbenchError
 
 _WEIGHT_SETTINGS = {"per_channel", "reduce_range", "block_size", "bias_correction", "weight_range", "rounding"}

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from qbench.model.graph import Graph
-from qbench.model.normalize import QUANTIZERS_KEY
+from qbench.graph.graph import Graph
+from qbench.graph.passes.normalize import QUANTIZERS_KEY
 from qbench.quantization.qtensor import Grid
 from qbench.support.cache import Array
 

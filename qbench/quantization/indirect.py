@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from qbench.model.graph import Constant, Graph, Node
-from qbench.model.weights import FLOAT_TYPES, LOOKUPS, MIN_LARGE_VALUES, is_float_weight
+from qbench.graph.graph import Constant, Graph, Node
+from qbench.graph.weights import FLOAT_TYPES, LOOKUPS, MIN_LARGE_VALUES, is_float_weight
 from qbench.quantization.operators import Weight
 from qbench.support.cache import Array
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from qbench.calibration.summary import Channels, Summary
-from qbench.model.graph import Constant, Node
+from qbench.graph.graph import Constant, Node
 from qbench.quantization.operators import Weight
 from qbench.support.cache import Array
 

@@ -5,23 +5,23 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Literal
 
 from qbench.calibration.affine import Affine
-from qbench.calibration.moments import Patches
+from qbench.calibration.hessian import Patches
 from qbench.calibration.statistics import Statistics
 from qbench.calibration.summary import Channels
-from qbench.model.graph import Constant
-from qbench.model.weights import MIN_LARGE_VALUES
+from qbench.graph.graph import Constant
+from qbench.graph.weights import MIN_LARGE_VALUES
+from qbench.quantization.activations import Key
+from qbench.quantization.algorithms.gptq import Feedback, feedback_from
 from qbench.quantization.assignment import Assignment
-from qbench.quantization.grids import Key
 from qbench.quantization.layer import Layer
 from qbench.quantization.operators import LOOKUP
 from qbench.quantization.qtensor import Grid
-from qbench.quantization.rounding import Feedback, feedback_from
 from qbench.quantization.scales import WeightPlan
 from qbench.quantization.structure import Structure
 from qbench.quantization.weights import QuantizedWeight, quantize_weight
 from qbench.support.cache import Array, Cache
-from qbench.support.parallel import ordered_map
 from qbench.support.progress import Job
+from qbench.support.threads import ordered_map
 
 _FEEDBACK_BYTES = 2**30
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import onnx
 
-from qbench.model.graph import MICROSOFT, Graph, Node
-from qbench.quantization.precisions import PRECISIONS, STATIC, precisions_of
+from qbench.graph.graph import MICROSOFT, Graph, Node
+from qbench.recipe.precisions import PRECISIONS, STATIC, precisions_of
 from qbench.support.errors import QbenchError, suggestion
 from qbench.support.signatures import described_arguments, shows_keywords
 

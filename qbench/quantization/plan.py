@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from qbench.calibration.affine import Affine
-from qbench.model.graph import Constant, Graph
+from qbench.graph.graph import Constant, Graph
+from qbench.quantization.activations import Key
 from qbench.quantization.assignment import Assignment, Step
-from qbench.quantization.grids import Key
-from qbench.quantization.interface import Entry, IntegerIO, Port
+from qbench.quantization.integer_io import Entry, IntegerIO, Port
 from qbench.quantization.qtensor import Grid
-from qbench.quantization.recipe import Recipe
 from qbench.quantization.structure import Structure
-from qbench.quantization.targets import TARGETS, Target
 from qbench.quantization.weights import QuantizedWeight
+from qbench.recipe.recipe import Recipe
+from qbench.recipe.targets import TARGETS, Target
 
 
 @dataclass(frozen=True, eq=False)

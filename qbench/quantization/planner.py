@@ -8,24 +8,24 @@ import numpy as np
 from qbench.calibration.affine import Affine
 from qbench.calibration.statistics import Statistics
 from qbench.calibration.summary import Summary
-from qbench.model.graph import Constant, Graph
-from qbench.model.shapes import fix_shapes
+from qbench.graph.graph import Constant, Graph
+from qbench.graph.shapes import fix_shapes
+from qbench.quantization.activations import GridChooser, Key, settings_of
+from qbench.quantization.algorithms.equalization import Equalizer
 from qbench.quantization.assignment import Assignment, Observe, Step
 from qbench.quantization.checks import check_assignment, needed_opset
-from qbench.quantization.entries import Leading, find_leading, join_directly, plan_entry
-from qbench.quantization.equalization import Equalizer
-from qbench.quantization.grids import GridChooser, Key, settings_of
-from qbench.quantization.interface import Entry, Port
+from qbench.quantization.integer_inputs import Leading, find_leading, join_directly, plan_entry
+from qbench.quantization.integer_io import Entry, Port
 from qbench.quantization.layers import Layers, WeightMaker
 from qbench.quantization.operators import registered_ops
 from qbench.quantization.plan import Plan, may_write_contrib
 from qbench.quantization.qtensor import Grid
-from qbench.quantization.recipe import Recipe
-from qbench.quantization.selection import resolve
-from qbench.quantization.settings import ACTIVATION_SETTINGS
 from qbench.quantization.structure import Structure
-from qbench.quantization.targets import TARGETS
 from qbench.quantization.weights import QuantizedWeight
+from qbench.recipe.recipe import Recipe
+from qbench.recipe.selection import resolve
+from qbench.recipe.settings import ACTIVATION_SETTINGS
+from qbench.recipe.targets import TARGETS
 from qbench.support.cache import Cache
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from qbench.model.editor import Editor
-from qbench.model.graph import Constant, Graph, Node, expand
-from qbench.model.weights import is_matrix
+from qbench.graph.builder import Editor
+from qbench.graph.graph import Constant, Graph, Node, expand
+from qbench.graph.weights import is_matrix
 from qbench.quantization.file_quantizers import ConstantParameters, FileQuantizers
 from qbench.quantization.operators import spec_of
 from qbench.quantization.qtensor import Grid, QTensor
-from qbench.quantization.recipe import MAX_BOUND, Recipe
-from qbench.quantization.settings import Settings
+from qbench.recipe.recipe import MAX_BOUND, Recipe
+from qbench.recipe.settings import Settings
 from qbench.support.cache import Array
 
 _TYPES = frozenset(map(np.dtype, (np.uint8, np.int8, np.uint16, np.int16, np.int32)))

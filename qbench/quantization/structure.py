@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbench.model.graph import Constant, Graph, Node
-from qbench.model.weights import is_float_weight
+from qbench.graph.graph import Constant, Graph, Node
+from qbench.graph.weights import is_float_weight
 from qbench.quantization.file_quantizers import FileQuantizers
 from qbench.quantization.indirect import MASK_MAGNITUDE, candidates, cautions, scale_axis
 from qbench.quantization.operators import INDIRECT, LOOKUP, UNBOUNDED, Bounds, OpSpec, Weight, spec_of
-from qbench.quantization.precisions import PRECISIONS, STATIC, Precision
-from qbench.quantization.targets import Target
+from qbench.recipe.precisions import PRECISIONS, STATIC, Precision
+from qbench.recipe.targets import Target
 
 MASK = "attention mask: its huge values would leave the scores no resolution"
 _PREQUANTIZED = "the model came with it quantized"

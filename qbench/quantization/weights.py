@@ -7,10 +7,10 @@ import ml_dtypes
 import numpy as np
 
 from qbench.calibration.summary import Channels
-from qbench.model.graph import Constant
+from qbench.graph.graph import Constant
+from qbench.quantization.algorithms.gptq import Feedback, round_compensated
 from qbench.quantization.layer import Layer
 from qbench.quantization.qtensor import to_integers
-from qbench.quantization.rounding import Feedback, round_compensated
 from qbench.quantization.scales import MAX_BIAS, WeightPlan, choose_scales, in_blocks
 from qbench.support.cache import Array
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import jinja2
 
-from qbench.analysis.wording import decibel_text, share_text, size_text
-from qbench.quantization.recipe import Recipe
+from qbench.evaluation.formatting import decibel_text, share_text, size_text
+from qbench.recipe.recipe import Recipe
 from qbench.report.sections import Sections
 from qbench.session.session import Session
 from qbench.support.errors import QbenchError

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from qbench.analysis.comparison import Comparison
 from qbench.data.store import SampleStore
+from qbench.evaluation.comparison import Comparison
 from qbench.plots.pictures import damage_text, preview
 from qbench.session.examples import class_name, worst_examples
 

@@ -7,21 +7,21 @@ from collections import Counter, defaultdict
 from importlib.metadata import version
 from typing import NamedTuple
 
-from qbench.analysis.comparison import Figure, figures, verdict_text
-from qbench.analysis.sensitivity import is_ranked_by_kl
-from qbench.analysis.tables import NodeRow, integer_share
-from qbench.analysis.tensor_errors import FEEDS
-from qbench.analysis.wording import limit_parts
+from qbench.backends.onnxruntime.session import versions
+from qbench.evaluation.comparison import Figure, figures, verdict_text
+from qbench.evaluation.formatting import limit_parts
+from qbench.evaluation.tables import NodeRow, integer_share
+from qbench.evaluation.tensor_errors import FEEDS
 from qbench.plots import overview, tensors
 from qbench.plots.tradeoff import accuracies, index_of, tradeoff
-from qbench.quantization.recipe import Recipe
+from qbench.recipe.recipe import Recipe
 from qbench.report.charts import Picture, draw, side_by_side
 from qbench.report.samples import Card, worst_cards
-from qbench.runtime.onnxruntime.session import versions
 from qbench.session.session import Session
 from qbench.session.tried import differences
-from qbench.support.parallel import CORES
 from qbench.support.progress import Job
+from qbench.support.threads import CORES
+from qbench.tuning.sensitivity import is_ranked_by_kl
 
 _WORST_TENSORS = 3
 _WORST_NODES = 10

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qbench.analysis.comparison import strict_json
-from qbench.quantization.recipe import Recipe
+from qbench.evaluation.comparison import strict_json
+from qbench.recipe.recipe import Recipe
 from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike, as_path, replacing, writable
 

@@ -4,16 +4,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from qbench.model.graph import Graph, Node
-from qbench.quantization import interface, recipe
+from qbench.graph.graph import Graph, Node
+from qbench.quantization import integer_io as interface
 from qbench.quantization.operators import LOOKUP
 from qbench.quantization.plan import Plan, has_four_bit_kernel
+from qbench.recipe import recipe
 from qbench.rewrite.context import Context
-from qbench.rewrite.integer_io import write_accumulators, write_entry
+from qbench.rewrite.emitters.integer_io import write_accumulators, write_entry
+from qbench.rewrite.emitters.products import write_dynamic, write_dynamic_lstm, write_four_bit
+from qbench.rewrite.emitters.static import write_static
+from qbench.rewrite.emitters.stored import FLOAT, write_lookup, write_weight_only
 from qbench.rewrite.passes import PASSES
-from qbench.rewrite.products import write_dynamic, write_dynamic_lstm, write_four_bit
-from qbench.rewrite.static import write_static
-from qbench.rewrite.stored import FLOAT, write_lookup, write_weight_only
 from qbench.support.replay import Memory
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from qbench.model.editor import Editor
-from qbench.model.graph import Node
+from qbench.graph.builder import Editor
+from qbench.graph.graph import Node
 from qbench.quantization.plan import Plan, may_write_contrib
 from qbench.quantization.qtensor import Grid
 from qbench.quantization.weights import QuantizedWeight
-from qbench.rewrite.forms import Forms
+from qbench.rewrite.qdq_builder import Forms
 from qbench.support.replay import Ledger, Memory
 
 _PLAN_TABLES = ("grids", "affines", "weights", "constants", "entries", "exits")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from qbench.model.editor import Editor
-from qbench.model.graph import MICROSOFT, Constant, Graph, Node, expand
+from qbench.graph.builder import Editor
+from qbench.graph.graph import MICROSOFT, Constant, Graph, Node, expand
 from qbench.quantization.operators import OpSpec, spec_of
 from qbench.quantization.qtensor import Grid, QTensor
 from qbench.support.cache import Array

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from qbench.model.graph import Graph, Node, expand
-from qbench.model.opset import raise_opset
+from qbench.graph.graph import Graph, Node, expand
+from qbench.graph.passes.opset import raise_opset
 from qbench.quantization.plan import Plan, may_write_contrib
-from qbench.rewrite.forms import BARRIER
 from qbench.rewrite.lowering import lower
+from qbench.rewrite.qdq_builder import BARRIER
 
 Pass = Callable[[Graph, Plan], Graph]
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from qbench.quantization.recipe import Recipe
+from qbench.recipe.recipe import Recipe
 from qbench.support.errors import QbenchError
 
 _KEPT = 10  # different recipes for each model, of those made by hand and again of those made by code

@@ -2,18 +2,18 @@
 
 from pathlib import PurePath
 
-from qbench.analysis.baseline import Baseline
-from qbench.analysis.feasibility import check_recipe
-from qbench.analysis.metrics.choice import choose_metric
-from qbench.analysis.metrics.options import as_scoring
+from qbench.backends.onnxruntime.session import versions
+from qbench.data.images.scalings import guessed_scaling
 from qbench.data.preprocessing import Preprocessing, TextPreprocessing
-from qbench.data.scalings import guessed_scaling
-from qbench.model.graph import Graph
-from qbench.model.hub import is_hub_name
+from qbench.evaluation.baseline import Baseline
+from qbench.evaluation.feasibility import check_recipe
+from qbench.graph.graph import Graph
+from qbench.importers.hub import is_hub_name
+from qbench.metrics.tasks.choice import choose_metric
+from qbench.metrics.tasks.options import as_scoring
 from qbench.quantization.checks import check_rules
-from qbench.quantization.recipe import Provenance, Recipe
-from qbench.quantization.selection import selected, unmatched
-from qbench.runtime.onnxruntime.session import versions
+from qbench.recipe.recipe import Provenance, Recipe
+from qbench.recipe.selection import selected, unmatched
 from qbench.support.cache import digest
 from qbench.support.errors import QbenchError, warn
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from qbench.quantization.activations import range_by_hand, settings_of, shared_grids, widened
 from qbench.quantization.assignment import Assignment
-from qbench.quantization.grids import range_by_hand, settings_of, shared_grids, widened
 from qbench.quantization.operators import Bounds
 from qbench.support.errors import QbenchError
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from qbench.model.load import Source
-from qbench.quantization.precisions import PRECISIONS, Precision
-from qbench.quantization.recipe import Recipe
+from qbench.importers.load import Source
+from qbench.recipe.precisions import PRECISIONS, Precision
+from qbench.recipe.recipe import Recipe
 from qbench.support.errors import QbenchError
 from qbench.support.files import writable
 

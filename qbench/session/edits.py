@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from qbench.quantization.activations import tensors_on_grid
 from qbench.quantization.checks import check_rules
-from qbench.quantization.grids import tensors_on_grid
 from qbench.quantization.planner import Planner
-from qbench.quantization.recipe import Budget, Recipe, Timing
-from qbench.quantization.selection import Nodes, rules_for
-from qbench.quantization.settings import Settings
+from qbench.recipe.recipe import Budget, Recipe, Timing
+from qbench.recipe.selection import Nodes, rules_for
+from qbench.recipe.settings import Settings
 from qbench.support.errors import QbenchError, no_such_option, suggestion
 from qbench.support.signatures import described_arguments
 

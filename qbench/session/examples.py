@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from qbench.analysis.comparison import Comparison
-from qbench.analysis.scoring import decibels
 from qbench.data.store import SampleStore
+from qbench.evaluation.comparison import Comparison
+from qbench.evaluation.scoring import decibels
 
 
 class Example(NamedTuple):

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from qbench.analysis.candidate import Candidate
-from qbench.analysis.comparison import Comparison
-from qbench.analysis.evaluator import Evaluator
 from qbench.data.store import SampleStore
-from qbench.model.serialize import saving
-from qbench.quantization.recipe import Recipe
+from qbench.evaluation.candidate import Candidate
+from qbench.evaluation.comparison import Comparison
+from qbench.evaluation.evaluator import Evaluator
+from qbench.graph.serialize import saving
+from qbench.recipe.recipe import Recipe
 from qbench.support.errors import BudgetMissed, warn
 from qbench.support.files import PathLike
 from qbench.support.progress import Job

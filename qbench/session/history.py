@@ -1,6 +1,6 @@
 """Undo and redo, over immutable recipes."""
 
-from qbench.quantization.recipe import Recipe
+from qbench.recipe.recipe import Recipe
 
 
 class History:

@@ -8,15 +8,15 @@ from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
-from qbench.analysis.baseline import Baseline
-from qbench.analysis.candidate import Candidate
-from qbench.analysis.comparison import Comparison
-from qbench.analysis.evaluator import Evaluator
-from qbench.analysis.tables import NodeRow, TensorRow, node_rows, tensor_rows
-from qbench.analysis.tensor_errors import TensorError
+from qbench.backends.latency import Latency
 from qbench.data.store import SampleStore
-from qbench.quantization.recipe import Recipe
-from qbench.runtime.latency import Latency
+from qbench.evaluation.baseline import Baseline
+from qbench.evaluation.candidate import Candidate
+from qbench.evaluation.comparison import Comparison
+from qbench.evaluation.evaluator import Evaluator
+from qbench.evaluation.tables import NodeRow, TensorRow, node_rows, tensor_rows
+from qbench.evaluation.tensor_errors import TensorError
+from qbench.recipe.recipe import Recipe
 from qbench.session.tried import Tried, change_label, with_terms_of
 from qbench.session.worker import Worker
 from qbench.support.errors import QbenchError

@@ -8,15 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from qbench.analysis.baseline import Baseline
-from qbench.analysis.evaluator import Evaluator
-from qbench.analysis.foreign import fixed_shapes, read_candidate
-from qbench.analysis.metrics import MetricChoice
-from qbench.analysis.metrics.options import as_scoring
-from qbench.analysis.missing_values import check_missing_values
-from qbench.analysis.pairing import check_order, check_same_model
-from qbench.cluster.executors import channel_to
-from qbench.data.image_source import ImageSource
+from qbench.backends.protocol import Backend
+from qbench.data.images.source import ImageSource
 from qbench.data.iterables import has_items, items_of
 from qbench.data.lookups import check_lookups
 from qbench.data.preprocessing import Preprocessing
@@ -24,14 +17,21 @@ from qbench.data.read import is_image_folder, read_samples
 from qbench.data.splits import MAX_CALIBRATION_EXAMPLES, Splits, split
 from qbench.data.store import SampleStore
 from qbench.data.tensors import to_array
-from qbench.model.graph import TensorType
-from qbench.model.load import Source, load
-from qbench.model.pytorch import export_torch, is_torch_module
-from qbench.model.shapes import fix_shapes
+from qbench.evaluation.baseline import Baseline
+from qbench.evaluation.evaluator import Evaluator
+from qbench.evaluation.missing_values import check_missing_values
+from qbench.evaluation.quantized_files.pairing import check_order, check_same_model
+from qbench.evaluation.quantized_files.reading import fixed_shapes, read_candidate
+from qbench.graph.graph import TensorType
+from qbench.graph.shapes import fix_shapes
+from qbench.importers.load import Source, load
+from qbench.importers.pytorch import export_torch, is_torch_module
+from qbench.metrics.tasks import MetricChoice
+from qbench.metrics.tasks.options import as_scoring
+from qbench.parallel.executors import channel_to
 from qbench.quantization.file_quantizers import FileQuantizers
 from qbench.quantization.qdq_import import with_file_choices
-from qbench.quantization.recipe import Recipe
-from qbench.runtime.backend import Backend
+from qbench.recipe.recipe import Recipe
 from qbench.session.quantized_input import as_float_model
 from qbench.session.session import Session
 from qbench.support.errors import QbenchError, blaming

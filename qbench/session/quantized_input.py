@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from qbench.model.load import Source
-from qbench.model.serialize import to_bytes
-from qbench.model.weights import is_most, is_quantized, is_quantized_op, stored_weights
-from qbench.quantization.interface import METADATA_KEY as INTEGER_IO_KEY
+from qbench.graph.serialize import to_bytes
+from qbench.graph.weights import is_most, is_quantized, is_quantized_op, stored_weights
+from qbench.importers.load import Source
+from qbench.quantization.integer_io import METADATA_KEY as INTEGER_IO_KEY
 from qbench.quantization.qdq_import import take_apart
 from qbench.support.errors import QbenchError, warn
 

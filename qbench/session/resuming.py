@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qbench.analysis.metrics import MetricChoice
-from qbench.data.image_source import ImageSource
-from qbench.data.image_steps import ImageOptions
+from qbench.data.images.source import ImageSource
+from qbench.data.images.steps import ImageOptions
 from qbench.data.preprocessing import ImagePreprocessing, Preprocessing, TextPreprocessing
 from qbench.data.store import SampleStore
-from qbench.data.text_source import TextSource
-from qbench.model.hub import is_hub_name
-from qbench.quantization.recipe import Recipe
+from qbench.data.text.source import TextSource
+from qbench.importers.hub import is_hub_name
+from qbench.metrics.tasks import MetricChoice
+from qbench.recipe.recipe import Recipe
 from qbench.session.binding import is_scored_by
 from qbench.session.script import Opening
 from qbench.session.session import Session

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from qbench import demo
-from qbench.data.image_source import ImageSource
+from qbench.data.images.source import ImageSource
 from qbench.data.store import SampleStore
-from qbench.data.text_source import TextSource
+from qbench.data.text.source import TextSource
 from qbench.quantization.planner import Planner
-from qbench.quantization.recipe import Recipe
+from qbench.recipe.recipe import Recipe
 from qbench.session import edits
 from qbench.support.errors import QbenchError
 

@@ -7,19 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from qbench.analysis.candidate import Candidate
-from qbench.analysis.comparison import Comparison
-from qbench.analysis.diagnosis import Diagnosis, diagnose
-from qbench.analysis.evaluator import Evaluator
-from qbench.analysis.feasibility import check_measurable, check_recipe
-from qbench.analysis.sensitivity import Harm, sensitivity
-from qbench.analysis.tables import NodeRow, TensorRow, node_rows, tensor_rows
-from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning, tune
-from qbench.analysis.tuning.trials import Objective, Trial
+from qbench.backends.latency import Latency
 from qbench.data.store import SampleStore
-from qbench.quantization.recipe import METADATA_KEY, Budget, Recipe
-from qbench.quantization.selection import Nodes, ignored_outputs
-from qbench.runtime.latency import Latency
+from qbench.evaluation.candidate import Candidate
+from qbench.evaluation.comparison import Comparison
+from qbench.evaluation.evaluator import Evaluator
+from qbench.evaluation.feasibility import check_measurable, check_recipe
+from qbench.evaluation.tables import NodeRow, TensorRow, node_rows, tensor_rows
+from qbench.recipe.recipe import METADATA_KEY, Budget, Recipe
+from qbench.recipe.selection import Nodes, ignored_outputs
 from qbench.session import edits
 from qbench.session.binding import bind, is_scored_by
 from qbench.session.export import Export, write
@@ -30,6 +26,10 @@ from qbench.session.worker import Pending, Worker, wait_for
 from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike, as_path, protect_model, refuse_input, writable
 from qbench.support.progress import Job, Progress
+from qbench.tuning.diagnosis import Diagnosis, diagnose
+from qbench.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning, tune
+from qbench.tuning.sensitivity import Harm, sensitivity
+from qbench.tuning.trials import Objective, Trial
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from qbench.analysis.comparison import Comparison
-from qbench.model.graph import Graph
-from qbench.quantization.recipe import Recipe
-from qbench.quantization.selection import ignored_outputs, resolve
-from qbench.runtime.latency import Latency
+from qbench.backends.latency import Latency
+from qbench.evaluation.comparison import Comparison
+from qbench.graph.graph import Graph
+from qbench.recipe.recipe import Recipe
+from qbench.recipe.selection import ignored_outputs, resolve
 from qbench.session.edits import OPTIONS
 
 

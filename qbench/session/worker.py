@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Generic, NamedTuple, TypeVar
 
 from qbench.session.progress_bar import ProgressBar
-from qbench.support.parallel import yield_cores
 from qbench.support.progress import Job, Progress
+from qbench.support.threads import yield_cores
 
 T = TypeVar("T")
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 
 from IPython.display import display
 
-from qbench.quantization.recipe import Recipe
+from qbench.recipe.recipe import Recipe
 from qbench.session.live import State
 from qbench.session.resuming import Reopen
 from qbench.session.script import Opening
 from qbench.session.session import Session
 from qbench.support.progress import Job
-from qbench.ui.desk import Desk, Panel
+from qbench.ui.event_loop import Desk, Panel
 from qbench.ui.page import Page
 from qbench.ui.panels.export import Exporter
 from qbench.ui.panels.graph import Colouring
@@ -23,8 +23,8 @@ from qbench.ui.panels.samples import Samples
 from qbench.ui.panels.search import Diagnoser, Search
 from qbench.ui.panels.table import Nodes, Outline
 from qbench.ui.panels.tradeoff import Tradeoff
-from qbench.ui.scene import Scene
 from qbench.ui.summary import Summary
+from qbench.ui.view_state import Scene
 
 
 class App:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+from qbench.data.images.scalings import IMAGENET_NAME
 from qbench.data.preprocessing import Channels, Interpolation
-from qbench.data.scalings import IMAGENET_NAME
 from qbench.support.errors import QbenchError
 from qbench.support.numbers import read_numbers
 from qbench.ui.forms import FormField, field

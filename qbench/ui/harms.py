@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from qbench.analysis.sensitivity import Harm
+from qbench.tuning.sensitivity import Harm
 
 
 class Caveat(NamedTuple):

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from qbench import demo
-from qbench.analysis.wording import size_text
 from qbench.data.folders import existing
-from qbench.data.image_source import images
+from qbench.data.images.scalings import IMAGENET_NAME, common_scalings
+from qbench.data.images.source import images
 from qbench.data.preprocessing import ImagePreprocessing, Preprocessing, TextPreprocessing
 from qbench.data.read import is_image_folder
-from qbench.data.scalings import IMAGENET_NAME, common_scalings
 from qbench.data.store import SampleStore
 from qbench.data.tensors import show_shape
-from qbench.data.text_rows import TEXT_SUFFIXES
-from qbench.data.text_source import texts
-from qbench.model.hub import HubFile, is_hub_name
-from qbench.model.load import Source
+from qbench.data.text.rows import TEXT_SUFFIXES
+from qbench.data.text.source import texts
+from qbench.evaluation.formatting import size_text
+from qbench.importers.hub import HubFile, is_hub_name
+from qbench.importers.load import Source
 from qbench.plots.pictures import preview
-from qbench.quantization.recipe import Recipe
+from qbench.recipe.recipe import Recipe
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 from qbench.ui.data_options import DataKind

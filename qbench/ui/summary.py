@@ -7,7 +7,7 @@ from html import escape
 
 from IPython.display import DisplayHandle
 
-from qbench.analysis.comparison import figures, verdict_text
+from qbench.evaluation.comparison import figures, verdict_text
 from qbench.session.live import State
 
 _DEAD_WIDGET = ".jp-OutputArea-child:has(+ .jp-OutputArea-child .qb-summary):not(:has(.qb))"

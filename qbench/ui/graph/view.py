@@ -7,8 +7,8 @@ from typing import Any, Literal
 import anywidget
 import traitlets
 
-from qbench.model.graph import Graph
-from qbench.model.serialize import skeleton
+from qbench.graph.graph import Graph
+from qbench.graph.serialize import skeleton
 from qbench.support.errors import QbenchError, suggestion
 from qbench.ui.graph.bundle import bundle
 from qbench.ui.graph.colouring import Colouring, by_error, by_precision, by_sensitivity

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from qbench.analysis.comparison import figures, verdict_text
-from qbench.quantization.recipe import Recipe
+from qbench.evaluation.comparison import figures, verdict_text
+from qbench.recipe.recipe import Recipe
 from qbench.report import write_report, write_table
 from qbench.session.binding import bind
 from qbench.session.export import Export
@@ -15,7 +15,7 @@ from qbench.session.script import Opening, script
 from qbench.support.files import Stamp
 from qbench.support.progress import Job
 from qbench.ui.forms import fields_of
-from qbench.ui.scene import Scene, ScenePanel
+from qbench.ui.view_state import Scene, ScenePanel
 
 P = TypeVar("P", bound=Path)
 

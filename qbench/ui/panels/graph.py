@@ -5,7 +5,7 @@ from typing import Any
 
 from qbench.ui.graph import GraphView
 from qbench.ui.graph.view import Scale
-from qbench.ui.scene import Scene, ScenePanel
+from qbench.ui.view_state import Scene, ScenePanel
 
 
 class Colouring(ScenePanel):

@@ -4,13 +4,13 @@ import math
 import time
 from collections.abc import Callable
 
-from qbench.analysis.comparison import Comparison, figures, verdict_text
-from qbench.analysis.wording import decibel_text, factor_text, size_text
-from qbench.quantization.recipe import Recipe
+from qbench.evaluation.comparison import Comparison, figures, verdict_text
+from qbench.evaluation.formatting import decibel_text, factor_text, size_text
+from qbench.recipe.recipe import Recipe
 from qbench.session.autosave import Autosave, Saved, choices
 from qbench.session.resuming import needs_reopening
 from qbench.session.tried import change_label
-from qbench.ui.scene import Scene, ScenePanel
+from qbench.ui.view_state import Scene, ScenePanel
 
 
 class Toolbar(ScenePanel):

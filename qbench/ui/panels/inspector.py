@@ -3,20 +3,20 @@
 import math
 from typing import Any
 
-from qbench.analysis.foreign_weights import rescaled_sqnr_db
-from qbench.analysis.scoring import decibels, power
-from qbench.analysis.tables import stored_type, without_weights_text
-from qbench.analysis.wording import decibel_text
 from qbench.calibration.summary import Summary
+from qbench.evaluation.formatting import decibel_text
+from qbench.evaluation.quantized_files.weights import rescaled_sqnr_db
+from qbench.evaluation.scoring import decibels, power
+from qbench.evaluation.tables import stored_type, without_weights_text
 from qbench.plots import tensors as charts
 from qbench.plots.chart import Chart
-from qbench.quantization.selection import resolve
-from qbench.quantization.targets import TARGETS
+from qbench.recipe.selection import resolve
+from qbench.recipe.targets import TARGETS
 from qbench.session.clipping import ClipRange
 from qbench.support.errors import QbenchError
 from qbench.ui.forms import fields_of
 from qbench.ui.panels.table import precisions_of, set_nodes
-from qbench.ui.scene import ScenePanel
+from qbench.ui.view_state import ScenePanel
 
 _MEANINGS = {
     "type": "How the tensor is stored in the quantized model.",

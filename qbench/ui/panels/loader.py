@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
 
-from qbench.analysis.metrics.options import TASK_OF_METRIC
-from qbench.data.array_files import ARRAY_SUFFIXES
-from qbench.data.scalings import common_scalings, guessed_scaling
+from qbench.data.arrays.files import ARRAY_SUFFIXES
+from qbench.data.images.scalings import common_scalings, guessed_scaling
 from qbench.data.store import SampleStore
-from qbench.data.text_rows import TEXT_SUFFIXES
-from qbench.model.load import load
-from qbench.quantization.recipe import Recipe
+from qbench.data.text.rows import TEXT_SUFFIXES
+from qbench.importers.load import load
+from qbench.metrics.tasks.options import TASK_OF_METRIC
+from qbench.recipe.recipe import Recipe
 from qbench.session.live import explain_failure
 from qbench.session.opening import read_data
 from qbench.session.script import Opening
@@ -22,7 +22,7 @@ from qbench.support.errors import QbenchError
 from qbench.support.progress import Job, Progress
 from qbench.ui import files
 from qbench.ui.data_options import DataKind, DataOptions, unquoted
-from qbench.ui.desk import Desk, Panel
+from qbench.ui.event_loop import Desk, Panel
 from qbench.ui.sources import DEMO, data_kind, data_source, describe_model, describe_samples, model_source
 
 T = TypeVar("T")

@@ -1,7 +1,7 @@
 """Every tensor's error and range, along the graph."""
 
 from qbench.plots.overview import ranges
-from qbench.ui.scene import ScenePanel
+from qbench.ui.view_state import ScenePanel
 
 
 class Ranges(ScenePanel):

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from qbench.analysis.comparison import Comparison
-from qbench.analysis.wording import limit_text
+from qbench.evaluation.comparison import Comparison
+from qbench.evaluation.formatting import limit_text
 from qbench.plots.pictures import damage_text, preview
-from qbench.quantization.selection import ignored_outputs
+from qbench.recipe.selection import ignored_outputs
 from qbench.session.examples import Example, class_name, worst_examples
 from qbench.support.cache import Cache
-from qbench.ui.scene import Scene, ScenePanel
+from qbench.ui.view_state import Scene, ScenePanel
 
 _PAGE = 12
 _ORDER = ("missed", "inconclusive", "met")

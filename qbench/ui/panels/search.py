@@ -4,15 +4,15 @@ import functools
 import time
 from typing import Any
 
-from qbench.analysis.diagnosis import Diagnosis
-from qbench.analysis.sensitivity import Harm
-from qbench.analysis.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning
-from qbench.analysis.tuning.trials import Objective
-from qbench.quantization.recipe import Budget, Recipe, make_budget
+from qbench.recipe.recipe import Budget, Recipe, make_budget
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Cancelled, Job
+from qbench.tuning.diagnosis import Diagnosis
+from qbench.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning
+from qbench.tuning.sensitivity import Harm
+from qbench.tuning.trials import Objective
 from qbench.ui.forms import field, fields_of
-from qbench.ui.scene import Scene, ScenePanel
+from qbench.ui.view_state import Scene, ScenePanel
 
 _PARTIAL_S = 0.5
 _UNFINISHED = "Sensitivity was cancelled. Harms marked ≈ rest on a few samples, and a node with none was not tried."

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from qbench.quantization.plan import may_write_contrib
-from qbench.quantization.precisions import Precision
-from qbench.quantization.recipe import Recipe
-from qbench.quantization.selection import selected
+from qbench.recipe.precisions import Precision
+from qbench.recipe.recipe import Recipe
+from qbench.recipe.selection import selected
 from qbench.session.session import Session
-from qbench.ui.scene import Scene, ScenePanel
+from qbench.ui.view_state import Scene, ScenePanel
 
 
 def precisions_of(session: Session, recipe: Recipe, names: Sequence[str]) -> list[tuple[Precision, ...]]:

@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Sequence
 
-from qbench.analysis.comparison import figures
+from qbench.evaluation.comparison import figures
 from qbench.plots.tradeoff import Cost, accuracies, index_of, tradeoff
 from qbench.session.tried import Tried, differences, with_node_choices_of
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
-from qbench.ui.scene import ScenePanel
+from qbench.ui.view_state import ScenePanel
 
 _MAX_DIFFERENCES = 40
 

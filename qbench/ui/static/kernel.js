@@ -1,4 +1,4 @@
-// The page's side of qbench/ui/desk.py: reading the panels, sending actions, and hearing their answers.
+// The page's side of qbench/ui/event_loop.py: reading the panels, sending actions, and hearing their answers.
 
 import { useContext, useLayoutEffect, useReducer, useState } from "./vendor/hooks.mjs";
 import { createContext } from "./vendor/preact.mjs";

@@ -1,1 +1,0 @@
-"""What quantization did: metrics with intervals, and per-tensor errors."""

@@ -1,1 +1,0 @@
-"""Searching for the fastest or smallest recipe within a budget."""

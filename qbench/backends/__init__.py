@@ -1,0 +1,1 @@
+"""Running models: the backend protocol, its implementations, and what is built on any of them."""

@@ -1,0 +1,74 @@
+"""Reading a graph's inner tensors."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from qbench.backends.draws import seed_input, with_seeded_draws
+from qbench.backends.inner_outputs import Lifter
+from qbench.backends.partitions.partitioner import Cutter, Cutting
+from qbench.backends.partitions.runner import PieceRunner
+from qbench.backends.protocol import Backend
+from qbench.graph.graph import Graph, walk
+from qbench.support.cache import Array
+from qbench.support.threads import ordered_map
+
+TAPS_PER_PIECE = 4
+_MAX_PIECES = 32
+_TAP_COST = 1000  # so that other nodes hardly count
+
+
+class _Stage(NamedTuple):
+    graph: Graph
+    carriers: dict[str, str]  # the output that holds each tensor
+    read_later: frozenset[str]
+
+
+class Taps:
+    """Runs a graph as far as the given tensors, and hands them over as they come.
+
+    A tensor inside control flow comes flattened: the values of all iterations in a row, or none if its branch
+    was not taken.
+    """
+
+    def __init__(self, graph: Graph, tensors: Collection[str], backend: Backend, in_pieces: bool = True) -> None:
+        """In pieces, few tensors are in memory at once. That is for float graphs, as a cut changes their rounding."""
+        self._wanted, self._stages = frozenset(tensors), list[_Stage]()
+        graph = self._graph = with_seeded_draws(graph)
+        read_later = frozenset[str]()
+        for piece in reversed(_pieces(graph, self._wanted) if in_pieces else [graph]):
+            tapped, carriers = Lifter(piece, self._wanted | read_later).tapped()
+            if carriers:
+                self._stages.insert(0, _Stage(tapped, carriers, read_later))
+                read_later |= {*piece.inputs}
+        load = partial(PieceRunner, backend=backend)
+        self._runners = list(ordered_map(load, [stage.graph for stage in self._stages]))
+
+    def run(
+        self, feed: Mapping[str, Array], prepare: Callable[[Mapping[str, Array]], dict[str, Array]] = dict
+    ) -> Iterator[tuple[str, Array]]:
+        """`prepare` turns the float model's feed into this graph's."""
+        known = prepare(feed) | seed_input(self._graph, feed)
+        yield from (item for item in known.items() if item[0] in self._wanted)
+        for stage, runner in zip(self._stages, self._runners, strict=True):
+            outputs = runner.run(known)
+            known = {name: value for name, value in (known | outputs).items() if name in stage.read_later}
+            for name, carrier in stage.carriers.items():
+                if name in self._wanted:
+                    values = outputs.pop(carrier)
+                    # ONNX Runtime 1.23 gives None for some quantized tensors that it has optimized away.
+                    yield name, np.zeros(0, self._graph.type_of(name).dtype) if values is None else values
+
+
+def _pieces(graph: Graph, wanted: frozenset[str]) -> list[Graph]:
+    """With about as many tensors each. Cuts prefer tensors that are tapped anyway, where no fusion is lost."""
+    costs = {
+        node.name: _TAP_COST * sum(name in wanted for inner in walk([node]) for name in inner.outputs)
+        for node in graph.nodes
+    }
+    burdens = {name: 1 if name in wanted else len(wanted) for name in graph.activations}
+    piece_cost = max(TAPS_PER_PIECE * _TAP_COST, sum(costs.values()) / _MAX_PIECES)
+    return Cutter(graph, costs, burdens, math.inf, piece_cost).split(graph, Cutting.BETWEEN_FUSIONS)

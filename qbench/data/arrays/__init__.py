@@ -1,0 +1,1 @@
+"""Samples from NumPy arrays and their files."""

@@ -1,0 +1,1 @@
+"""Samples from folders of images."""

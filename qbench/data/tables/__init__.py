@@ -1,0 +1,1 @@
+"""Tables of texts, labels and class names, in the formats that people save them in."""

@@ -1,0 +1,1 @@
+"""Samples from text and a tokenizer."""

@@ -1,0 +1,1 @@
+"""Scoring a quantized model against its float model, and judging the figures."""

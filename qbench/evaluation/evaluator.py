@@ -1,0 +1,177 @@
+"""Building candidates from recipes and measuring them, remembering all that can be used again."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+
+from qbench.backends.draws import random_nodes
+from qbench.backends.partitions.partitioner import MIN_PIECE_COST
+from qbench.backends.protocol import Kernel, Model
+from qbench.data.store import SampleStore
+from qbench.evaluation import runs
+from qbench.evaluation.accuracy import accuracy
+from qbench.evaluation.baseline import Baseline
+from qbench.evaluation.candidate import Candidate, from_built
+from qbench.evaluation.comparison import Comparison
+from qbench.evaluation.formatting import float_weights_text
+from qbench.evaluation.preview import Preview
+from qbench.evaluation.scoring import Score, Scores
+from qbench.evaluation.stopwatch import Stopwatch
+from qbench.evaluation.tensor_errors import TensorError, TensorErrors
+from qbench.recipe.recipe import Recipe
+from qbench.rewrite.build import Built, build
+from qbench.support.cache import Cache
+from qbench.support.errors import warn
+from qbench.support.progress import Job
+from qbench.support.replay import Memory
+
+DEFAULT_MEMORY_MB = 2048
+_LARGE_MODEL_BYTES = 2**30
+_PARTIAL_SECONDS = 0.1
+
+
+class Evaluator:
+    """Measures candidates against one baseline.
+
+    A session calls it from its one worker. Only `kernels`, `errors`, `run_whole` and node times run beside that.
+    """
+
+    def __init__(
+        self, baseline: Baseline, memory_mb: float = DEFAULT_MEMORY_MB, min_piece_cost: float = MIN_PIECE_COST
+    ) -> None:
+        self.baseline, self.preview = baseline, Preview(baseline, memory_mb, min_piece_cost)
+        self._builds = Memory()
+        self._candidates = Cache[Candidate](32)
+        self._scores = Cache[Scores](1 << 19, lambda scores: scores.weight)
+        self._kernels = Cache[Mapping[str, Kernel]](32)
+        self._errors = Cache[Mapping[str, TensorError]](4)
+        self._has_warned = False
+        self._is_random = bool(random_nodes(self.baseline.graph))
+
+    @cached_property
+    def stopwatch(self) -> Stopwatch:
+        return Stopwatch(self.baseline.source, self.baseline.splits.search, self.baseline.backend, self._make_room)
+
+    def build(self, recipe: Recipe, job: Job) -> Built:
+        return build(self.baseline.planner.plan(recipe, job), self._builds)
+
+    def candidate(self, recipe: Recipe, job: Job) -> Candidate:
+        def make() -> Candidate:
+            self._make_room()
+            candidate = from_built(self.build(recipe, job))
+            self._make_room()
+            return candidate
+
+        return self._candidates.fetch(recipe, make)
+
+    def _make_room(self) -> None:
+        """Every float session holds its own copy of the weights. Of a large model, keep one at a time."""
+        if self.baseline.source.size_bytes > _LARGE_MODEL_BYTES:
+            if self.baseline.reference:
+                self.baseline.reference.runner.release()
+                self.stopwatch.release()
+            vars(self).pop("_tensor_errors", None)
+            for constant in self.baseline.graph.constants.values():
+                constant.page_out()
+
+    def _scored(self, model: runs.InPieces | runs.Whole, samples: SampleStore, stage: str, job: Job) -> Iterator[Score]:
+        if samples:
+            found = self.baseline.workers.over(partial(runs.scores, model, self.baseline.scorer), samples, job)
+            yield from job.track(stage, found, len(samples))
+
+    def compare(
+        self,
+        candidate: Candidate,
+        samples: SampleStore | None,
+        job: Job,
+        on_partial: Callable[[Comparison], None] | None = None,
+        feeds: int | None = None,
+    ) -> Comparison:
+        """Score a candidate in pieces, on all samples or at least the first `feeds`, going on where it last stopped."""
+        if samples is None:
+            return self._comparison(candidate, Scores(), None)
+        if candidate.plan is None:
+            return self.compare_whole(candidate, candidate.graph, samples, job)
+        if not self.preview.has_been_checked:
+            self.preview.check(candidate, job)
+        key = candidate.key, samples.key, self.preview.cutting
+        scores = self._scores.get(key) or Scores()
+        missing = samples[len(scores) : feeds]
+        if not missing:
+            self.preview.in_pieces(candidate, job).keep()
+        shown = -math.inf
+        try:
+            for score in self._scored(
+                self.preview.in_pieces(candidate, job, bool(on_partial)), missing, "Comparing", job
+            ):
+                scores.add(score)
+                if on_partial and time.monotonic() > shown + _PARTIAL_SECONDS and len(scores) < len(samples):
+                    on_partial(self._comparison(candidate, scores, samples))
+                    shown = time.monotonic()
+        finally:
+            self._scores.put(key, scores)
+        return self._comparison(candidate, scores, samples)
+
+    def compare_whole(self, candidate: Candidate, model: Model, samples: SampleStore, job: Job) -> Comparison:
+        """Score a file, or a graph in one piece."""
+
+        def score_all() -> Scores:
+            scored = model
+            if self._is_random and isinstance(model, Path):  # a file's draws cannot be chosen, so it is only tried
+                self.baseline.backend.load(model).run(candidate.io.quantize(samples[0].feed))
+                scored = candidate.graph
+            reachable = self.baseline.workers.reachable(scored) if isinstance(scored, Path) else scored
+            whole = runs.Whole(reachable, candidate.io, self.baseline.sample_backend)
+            return Scores(self._scored(whole, samples, "Scoring the file", job))
+
+        is_read_only = candidate.plan is None
+        scores = self._scores.fetch((candidate.key, samples.key), score_all) if is_read_only else score_all()
+        return self._comparison(candidate, scores, samples)
+
+    def _comparison(self, candidate: Candidate, scores: Scores, samples: SampleStore | None) -> Comparison:
+        baseline = self.baseline
+        notes = [float_weights_text(candidate.float_weights), *candidate.notes]
+        if samples is not None and samples is baseline.splits.search is not baseline.splits.confirm:
+            others = baseline.splits.confirm.examples
+            notes.append(f"These samples guide edits and searches. Export confirms on {others:,} others.")
+        if samples is not None and self._is_random:
+            notes.append("Random operators get the same draws in both models while scoring. The file stays random.")
+        if samples is not None:
+            preprocessing = [f"Data: {samples.preprocessing.describe()}"] if samples.preprocessing else []
+            notes += dict.fromkeys(
+                [*preprocessing, *baseline.splits.calibration.notes, *samples.notes, *baseline.splits.notes]
+            )
+            notes += baseline.scaling.notes
+        is_final = samples is not None and len(scores) == len(samples)
+        comparison = Comparison(
+            size_bytes=candidate.size_bytes,
+            float_size_bytes=baseline.source.size_bytes,
+            samples=sum(samples.batch_sizes[: len(scores)]) if samples else 0,
+            total=samples.examples if samples else 0,
+            budget=candidate.budget,
+            contrib_ops=candidate.contrib_ops,
+            float_weights=candidate.float_weights,
+            notes=tuple(notes),
+            is_scaling_guessed=baseline.scaling.is_guessed,
+            held_out=samples is None or baseline.splits.held_out,
+            **(accuracy(scores, baseline.scorer, candidate.ignored, is_final) if scores else {}),
+        )
+        if comparison.doubt and not self._has_warned:
+            self._has_warned = True
+            warn(comparison.doubt, stacklevel=2)
+        return comparison
+
+    def kernels(self, candidate: Candidate) -> Mapping[str, Kernel]:
+        return self._kernels.fetch(candidate.key, lambda: self.baseline.backend.kernels(candidate.graph))
+
+    @cached_property
+    def _tensor_errors(self) -> TensorErrors:
+        return TensorErrors(self.baseline.statistics, self.baseline.splits.search, self.baseline.backend)
+
+    def errors(self, candidate: Candidate, job: Job) -> Mapping[str, TensorError]:
+        if not self.baseline.has_data:
+            return {}
+        self._make_room()
+        return self._errors.fetch(candidate.key, lambda: self._tensor_errors.measure(candidate, job))

@@ -1,0 +1,77 @@
+"""Running a candidate in partitions, so that an edit reruns only what it changed."""
+
+import math
+
+from qbench.backends.partitions.incremental import Chain
+from qbench.backends.partitions.partitioner import Cutter, Cutting
+from qbench.backends.protocol import Allocator
+from qbench.evaluation import runs
+from qbench.evaluation.baseline import Baseline
+from qbench.evaluation.candidate import Candidate
+from qbench.evaluation.costs import node_costs, observed_shapes
+from qbench.metrics.task import Outputs
+from qbench.support.cache import Cache
+from qbench.support.progress import Job
+
+_CHECKED_FEEDS = 2
+
+
+class Preview:
+    """Keeps activations between edits, within a memory budget, and holds the partitions to the whole model."""
+
+    def __init__(self, baseline: Baseline, memory_mb: float, min_piece_cost: float) -> None:
+        self._baseline, self._memory_bytes, self._min_piece_cost = baseline, memory_mb * 2**20, min_piece_cost
+        self.cutting = Cutting.BETWEEN_FUSIONS
+        self._chain: Chain | None = None
+        self._whole = Cache[list[Outputs]](1)
+        self._checked: set[str] = set()
+
+    @property
+    def has_been_checked(self) -> bool:
+        return bool(self._checked)
+
+    def chain(self, job: Job) -> Chain:
+        if self._chain is None:
+            shapes = observed_shapes(self._baseline.statistics, job)
+            # Images cross cuts as integers. Half of the budget is for the recipe in use, half for the last.
+            sizes = {name: math.prod(shape) * (1 if len(shape) == 4 else 5) for name, shape in shapes.items()}
+            budget = self._memory_bytes / 2 / len(self._baseline.splits.search)
+            cutter = Cutter(
+                self._baseline.graph, node_costs(self._baseline.graph, shapes), sizes, budget, self._min_piece_cost
+            )
+            self._chain = Chain(
+                cutter, self._baseline.sample_backend, self._baseline.graph.weight_bytes, self._memory_bytes
+            )
+        return self._chain
+
+    def in_pieces(self, candidate: Candidate, job: Job, first_alone: bool = False) -> runs.InPieces:
+        return runs.InPieces(self.chain(job), candidate.graph, candidate.io, self.cutting, job, None, first_alone)
+
+    def run_whole(self, candidate: Candidate, job: Job) -> list[Outputs]:
+        """The outputs that `check` holds the pieces to."""
+
+        def run() -> list[Outputs]:
+            whole = runs.Whole(candidate.graph, candidate.io, self._baseline.sample_backend, Allocator.HEAP)
+            whole.runner()
+            job.check()
+            return list(whole.run(self._baseline.splits.search[:_CHECKED_FEEDS], lambda _, outputs: outputs))
+
+        is_settled = candidate.key in self._checked or candidate.plan is None
+        return [] if is_settled else self._whole.fetch(candidate.key, run)
+
+    def check(self, candidate: Candidate, job: Job) -> bool:
+        """Hold the chain of pieces to the whole model, cutting less until they agree. Return whether it held."""
+        if candidate.key in self._checked or candidate.plan is None:
+            return True
+        samples, before, whole = (
+            self._baseline.splits.search[:_CHECKED_FEEDS],
+            self.cutting,
+            self.run_whole(candidate, job),
+        )
+        while self.cutting < Cutting.NOWHERE:
+            agree = self.in_pieces(candidate, job).run(samples, lambda i, outputs: runs.are_equal(whole[i], outputs))
+            if all(list(agree)):
+                break
+            self.cutting = Cutting(self.cutting + 1)
+        self._checked.add(candidate.key)
+        return self.cutting == before

@@ -1,0 +1,103 @@
+"""Running a quantized graph on samples and scoring it. All of this pickles, so any worker can do it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from qbench.backends.draws import seed_input, with_seeded_draws
+from qbench.backends.partitions.incremental import Chain
+from qbench.backends.partitions.partitioner import Cutting
+from qbench.backends.protocol import Allocator, Backend, Model, Runner
+from qbench.data.store import SampleStore
+from qbench.evaluation.scoring import Score, Scorer
+from qbench.graph.graph import Graph
+from qbench.importers.load import Source
+from qbench.metrics.outputs.arrays import as_arrays
+from qbench.metrics.task import Outputs
+from qbench.quantization.integer_io import IntegerIO
+from qbench.support.cache import Once
+from qbench.support.progress import Job
+from qbench.support.threads import ordered_map
+
+T = TypeVar("T")
+
+Finish = Callable[[int, Outputs], T]
+
+
+@dataclass(frozen=True)
+class InPieces:
+    """`base` and `first_alone` are as for `Chain.run`."""
+
+    chain: Chain
+    graph: Graph
+    io: IntegerIO
+    cutting: Cutting
+    job: Job
+    base: Graph | None = None
+    first_alone: bool = False
+
+    def keep(self) -> None:
+        self.chain.keep(with_seeded_draws(self.graph), self.cutting, repr(self.io.inputs))
+
+    def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
+        """Yield `finish(index, float outputs)` for each sample in order."""
+        graph = with_seeded_draws(self.graph)
+        return self.chain.run(
+            graph,
+            samples,
+            lambda index, outputs: finish(index, self.io.dequantize(outputs)),
+            self.job,
+            self.cutting,
+            lambda feed: self.io.quantize(feed) | seed_input(graph, feed),
+            repr(self.io.inputs),
+            self.base and with_seeded_draws(self.base),
+            self.first_alone,
+        )
+
+
+def _start(model: Model | Source, backend: Backend, allocator: Allocator) -> Runner:
+    content = model.unchanged_content() if isinstance(model, Source) else model
+    return backend.load(content, allocator)
+
+
+class Whole:
+    """A file, or a graph in one piece."""
+
+    def __init__(
+        self, model: Model | Source, io: IntegerIO, backend: Backend, allocator: Allocator = Allocator.OWN_ARENA
+    ) -> None:
+        model = with_seeded_draws(model) if isinstance(model, Graph) else model
+        self.runner, self._io = Once(partial(_start, model, backend, allocator)), io
+        self._graph = model if isinstance(model, Graph) else None
+
+    def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
+        runner, io = self.runner(), self._io
+
+        def run_one(index: int) -> T:
+            feed = samples[index].feed
+            seed = seed_input(self._graph, feed) if self._graph else {}
+            return finish(index, io.dequantize(runner.run(io.quantize(feed) | seed)))
+
+        return ordered_map(run_one, range(len(samples)))
+
+
+def scores(model: InPieces | Whole, scorer: Scorer, samples: SampleStore, _start_index: int = 0) -> Iterator[Score]:
+    return model.run(samples, partial(scorer.score, samples))
+
+
+def are_equal(whole: Outputs, pieces: Outputs) -> bool:
+    """To within float rounding, which is far less than one step of any quantizer."""
+    pieces = as_arrays(pieces)
+    for name, expected in as_arrays(whole).items():
+        if expected.dtype.kind not in "fiub":
+            if not np.array_equal(expected, pieces[name]):
+                return False
+            continue
+        values = expected.astype(float)
+        tolerance = 2e-5 * np.abs(values).max(initial=0, where=np.isfinite(values))
+        if values.shape != pieces[name].shape or not np.allclose(values, pieces[name], 0, tolerance, equal_nan=True):
+            return False
+    return True

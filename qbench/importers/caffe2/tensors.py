@@ -1,0 +1,108 @@
+"""The quantized tensors of a legacy file, and the QDQ nodes that stand for them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from qbench.importers.caffe2.builder import Builder, ShapeError
+from qbench.importers.caffe2.legacy import Grid
+
+Axes = tuple[int, ...]  # a permutation, or () for the one that changes nothing
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """The integer tensor `name`, transposed by `axes`.
+
+    The file wraps each convolution and pool in transposes to NHWC and back. They are only noted in
+    `axes`, where they cancel; one is written only if it is still there when the layout matters.
+    """
+
+    name: str
+    grid: Grid
+    axes: Axes = ()
+
+    def transposed(self, axes: Sequence[int]) -> "Quantized":
+        combined = tuple(self.axes[axis] for axis in axes) if self.axes else tuple(axes)
+        return replace(self, axes=() if list(combined) == sorted(combined) else combined)
+
+
+class QdqBuilder(Builder):
+    """Adds Q and DQ nodes. Its methods work on tensors as they are stored, unless they mention `axes`."""
+
+    def __init__(self, source: onnx.GraphProto, opset: int) -> None:
+        super().__init__(source, opset)
+        self._dequantized: dict[tuple[str, Grid], str] = {}
+        self._written: dict[Quantized, Quantized] = {}
+        self._after_dequantize: set[str] = set()
+
+    def append(self, node: onnx.NodeProto) -> None:
+        super().append(node)
+        if node.op_type == "DequantizeLinear" or not self._after_dequantize.isdisjoint(node.input):
+            self._after_dequantize.update(filter(None, node.output))
+
+    def is_int32(self, x: Quantized) -> bool:
+        return bool(self.types[x.name].tensor_type.elem_type == onnx.TensorProto.INT32)
+
+    def _parameters(self, grid: Grid, dtype: type[np.integer[Any]] = np.uint8) -> list[str]:
+        scale, zero_point = np.float32(grid.scale), dtype(grid.zero_point)
+        return [self.constant("scale", scale), self.constant("zero_point", zero_point)]
+
+    def quantize(self, name: str, grid: Grid, axes: Axes = ()) -> Quantized:
+        """Quantize the result of an operator that is meant to run on integers."""
+        return Quantized(self.make("QuantizeLinear", [name, *self._parameters(grid)]), grid, axes)
+
+    def quantize_float(self, name: str, grid: Grid, axes: Axes = ()) -> Quantized:
+        """Quantize a tensor whose producers must keep running in float."""
+        if name in self._after_dequantize:
+            # ONNX Runtime 1.32 merges two Q/DQ pairs in a row into one with a new range, and quantizes
+            # the weights of a float layer between DQ and Q. It does not see through a Sum of one term.
+            name = self.make("Sum", [name])
+        return self.quantize(name, grid, axes)
+
+    def dequantize(self, x: Quantized, output: str = "") -> str:
+        if output or (x.name, x.grid) not in self._dequantized:
+            parameters = self._parameters(x.grid, np.int32 if self.is_int32(x) else np.uint8)
+            real = self.make("DequantizeLinear", [x.name, *parameters], output)
+            if output:
+                return real
+            self._dequantized[x.name, x.grid] = real
+        return self._dequantized[x.name, x.grid]
+
+    def requantize(self, x: Quantized, grid: Grid) -> Quantized:
+        return x if x.grid == grid else self.quantize_float(self.dequantize(x), grid, x.axes)
+
+    def apply(
+        self, op: str, inputs: Sequence[Quantized | str], grid: Grid, axes: Axes = (), **attributes: Any
+    ) -> Quantized:
+        """Write DequantizeLinear, `op` and QuantizeLinear, which a runtime fuses into an integer kernel."""
+        names = [self.dequantize(x) if isinstance(x, Quantized) else x for x in inputs]
+        return self.quantize(self.make(op, names, **attributes), grid, axes)
+
+    def arranged(self, x: Quantized) -> Quantized:
+        """The same tensor with no `axes` pending, so stored as the file sees it."""
+        if x.axes and x not in self._written:
+            self._written[x] = self.apply("Transpose", [x], x.grid, perm=x.axes)
+        return self._written.get(x, x)
+
+    def aligned(self, tensors: Sequence[Quantized]) -> list[Quantized]:
+        """The same tensors with equal `axes`, so that an operator can combine them as they are stored."""
+        is_aligned = len({x.axes for x in tensors}) == 1
+        return [x if is_aligned else self.arranged(x) for x in tensors]
+
+    def require_rank(self, x: Quantized, rank: int) -> None:
+        shape = x.axes or self.shape(x.name)
+        if shape is not None and len(shape) != rank:
+            raise ShapeError(f"its input has {len(shape)} axes, not {rank}")
+
+    def stored_axis(self, x: Quantized, axis: int) -> int:
+        """Where an axis of the file's tensor lies once `axes` is taken into account."""
+        shape = x.axes or self.shape(x.name)
+        if shape is None:
+            return axis
+        if not -len(shape) <= axis < len(shape):
+            raise ShapeError(f"its input has {len(shape)} axes, so there is no axis {axis}")
+        return x.axes[axis] if x.axes else axis % len(shape)

@@ -1,1 +1,0 @@
-"""Loading ONNX models into the normalized, immutable graph that the other layers work on."""

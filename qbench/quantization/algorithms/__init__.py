@@ -1,0 +1,1 @@
+"""Methods that lower the error of quantization without training: GPTQ, equalization and smoothing."""

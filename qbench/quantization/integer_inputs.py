@@ -1,0 +1,167 @@
+"""Planning an integer input: folding the model's leading preprocessing into its quantizer."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qbench.calibration.affine import Affine
+from qbench.calibration.statistics import Statistics
+from qbench.data.preprocessing import ImagePreprocessing
+from qbench.graph.graph import Graph, Node
+from qbench.quantization.integer_io import Entry, Port
+from qbench.quantization.layer import Layer
+from qbench.quantization.qtensor import Grid, covering
+from qbench.recipe.recipe import Recipe
+from qbench.support.cache import Array
+from qbench.support.errors import QbenchError
+
+_PIXEL_SAMPLES = 8
+
+
+class Leading(NamedTuple):
+    """A model's preprocessing: `tensor` = factors × transpose(input) + offsets, along `axis` of `tensor`."""
+
+    tensor: str
+    transpose: tuple[int, ...]
+    axis: int
+    factors: Array
+    offsets: Array
+    nodes: tuple[str, ...]
+
+
+def find_leading(graph: Graph, name: str, recipe: Recipe, rank: int, statistics: Statistics) -> Leading:
+    """Follow an input through Transposes and arithmetic with constants."""
+    chain: list[Node] = []
+    tensor = name
+    while recipe.fold_preprocessing and (node := graph.only_reader(tensor)) and node in graph.nodes:
+        others = [other for other in node.inputs if other != tensor]
+        is_linear = node.op in ("Add", "Sub", "Mul") or (node.op == "Div" and node.inputs[0] == tensor)
+        is_arithmetic = is_linear and len(others) == 1 and others[0] in graph.constants
+        if not (is_arithmetic or node.op == "Transpose") or node.outputs[0] in graph.results:
+            break
+        chain.append(node)
+        tensor = node.outputs[0]
+
+    axis = statistics.channel_axis(tensor)
+    order = tuple(range(rank))
+    for node in chain:
+        if node.op == "Transpose":
+            order = tuple(order[i] for i in node.attribute("perm", range(rank)[::-1]))
+    channel = order[axis] if rank > 1 else None  # as an axis of the input
+
+    factors, offsets, current = np.ones(1), np.zeros(1), tuple(range(rank))
+    for node in chain:
+        if node.op == "Transpose":
+            current = tuple(current[i] for i in node.attribute("perm", range(rank)[::-1]))
+            continue
+        constant_first = node.inputs[0] in graph.constants
+        value = _per_channel(graph.constants[node.inputs[not constant_first]].array, current, channel, node)
+        if node.op in ("Mul", "Div"):
+            value = value if node.op == "Mul" else 1 / value
+            factors, offsets = factors * value, offsets * value
+        elif node.op == "Sub" and constant_first:
+            factors, offsets = -factors, value - offsets
+        else:
+            offsets = offsets + (value if node.op == "Add" else -value)
+    return Leading(tensor, order, axis, factors, offsets, tuple(node.name for node in chain))
+
+
+def _per_channel(array: Array, order: tuple[int, ...], channel: int | None, node: Node) -> Array:
+    cause = None
+    if array.ndim > len(order):
+        cause = "its constant has more axes than the input"
+    else:
+        array = array.reshape((1,) * (len(order) - array.ndim) + array.shape)
+        rows = array.reshape(1, -1) if channel is None else np.moveaxis(array, order.index(channel), 0)
+        rows = rows.reshape(len(rows), -1)
+        if (rows != rows[:, :1]).any():
+            cause = "its constant varies along another axis than the channels"
+        elif node.op in ("Mul", "Div") and not rows.all():
+            cause = "its constant holds a zero"
+    if cause:
+        raise QbenchError(
+            f"Node {node.name!r} ({node.op}) cannot be folded into the input quantizer: {cause}. "
+            "Pass fold_preprocessing=False to keep it in the model."
+        )
+    return np.asarray(rows[:, 0], float)
+
+
+def _pixel_scale(name: str, statistics: Statistics) -> float | None:
+    """1 or 1/255, if the samples are 8-bit pixels on that scale."""
+    arrays = [sample.feed[name] for sample in statistics.samples[:_PIXEL_SAMPLES]]
+    for scale in (1 / 255, 1.0):
+        steps = [array / scale for array in arrays]
+        if all(s.size and s.min() >= 0 and s.max() < 255.01 and np.allclose(s, np.rint(s), atol=1e-2) for s in steps):
+            return scale
+    return None
+
+
+def plan_entry(name: str, leading: Leading, recipe: Recipe, statistics: Statistics, grid: Grid) -> Entry:
+    """`grid` is the float input's. It serves unless the input is known to be pixels, or is per channel."""
+    rank = len(leading.transpose)
+    channel = leading.transpose[leading.axis] if rank > 1 else None
+    images = recipe.preprocessing
+    layout = None
+    if recipe.fold_preprocessing and isinstance(images, ImagePreprocessing) and rank == 4:
+        mean, std = np.array(images.mean or [0.0]), np.array(images.std or [1 / 255])
+        scale, zero_point = 1 / (255 * std), 255 * mean
+        channel, layout = (1, (0, 2, 3, 1)) if images.layout == "NCHW" else (3, None)
+        if channel != leading.transpose[leading.axis] and max(len(mean), len(std), len(leading.factors)) > 1:
+            raise QbenchError(
+                f"The images' mean and deviation cannot be folded into input {name!r}: the model does not "
+                f"treat axis {channel} as its channels. Pass fold_preprocessing=False."
+            )
+    elif leading.nodes and (pixel := _pixel_scale(name, statistics)):
+        scale, zero_point = np.array([pixel]), np.zeros(1)
+    elif recipe.input_per_channel and channel is not None:
+        others = tuple(axis for axis in range(rank) if axis != channel)
+        arrays = (sample.feed[name] for sample in statistics.samples)
+        extremes = [(array.min(others, initial=0), array.max(others, initial=0)) for array in arrays]
+        if len({len(low) for low, _ in extremes}) != 1:
+            raise QbenchError(f"Input {name!r} has no fixed number of channels. Pass input_per_channel=False.")
+        scale, zero_point = covering(np.min(extremes, (0, 1)), np.max(extremes, (0, 1)), 0, 255, False)
+    else:
+        scale, zero_point = np.array([grid.scale]), np.array([grid.zero_point - grid.limits[0]])
+
+    scale, zero_point = np.broadcast_arrays(scale, zero_point + np.iinfo(recipe.input_type).min)
+    order = layout or tuple(range(rank))
+    axis = order.index(channel) if len(scale) > 1 and channel is not None else None
+    port = Port(
+        dtype=recipe.input_type,
+        scale=scale.tolist(),
+        zero_point=zero_point.tolist(),
+        axis=axis,
+        transpose=layout,
+    )
+    transpose = tuple(order.index(index) for index in leading.transpose)
+    factors = leading.factors * scale
+    factors, offsets = np.broadcast_arrays(factors, leading.offsets - factors * zero_point)
+    moved = transpose if transpose != tuple(range(rank)) else None
+    return Entry(port, leading.tensor, moved, leading.axis, factors, offsets, leading.nodes)
+
+
+def join_directly(
+    entry: Entry, like: Grid, symmetric: bool, layers: list[Layer] | None
+) -> tuple[Grid, Affine | None] | None:
+    """The grid and affine with which the input's own integers can be the tensor's, if there are any.
+
+    `layers` are the tensor's readers, or None if one of them could not take an affine into its weights.
+    """
+    low, high = like.limits
+    shift = low - np.iinfo(entry.port.dtype).min
+    zeros = shift - entry.offsets / entry.factors  # the integers that stand for zero, which padding needs
+    zero_point = (low + high + 1) // 2 if symmetric else int(np.clip(np.rint(zeros.mean()), low, high))
+    grid = Grid(float(np.float32(np.abs(entry.factors).max())), zero_point, like.dtype)
+    if np.allclose(entry.factors, grid.scale, rtol=1e-6, atol=0) and np.allclose(zeros, zero_point, atol=1e-3):
+        return grid, None
+    if not layers or any(layer.input_axis != entry.axis for layer in layers):
+        return None
+    padded = [layer for layer in layers if layer.is_padded]
+    if any(not layer.node.attribute("pads") for layer in padded):
+        return None
+    if padded and not np.all((low - 0.5 < zeros) & (zeros < high + 0.5)):
+        return None
+    count = layers[0].shape[0] * layers[0].shape[2]
+    factors, offsets = entry.factors / grid.scale, entry.factors * (zero_point - zeros)
+    trailing = layers[0].constant.array.ndim - 2
+    return grid, Affine(trailing, *(np.broadcast_to(v, count).astype(np.float32) for v in (factors, offsets)))

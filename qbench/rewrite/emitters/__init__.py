@@ -1,0 +1,1 @@
+"""The emitters, which write the nodes of one precision each."""

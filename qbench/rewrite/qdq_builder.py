@@ -1,0 +1,195 @@
+"""The forms in which a rewritten node can read a tensor: as float, as half, or through its grid."""
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, MutableMapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import onnx
+
+from qbench.graph.builder import Editor
+from qbench.graph.graph import Constant, Node, TensorType
+from qbench.quantization.assignment import BY_HAND
+from qbench.quantization.plan import Plan
+from qbench.quantization.qtensor import Grid
+from qbench.support.cache import Array
+from qbench.support.replay import Ledger
+
+BARRIER = "Barrier"  # no ONNX operator, so a pass must replace it
+
+# ONNX Runtime has no integer kernel for these, and moves no Q/DQ pair through them.
+_OPAQUE = frozenset(
+    {"HardSwish", "HardSigmoid", "Tanh", "Erf", "Gelu", "PRelu", "ReduceMean", "Shape", "Size"}
+    | {"LayerNormalization", "BatchNormalization", "InstanceNormalization", "GroupNormalization"}
+)
+# It moves a QuantizeLinear back through these.
+_TRANSPARENT = frozenset({"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice"})
+
+
+@lru_cache(maxsize=1 << 15)
+def _constants_of(grid: Grid) -> tuple[Constant, Constant]:
+    return Constant(np.float32(grid.scale)), Constant(np.array(grid.zero_point, grid.dtype))
+
+
+class Forms:
+    """Each form is made when it is first needed, and then serves the rest of its scope."""
+
+    def __init__(self, plan: Plan, editor: Editor, ledger: Ledger) -> None:
+        self._plan, self._editor, self._graph = plan, editor, plan.graph
+        self._stored = plan.assignment.stored
+        self._made: MutableMapping[Hashable, Any] = ledger.table()
+        self.is_nested = False
+        self.renamed: dict[str, str] = ledger.table()  # float tensors that gave up their names to their integers
+        self.integers_of: dict[tuple[str, int], str] = ledger.table()
+        self.halves_of: dict[str, str] = ledger.table()  # of the tensors that are computed in fp16
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is made inside an If or Loop body cannot be seen from outside it."""
+        outer = self._made, self.is_nested
+        self._made, self.is_nested = ChainMap({}, self._made), True
+        yield
+        self._made, self.is_nested = outer
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def typed(self, name: str, like: str, dtype: Any) -> str:
+        self._editor.types[name] = TensorType(np.dtype(dtype), self._graph.type_of(like).shape)
+        return name
+
+    def parameters(self, tensor: str, grid: Grid) -> tuple[str, str]:
+        scale, zero_point = _constants_of(grid)
+        return self._editor.constant(f"{tensor}_scale", scale), self._editor.constant(
+            f"{tensor}_zero_point", zero_point
+        )
+
+    def _vector(self, tensor: str, label: str, vector: Array) -> str:
+        return self._editor.constant(f"{tensor}_{label}", self._plan.affines[tensor].along(vector))
+
+    def equalized(self, tensor: str, source: str) -> str:
+        """Apply the tensor's affine, if it has one, to float values."""
+        if affine := self._plan.affines.get(tensor):
+            if affine.offsets is not None:
+                offsets = self._vector(tensor, "shift", -affine.offsets)
+                source = self._editor.make("Add", [source, offsets], f"{tensor}_shifted")
+            factors = self._vector(tensor, "gain", 1 / affine.factors)
+            source = self._editor.make("Mul", [source, factors], f"{tensor}_equalized")
+        return source
+
+    def quantize(self, tensor: str, source: str, grid: Grid, name: str = "") -> str:
+        name = name or self._editor.fresh(f"{tensor}_quantized")
+        self._editor.add("QuantizeLinear", [source, *self.parameters(tensor, grid)], name)
+        return self.typed(name, tensor, grid.dtype)
+
+    def dequantize(self, tensor: str, integers: str, grid: Grid, name: str = "") -> str:
+        name = name or self._editor.fresh(f"{tensor}_dequantized")
+        return self._editor.add("DequantizeLinear", [integers, *self.parameters(tensor, grid)], name)
+
+    def hold(self, tensor: str, bits: int, integers: str) -> None:
+        self._made[tensor, bits] = self.integers_of[tensor, bits] = integers
+
+    def integers(self, tensor: str, bits: int) -> str:
+        if (tensor, bits) in self._plan.constants:
+            return self._editor.constant(f"{tensor}_quantized", self._plan.constants[tensor, bits])
+        if (tensor, bits) not in self._made:
+            source = self.equalized(tensor, self._unrounded(tensor))
+            # A quantizer would fuse into a node that the file came with quantized.
+            is_prequantized = tensor in self._plan.assignment.structure.prequantized
+            if is_prequantized or self._is_also_read_as_float(tensor) or self._is_pooled_in_float(tensor):
+                source = self.barrier(source, f"{tensor}_copy")
+            self.hold(tensor, bits, self.quantize(tensor, source, self._plan.grids[tensor, bits]))
+        return str(self._made[tensor, bits])
+
+    def _unrounded(self, tensor: str) -> str:
+        """Return a tensor in float. An input is not read back from its grid, even if a QDQ file rounds it for all."""
+        is_input = tensor not in self._graph.producers
+        return self.renamed.get(tensor, tensor) if is_input else self.as_float(tensor)
+
+    def _is_also_read_as_float(self, tensor: str) -> bool:
+        """ONNX Runtime runs a product in float if a quantizer is one of several readers of its result."""
+        writer, steps = self._graph.producers.get(tensor), self._plan.steps
+        if not writer or not steps[writer.name].bits or steps[writer.name].host or tensor in self._stored:
+            return False
+        readers = self._graph.readers(tensor)
+        return tensor in self._graph.results or any(not steps[reader.name].bits for reader in readers)
+
+    def _is_pooled_in_float(self, tensor: str) -> bool:
+        """ONNX Runtime would move the quantizer ahead of a float MaxPool, and onto a kernel many times as slow."""
+        writer, steps = self._graph.producers.get(tensor), self._plan.steps
+        if not writer or steps[writer.name].precision != "float" or not self._plan.target.has_ort_dialect:
+            return False
+        if tensor in self._plan.affines:  # whose Mul is in the way already
+            return False
+        return writer.op == "MaxPool" or (writer.op in _TRANSPARENT and self._is_pooled_in_float(writer.inputs[0]))
+
+    def through_grid(self, tensor: str, bits: int) -> str:
+        """Each reader gets a DequantizeLinear of its own, which fuses into it."""
+        return self.dequantize(tensor, self.integers(tensor, bits), self._plan.grids[tensor, bits])
+
+    def as_float(self, tensor: str) -> str:
+        if tensor not in self._stored:
+            return self.renamed.get(tensor, tensor)
+        return str(self.once((tensor, "float"), lambda: self._restored(tensor)))
+
+    def _restored(self, tensor: str) -> str:
+        editor, source = self._editor, self.through_grid(tensor, self._stored[tensor])
+        if affine := self._plan.affines.get(tensor):
+            source = editor.make("Mul", [source, self._vector(tensor, "factors", affine.factors)], f"{tensor}_scaled")
+            if affine.offsets is not None:
+                source = editor.make(
+                    "Add", [source, self._vector(tensor, "offsets", affine.offsets)], f"{tensor}_float"
+                )
+        elif any(self._would_be_fused(reader) for reader in self._graph.readers(tensor)):
+            source = self.barrier(source, f"{tensor}_float")
+        return self.typed(source, tensor, np.float32)
+
+    def barrier(self, source: str, name: str) -> str:
+        """Return a copy of a tensor that no fusion may span. A pass of the target's turns it into a real operator."""
+        return self._editor.make(BARRIER, [source], name)
+
+    def _would_be_fused(self, reader: Node) -> bool:
+        """Whether ONNX Runtime might run a float node on integers, for reading a DequantizeLinear directly.
+
+        It even quantizes the float weights of a Conv or Gemm between Q/DQ pairs.
+        """
+        step = self._plan.steps[reader.name]
+        if step.bits or reader.op in _OPAQUE:
+            return False
+        if self._plan.assignment.structure.file and step.precision == "float" and step.reason != BY_HAND:
+            return False  # whatever ONNX Runtime makes of it, it made of the QDQ file too
+        varying = [name for name in reader.inputs if name not in self._graph.constants]
+        return reader.op not in ("Add", "Mul", "Concat") or all(name in self._stored for name in varying)
+
+    def for_shape(self, tensor: str) -> str:
+        """Any form will do for a node that reads no values."""
+        return self.integers(tensor, self._stored[tensor]) if tensor in self._stored else self.as_float(tensor)
+
+    def hold_half(self, tensor: str, half: str) -> None:
+        self._made[tensor, "fp16"] = self.halves_of[tensor] = self.typed(half, tensor, np.float16)
+
+    def as_half(self, tensor: str) -> str:
+        if (tensor, "fp16") in self._plan.constants:
+            return self._editor.constant(f"{tensor}_half", self._plan.constants[tensor, "fp16"])
+        to = onnx.TensorProto.FLOAT16
+        return str(
+            self.once(
+                (tensor, "fp16"),
+                lambda: self._editor.make("Cast", [self.as_float(tensor)], f"{tensor}_half", to=to),
+            )
+        )
+
+    def ranged(self, tensor: str) -> tuple[str, ...]:
+        """Integers, scale and zero point, found anew on each call."""
+
+        def make() -> tuple[str, ...]:
+            editor, source = self._editor, self.equalized(tensor, self.as_float(tensor))
+            outputs = tuple(editor.fresh(f"{tensor}_{part}") for part in ("q", "s", "z"))
+            editor.append(Node(editor.fresh(f"{tensor}/Q"), "DynamicQuantizeLinear", (source,), outputs))
+            return outputs
+
+        return tuple(self.once((tensor, "dynamic"), make))

@@ -1,1 +1,0 @@
-"""Everything that touches ONNX Runtime. This layer knows graphs, not plans."""

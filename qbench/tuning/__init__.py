@@ -1,0 +1,1 @@
+"""Finding the nodes that quantization harms, and searching for the best recipe within a budget."""

@@ -1,0 +1,274 @@
+"""The harm that each node does when it alone is quantized.
+
+Leaving one node out would say nothing while several each ruin the model. Every trial starts from the
+cached float values before its node, and only the worst nodes go on to more samples.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from qbench.backends.partitions.partitioner import Cutting
+from qbench.data.store import SampleStore
+from qbench.evaluation import runs
+from qbench.evaluation.evaluator import Evaluator
+from qbench.evaluation.scoring import Score, Scorer, Scores
+from qbench.graph.graph import Graph
+from qbench.graph.passes.opset import raise_opset
+from qbench.metrics.task import Outputs
+from qbench.quantization.assignment import BY_HAND
+from qbench.quantization.checks import needed_opset
+from qbench.quantization.integer_io import IntegerIO
+from qbench.recipe.precisions import Precision
+from qbench.recipe.recipe import Recipe, Rule
+from qbench.recipe.selection import ignored_outputs
+from qbench.support.cache import Array
+from qbench.support.progress import Job
+from qbench.support.threads import ordered_map
+
+MAX_EXAMPLES = 64
+# The share of those examples in each round, and the share and least number of nodes that get them.
+_ROUNDS = ((1 / 16, 1, 0), (3 / 16, 0.3, 11), (1 / 2, 0.1, 7))
+_FEEDS_AT_ONCE = 4  # of one trial, on one core
+_SURE = 5  # this many of the worst nodes always get the last round's samples
+_FLOAT = Rule(pattern="*", settings={"precision": "float"})
+
+
+class Harm(NamedTuple):
+    """In KL for a model that only predicts classes, and otherwise in error over signal, on the worst output."""
+
+    name: str
+    op: str
+    harm: float
+    weights: float  # what would remain with float activations
+    activations: float  # the rest
+    samples: int  # 0 for a node that rounds nothing of its own
+    precision: str = "float"  # that the node was tried in
+    avoided: bool = False  # whether the recipe has the node in float, where it does no harm
+
+
+@dataclass(eq=False)
+class _Trial:
+    nodes: tuple[str, ...]  # the node, and the bias and clamp that are a part of it
+    precision: Precision
+    scores: list[Score] = field(default_factory=list)
+
+
+def _doubts(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[float]:
+    """How unsure the float model is of each sample."""
+    predictions = scorer.task.predictions
+    assert predictions
+
+    def doubt(index: int) -> float:
+        logits = predictions.logits(predictions.scores(scorer.reference(samples, index)))
+        weights = np.exp(logits - logits.max(-1, keepdims=True))
+        impurity = 1 - np.einsum("bpc,bpc->bp", weights, weights) / weights.sum(-1) ** 2
+        return float(impurity.sum() / max(impurity.shape[1], 1)) + 1e-6
+
+    return ordered_map(doubt, range(len(samples)))
+
+
+def _float_scores(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[Score]:
+    return ordered_map(
+        lambda index: scorer.score(samples, index, scorer.reference(samples, index)), range(len(samples))
+    )
+
+
+def _try(
+    base: runs.InPieces, scorer: Scorer, signals: Mapping[str, Array], part: tuple[Graph, SampleStore]
+) -> list[Score]:
+    """`signals` is the variation in one row of each column. Each output that has it adds a row to `power`.
+
+    A trial has too few samples to show that variation itself, and there are too many trials to keep every column.
+    """
+    graph, samples = part
+
+    def score(index: int, outputs: Outputs) -> Score:
+        full = scorer.score(samples, index, outputs, by_column=bool(signals))
+        sums = (full.columns.get(name, np.zeros((4, 1))) for name in signals)
+        rows = [(own[0].sum(), (own[3] / signal).sum()) for own, signal in zip(sums, signals.values(), strict=True)]
+        return full._replace(power=np.vstack([full.power, *rows]), columns={}, classes={})
+
+    return list(replace(base, graph=graph, base=base.graph).run(samples, score))
+
+
+def is_ranked_by_kl(scorer: Scorer, ignored: tuple[str, ...]) -> bool:
+    """Return whether one output of class scores is all that a model is judged by, beside the classes that it picks."""
+    predictions, floats = scorer.task.predictions, [name for name in scorer.float_outputs if name not in ignored]
+    return bool(predictions and predictions.is_certain and floats == [predictions.output])
+
+
+class _Study:
+    def __init__(self, evaluator: Evaluator, recipe: Recipe, job: Job, by_kl: bool | None) -> None:
+        self._evaluator, self._job = evaluator, job
+        self._recipe = recipe.replace(format="qdq", integer_io=False, max_opset=None)
+        samples = evaluator.baseline.splits.search
+        samples = samples[: int(np.searchsorted(np.cumsum(samples.batch_sizes), MAX_EXAMPLES)) + 1]
+        scorer, ignored = evaluator.baseline.scorer, ignored_outputs(recipe, evaluator.baseline.graph.outputs)
+        self._by_kl = is_ranked_by_kl(scorer, ignored) if by_kl is None else by_kl
+        self._decisions = [
+            name for name, output in scorer.outputs.items() if output.is_decision and name not in ignored
+        ]
+        self._signals = {} if self._by_kl else self._column_signals(samples, ignored)
+        self._is_judged = [name not in ignored for name in (*scorer.parts.values(), *self._signals)]
+
+        # KL comes almost wholly from the samples that the model is unsure of, so those go first.
+        doubts = np.array(samples.batch_sizes, float)
+        if self._by_kl:
+            found = evaluator.baseline.workers.over(partial(_doubts, evaluator.baseline.scorer), samples, job)
+            doubts = np.nan_to_num(list(job.track("Running the float model", found, len(samples))), nan=1e-6)
+        order = np.argsort(-doubts, kind="stable")
+        self.samples, self._doubts = samples.subset(order), doubts[order]
+        self.avoided: set[str] = set()
+        self.totals, self.weights = self._trials()
+        self._float = runs.InPieces(evaluator.preview.chain(job), self._graph(None), IntegerIO(), Cutting.ANYWHERE, job)
+
+    def _column_signals(self, samples: SampleStore, ignored: tuple[str, ...]) -> dict[str, Array]:
+        scorer = self._evaluator.baseline.scorer
+        found = self._evaluator.baseline.workers.over(partial(_float_scores, scorer), samples, self._job)
+        totals = Scores(self._job.track("Running the float model", found, len(samples))).columns
+        return {
+            name: np.maximum(columns.signals(sums)[1] / np.maximum(sums[0], 1), 1e-60)
+            for name, sums in totals.items()
+            if (columns := scorer.outputs[name].columns) and name not in ignored
+        }
+
+    def _trials(self) -> tuple[dict[str, _Trial], dict[str, _Trial]]:
+        planner, recipe = self._evaluator.baseline.planner, self._recipe
+        current = planner.plan(recipe, self._job).assignment
+        plain = planner.outline(recipe.with_rule(Rule(settings={"precision": "auto"})))
+        self._opset = max(needed_opset(current, recipe), needed_opset(plain, recipe))
+        totals, weights = {}, {}
+        for name, node in planner.graph.by_name.items():
+            # For a node that the user set to float, this is the harm that they are avoiding.
+            assignment = plain if current.steps[name].reason == BY_HAND else current
+            step, role = assignment.steps[name], assignment.structure.roles[name]
+            if step.precision == "float" or step.host or not role.spec or role.spec.kind == "move":
+                continue
+            parts = (assignment.structure.bias_adds.get(name), assignment.structure.clamps.get(name))
+            nodes = (
+                name,
+                *(part.name for part in parts if part and assignment.steps[part.name].host == name),
+            )
+            totals[name] = _Trial(nodes, step.precision)
+            if assignment is plain:
+                self.avoided.add(name)
+            if role.weights and step.spec.arithmetic in ("weight_only", "half"):
+                weights[name] = totals[name]
+            elif role.weights and step.spec.weight_only and "w8" in assignment.structure.target.precisions:
+                weights[name] = _Trial((node.name,), step.spec.weight_only)
+        return totals, weights
+
+    def _alone(self, trial: _Trial | None) -> Recipe:
+        own = [Rule(nodes=trial.nodes, settings={"precision": trial.precision})] if trial else []
+        return self._recipe.model_copy(update={"rules": (*self._recipe.rules, _FLOAT, *own)})
+
+    def _graph(self, trial: _Trial | None) -> Graph:
+        # At one opset, the pieces before the node are the float model's own.
+        return raise_opset(self._evaluator.build(self._alone(trial), self._job.quiet()).graph, self._opset)
+
+    def extend(self, counts: Mapping[_Trial, int], stage: str, on_scores: Callable[[], None]) -> None:
+        """Score each trial on its number of samples."""
+        parts = [
+            (trial, slice(start, min(start + _FEEDS_AT_ONCE, count)))
+            for trial, count in counts.items()
+            for start in range(len(trial.scores), count, _FEEDS_AT_ONCE)
+        ]
+        graph_of = lru_cache(1)(self._graph)
+        items = ((graph_of(trial), self.samples[part]) for trial, part in parts)
+        try_part = partial(_try, self._float, self._evaluator.baseline.scorer, self._signals)
+        results = self._evaluator.baseline.workers.map(try_part, items, self._job)
+        for (trial, _), scores in zip(parts, self._job.track(stage, results, len(parts)), strict=True):
+            trial.scores += scores
+            on_scores()
+
+    def _noise(self, scores: Sequence[Score]) -> float:
+        """Return the worst output's error power over its signal power, or its share of changed decisions."""
+        signal, noise = np.sum([score.power for score in scores], axis=0)[self._is_judged].T
+        totals = (sum(score.divergences[name].sum(0) for score in scores) for name in self._decisions)
+        changed = [1 - equal / max(count, 1) for _, equal, count in map(np.asarray, totals)]
+        return float(max([*noise / np.maximum(signal, 1e-300), *changed]))
+
+    def estimate(self, scores: Sequence[Score]) -> float:
+        """For all the samples, from the first few."""
+        if not self._by_kl:
+            return self._noise(scores)
+        rows = np.concatenate([score.divergence for score in scores if score.divergence is not None])
+        seen = (rows[:, 0] / np.maximum(rows[:, 2], 1)).sum()
+        return float(seen * self._doubts.sum() / self._doubts[: len(scores)].sum() / self.samples.examples)
+
+    def suspicion(self, name: str) -> float:
+        """On a few samples KL is noisy, and the output's error is steady but only a proxy. This takes both."""
+        scores = self.totals[name].scores
+        return self.estimate(scores) * self._noise(scores)
+
+    def harms(self) -> list[Harm]:
+        found = []
+        for name, node in self._evaluator.baseline.graph.by_name.items():
+            if name not in self.totals:
+                found.append(Harm(name, node.op, 0.0, 0.0, 0.0, 0))
+            elif scores := self.totals[name].scores:
+                harm, share = self.estimate(scores), 0.0
+                if name in self.weights and (own := self.weights[name].scores):
+                    share = min(
+                        np.nan_to_num(self.estimate(own) / max(self.estimate(scores[: len(own)]), 1e-300), nan=1),
+                        1,
+                    )
+                by_weights, rest = (harm * part if part else 0.0 for part in (share, 1 - share))
+                samples, precision = sum(self.samples.batch_sizes[: len(scores)]), self.totals[name].precision
+                found.append(Harm(name, node.op, harm, by_weights, rest, samples, precision, name in self.avoided))
+        return sorted(found, key=lambda row: (not row.samples, row.avoided, -row.harm))
+
+    def first(self, ranked: Sequence[str], count: int) -> list[str]:
+        """Return the first nodes of a ranking. Those whose harm is avoided come along, but take no place."""
+        return list(dict.fromkeys([*ranked[:count], *[name for name in ranked if name not in self.avoided][:count]]))
+
+
+def sensitivity(
+    evaluator: Evaluator,
+    recipe: Recipe,
+    job: Job,
+    on_partial: Callable[[list[Harm]], None] | None = None,
+    exhaustive: bool = False,
+    by_kl: bool | None = None,
+) -> list[Harm]:
+    """Return every node's harm, the worst first, and then those that the recipe avoids by leaving nodes in float.
+
+    `exhaustive` tries each node on all the samples.
+    `by_kl` says whether harm is the KL of the task's class scores. By default, it is if they are the only output.
+    """
+    study = _Study(evaluator, recipe, job, by_kl)
+
+    def run(names: Sequence[str], count: int, stage: str, weights_count: int) -> None:
+        counts: dict[_Trial, int] = {}
+        for name in names:
+            if name in study.weights:
+                counts[study.weights[name]] = weights_count
+            counts[study.totals[name]] = count  # which may be the same trial
+        study.extend(counts, stage, lambda: on_partial(study.harms()) if on_partial else None)
+
+    rounds = ((1, 1, 0),) if exhaustive else _ROUNDS
+    names = list(study.totals)
+    counts = [
+        min(
+            len(study.samples),
+            max(2, round(share * MAX_EXAMPLES * len(study.samples) / study.samples.examples)),
+        )
+        for share, _, _ in rounds
+    ]
+    for number, (count, (_, share, least)) in enumerate(zip(counts, rounds, strict=True)):
+        chosen = (
+            study.first(sorted(names, key=study.suspicion, reverse=True), max(least, round(share * len(names))))
+            if number
+            else names
+        )
+        # The weights' share ranks nothing, so it is measured one round behind.
+        run(chosen, count, f"Sensitivity, round {number + 1} of {len(rounds)}", counts[max(number - 1, 0)])
+    while unsure := [
+        h.name for h in study.harms()[:_SURE] if h.samples and len(study.totals[h.name].scores) < counts[-1]
+    ]:
+        run(unsure, counts[-1], "Sensitivity, last checks", 0)
+    return study.harms()

@@ -1,0 +1,197 @@
+"""The recipes that a search has measured, and which of them is best."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from qbench.backends.latency import Latency
+from qbench.evaluation.accuracy import accuracy
+from qbench.evaluation.comparison import Comparison
+from qbench.evaluation.evaluator import Evaluator
+from qbench.evaluation.limits import Limit
+from qbench.evaluation.scoring import Scores
+from qbench.metrics.intervals import Interval
+from qbench.recipe.recipe import Budget, Recipe
+from qbench.support.progress import Job
+
+Objective = Literal["latency", "size"]
+
+SAME_SPEED = 0.96  # timings on a busy machine cannot tell closer ones apart
+NEARLY_AS_FAST, MUCH_MORE_ACCURATE = 0.92, 6  # a few percent of speed are worth a sixth of the error
+SAME_SIZE = 1.03
+SAME_ERROR = 1.15  # a few dozen samples cannot tell closer ones apart
+NOT_SLOWER = 0.95
+_ADDS_NOTHING = 1.005  # to a file's size, as the text of a longer recipe does
+_FIRST_EXAMPLES = 48
+_TIMING_SECONDS = 0.6  # for each model
+# A few hundred samples cannot resolve a drop of one point, so KL stands guard: image and text classifiers
+# lose up to about a quarter of their KL in top-1.
+_DROP_PER_KL = 0.25
+_MIN_GUARD_KL = 0.003
+
+
+@dataclass(frozen=True)
+class Trial:
+    recipe: Recipe
+    label: str
+    comparison: Comparison  # on the search samples
+    load: Interval  # the worst accuracy figure as a share of its limit
+    latency: Latency | None = None
+
+    @property
+    def size_bytes(self) -> int:
+        return self.comparison.size_bytes
+
+    @property
+    def speedup(self) -> float:
+        return self.latency.speedup if self.latency else 0
+
+
+class Trials:
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        budget: Budget | None,
+        objective: Objective,
+        on_trial: Callable[[Trial], None],
+    ) -> None:
+        self.evaluator, self.objective, self._on_trial = evaluator, objective, on_trial
+        self.max_bytes = budget.max_size_mb * 1e6 if budget and budget.max_size_mb else math.inf
+        self._budget = budget
+        self.all: dict[Recipe, Trial] = {}
+        self._latencies: dict[object, Latency] = {}
+
+    def _limits(self, comparison: Comparison) -> list[Limit]:
+        """Return the verdict's limits, in a form that a search can steer by."""
+        budget, limits = self._budget, []
+        # A score such as top-1 moves in steps, by luck. An error such as RMSE follows the rounding smoothly.
+        is_noisy = bool(comparison.measure and comparison.measure.higher_is_better) or not comparison.is_metric_telling
+        for limit in comparison.accuracy_limits:
+            value, low, _ = limit.figure
+            if limit.check == "metric" and limit.unit == " points":
+                limit = limit._replace(figure=Interval(value, low, value))
+            if not (is_noisy and limit.finding == "met"):
+                limits.append(limit)
+        is_share = bool(comparison.measure and comparison.measure.is_share)
+        if budget and budget.max_drop is not None and is_share and comparison.kl_interval:
+            bound = max(budget.max_drop / _DROP_PER_KL, _MIN_GUARD_KL)
+            limits.append(Limit("KL", comparison.kl_interval, bound, "", "kl", comparison.judged_by_kl))
+        return limits
+
+    def _load(self, comparison: Comparison) -> Interval:
+        loads = [limit.load for limit in self._limits(comparison)]
+        # The margin is about two standard errors. A handful of samples, or one odd one, would ask for far more.
+        loads = [Interval(v, low, min(high, v + 1.5 * (v - low), v + max(v, 0.1))) for v, low, high in loads]
+        worst = (max((math.inf if math.isnan(x) else x for x in ends), default=0) for ends in zip(*loads, strict=True))
+        return Interval(*worst) if loads else Interval(0, 0, 0)
+
+    def is_held_back_by_kl(self, trial: Trial) -> bool:
+        """Return whether the limit that a trial is furthest past is one on the task's own class scores."""
+        worst = max(self._limits(trial.comparison), key=lambda limit: limit.load.value, default=None)
+        scores = trial.comparison.judged_by_kl
+        return bool(scores and worst and worst.check in ("kl", "metric") and worst.outputs == scores)
+
+    def fits(self, trial: Trial) -> bool:
+        """With the whole interval inside the budget, so that the confirming samples are likely to agree."""
+        return trial.load.high <= 1 and trial.size_bytes <= self.max_bytes
+
+    def measure(self, recipe: Recipe, label: str, job: Job) -> Trial:
+        """Score on more and more of the search samples, until it is clear which side of the budget it is on."""
+        if recipe not in self.all:
+            samples = self.evaluator.baseline.splits.search
+            candidate = self.evaluator.candidate(recipe, job)
+            count = max(2, _FIRST_EXAMPLES * len(samples) // samples.examples)
+            while True:
+                comparison = self.evaluator.compare(candidate, samples, job, feeds=count)
+                load = self._load(comparison)
+                if count >= len(samples) or load.high < 0.5 or (load.low > 1.5 and load.value > 3):
+                    break
+                count *= 2
+            self.all[recipe] = Trial(recipe, label, replace(comparison, total=comparison.samples), load)
+            self._record(recipe, self.speeds([recipe], job)[0])
+        return self.all[recipe]
+
+    def _record(self, recipe: Recipe, latency: Latency) -> None:
+        self.all[recipe] = replace(self.all[recipe], latency=latency)
+        self._on_trial(self.all[recipe])
+
+    def speeds(
+        self, recipes: list[Recipe], job: Job, seconds: float = _TIMING_SECONDS, again: bool = False
+    ) -> list[Latency]:
+        """Recipes that differ only in their numbers run alike, and are timed once."""
+        candidates = [self.evaluator.candidate(recipe, job) for recipe in recipes]
+        keys = [tuple(node.op for node in candidate.graph.by_name.values()) for candidate in candidates]
+        untimed = {key: c for key, c in zip(keys, candidates, strict=True) if again or key not in self._latencies}
+        if untimed:
+            timed = self.evaluator.stopwatch.time(
+                list(untimed.values()), recipes[0].timing, seconds * (len(untimed) + 1), job
+            )
+            self._latencies |= zip(untimed, timed, strict=True)
+        return [self._latencies[key] for key in keys]
+
+    def retime(self, trials: Iterable[Trial], job: Job) -> None:
+        """Time the finalists against each other, for longer."""
+        recipes = [trial.recipe for trial in trials]
+        for recipe, latency in zip(recipes, self.speeds(recipes, job, 2 * _TIMING_SECONDS, again=True), strict=True):
+            self._record(recipe, latency)
+
+    def best(self) -> Trial | None:
+        """The best that fits or, if none does, the nearest."""
+        trials = list(self.all.values())
+        fitting = list(filter(self.fits, trials))
+        if not fitting:
+            return min(trials, key=lambda t: (max(t.size_bytes, self.max_bytes), t.load.value), default=None)
+
+        def fastest(among: list[Trial]) -> list[Trial]:
+            top = max(trial.speedup for trial in among)
+            same, near = (max(top * share, min(top, NOT_SLOWER + 0.02)) for share in (SAME_SPEED, NEARLY_AS_FAST))
+            among = [trial for trial in among if trial.speedup >= near]
+            errors = self.errors(among)
+            least = min(error for trial, error in zip(among, errors, strict=True) if trial.speedup >= same)
+            pairs = zip(among, errors, strict=True)
+            return [trial for trial, error in pairs if trial.speedup >= same or error * MUCH_MORE_ACCURATE <= least]
+
+        def smallest(among: list[Trial]) -> list[Trial]:
+            return [t for t in among if t.size_bytes <= SAME_SIZE * min(trial.size_bytes for trial in among)]
+
+        finalists = smallest(fastest(fitting)) if self.objective == "latency" else fastest(smallest(fitting))
+        return self.most_accurate(finalists)
+
+    def errors(self, trials: list[Trial]) -> list[float]:
+        """Return a figure for each trial that grows with its error: the geometric mean of its kinds of load.
+
+        KL alone would not do, since it hardly sees the error on samples that the model is sure of. Trials stop after
+        different numbers of samples, so the figures that are kept by sample come from those that all have seen.
+        """
+        count = min(len(trial.comparison.scores) for trial in trials)
+
+        def error(comparison: Comparison) -> float:
+            paired = accuracy(Scores(comparison.scores[:count]), self.evaluator.baseline.scorer, comparison.ignored)[
+                "measured"
+            ]
+            limits = [*paired, *(limit for limit in comparison.measured if limit.check == "variation")]
+            limits = [limit for limit in limits if math.isfinite(limit.bound)]
+            kinds = {limit.check for limit in limits} & {"kl", "sqnr", "variation"} or {"decisions"}
+            worst = (max((limit.severity for limit in limits if limit.check == kind), default=0) for kind in kinds)
+            return statistics.geometric_mean(min(max(load, 1e-9), 1e9) for load in worst)
+
+        return [error(trial.comparison) for trial in trials]
+
+    def most_accurate(self, trials: list[Trial]) -> Trial:
+        """Return the trial with the least error. A repair that adds to the file must gain enough to be seen."""
+        errors = self.errors(trials)
+        order = sorted(range(len(trials)), key=errors.__getitem__)
+        best = [trials[index] for index in order if errors[index] <= SAME_ERROR * min(errors)]
+        return next(t for t in best if t.size_bytes <= _ADDS_NOTHING * min(trial.size_bytes for trial in best))
+
+    def could_win(self, speedup: float, size_bytes: int) -> bool:
+        """Whether a model like this would be in the running, were it within the budget."""
+        best = self.best()
+        if best is None or not self.fits(best):
+            return True
+        if self.objective == "size":
+            is_as_small = size_bytes <= SAME_SIZE * best.size_bytes
+            return size_bytes * SAME_SIZE < best.size_bytes or (is_as_small and speedup >= SAME_SPEED * best.speedup)
+        return speedup >= SAME_SPEED * best.speedup

@@ -1,0 +1,129 @@
+"""What the panels of an open model share: its latest results, and what the user is looking at."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from qbench.evaluation.tables import shown_output
+from qbench.recipe.recipe import Recipe
+from qbench.session.live import State
+from qbench.session.session import Session
+from qbench.support.errors import QbenchError, suggestion
+from qbench.support.progress import Job
+from qbench.tuning.sensitivity import Harm
+from qbench.ui.event_loop import Desk, Panel
+from qbench.ui.harms import Caveat, caveat
+
+T = TypeVar("T")
+
+
+def _by_name(harms: Sequence[Harm]) -> dict[str, Harm]:
+    return {harm.name: harm for harm in harms if harm.samples}
+
+
+class Scene(Panel):
+    """Also the selection panel. `node` is the selected node that the inspector shows."""
+
+    name = "selection"
+
+    def __init__(self, desk: Desk, session: Session, before: "Scene | None" = None) -> None:
+        """`before` is the scene that this one replaces, on a page that stays as it is."""
+        self.desk, self.session, self.graph = desk, session, session.baseline.graph
+        self.state = session.live.state
+        self.nodes: tuple[str, ...] = ()
+        self.node = ""
+        self._tensor = ""  # if it is not the node's output
+        self.choices = 0  # counts what the user did to choose nodes, or to work on the chosen ones
+        self._harms: Mapping[str, Harm] = {}
+        self._finished_harms: Sequence[Harm] = ()
+        self.harms_are_rough = False
+        # By view, since a workbench can be shown more than once.
+        self._tabs: dict[str, str] = before._tabs if before else {}
+
+    def take(self, state: State) -> None:
+        self.state, self.desk.progress, self.desk.failure = state, state.progress, state.failure
+        if not self.node and state.nodes:
+            first = next((row for row in state.nodes if row.multiply_adds), state.nodes[0])
+            self.nodes, self.node = (first.name,), first.name
+
+    @property
+    def tensor(self) -> str:
+        if self._tensor or not self.node or not self.state.candidate:
+            return self._tensor
+        return shown_output(self.graph, self.state.candidate, self.graph.by_name[self.node])
+
+    @property
+    def harms(self) -> Mapping[str, Harm]:
+        """By node, from the latest sensitivity run, even one that is under way or was cancelled."""
+        if self._finished_harms is not self.session.harms:
+            self._finished_harms = self.session.harms
+            self.show_harms(self._finished_harms)
+        return self._harms
+
+    @property
+    def harm_caveats(self) -> Mapping[str, Caveat]:
+        harms = self.harms
+        rows = (row for row in self.state.nodes if row.name in harms)
+        return {r.name: found for r in rows if (found := caveat(harms[r.name], r.precision, self.harms_are_rough))}
+
+    @property
+    def is_rebuilding(self) -> bool:
+        """An edit's model is about to arrive. Redrawing before it would only delay the first figure."""
+        return "candidate" in self.state.stale and not self.state.failure
+
+    def show_harms(self, harms: Sequence[Harm], are_rough: bool = False) -> None:
+        self._harms, self.harms_are_rough = _by_name(harms), are_rough
+
+    def shows(self, tab: str) -> bool:
+        return tab in self._tabs.values()
+
+    def run(self, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> Job:
+        pending = self.session.submit(work)
+        self.desk.watch(label, pending, then)
+        return pending.job
+
+    def restore(self, recipe: Recipe) -> None:
+        with self.desk.showing_warnings():
+            self.session.restore(recipe)
+
+    def check_nodes(self, nodes: Sequence[str]) -> None:
+        for name in nodes:
+            if name not in self.graph.by_name:
+                raise QbenchError(f"No node is named {name!r}.{suggestion(name, self.graph.by_name)}")
+
+    def on_tab(self, view: str, tab: str) -> None:
+        self._tabs[view] = tab
+
+    def on_keep(self) -> None:
+        """Note that the user is working on the selection, so that no task moves it."""
+        self.choices += 1
+
+    def on_nodes(self, nodes: Sequence[str], node: str = "") -> None:
+        self.session.live.give_way()
+        self.on_keep()
+        self.nodes, self._tensor = tuple(nodes), ""
+        self.node = node or (nodes[0] if nodes else self.node)
+
+    def on_tensor(self, tensor: str, keep_node: bool = False) -> None:
+        owner = self.graph.producers.get(tensor) or next(iter(self.graph.readers(tensor)), None)
+        if owner and not keep_node:
+            # A folded Relu has no settings to speak of. Those of the layer that it is a part of matter.
+            view = self.state.candidate.nodes[owner.name] if self.state.candidate else None
+            is_part = view and view.is_part and view.runs_as in self.graph.by_name
+            self.on_nodes([view.runs_as if view and is_part else owner.name])
+        self.on_keep()
+        self._tensor = tensor
+
+    def inputs(self) -> object:
+        return self.draw()
+
+    def draw(self) -> object:
+        return {"nodes": self.nodes, "node": self.node, "tensor": self.tensor}
+
+
+class ScenePanel(Panel):
+    def __init__(self, scene: Scene) -> None:
+        self.scene, self.desk, self.session = scene, scene.desk, scene.session
+
+    @property
+    def state(self) -> State:
+        return self.scene.state
