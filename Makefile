@@ -1,19 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FLOORS_UV := VIRTUAL_ENV=.venv-floors .venv-floors/bin/uv --system-certs
+# The tests of a file stay together, since they share servers and clusters.
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo test test-floors lint
+.PHONY: demo test test-quick test-floors lint
 
 demo: .venv/installed
 	$(BIN)/qbench demo $(JUPYTER_OPTIONS)
 
 test: .venv/installed-for-development
-	$(BIN)/pytest
+	$(BIN)/pytest $(IN_PARALLEL)
+
+test-quick: .venv/installed-for-development
+	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow and not browser'
 
 # The tests again, with every dependency at the oldest version that pyproject.toml allows.
 test-floors: .venv-floors/installed
-	.venv-floors/bin/pytest $(PYTEST_OPTIONS)
+	.venv-floors/bin/pytest $(IN_PARALLEL) $(PYTEST_OPTIONS)
 
 lint: .venv/installed-for-development
 	$(BIN)/ruff check .

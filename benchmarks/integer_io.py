@@ -8,7 +8,7 @@ import onnx
 import suite
 
 import qbench
-from qbench.backends.capture import Taps
+from qbench.backends.capture import ActivationCapture
 
 
 def border_over_inside(bench: qbench.Workbench, case: suite.Case) -> float:
@@ -18,8 +18,8 @@ def border_over_inside(bench: qbench.Workbench, case: suite.Case) -> float:
     tensor = bench.nodes().query("op == 'Conv'").output.iloc[0]
     view = candidate.tensors[tensor]
     floats, integers = (
-        Taps(evaluator.baseline.graph, [tensor], suite.OnnxRuntime()),
-        Taps(candidate.graph, [view.name], suite.OnnxRuntime(), in_pieces=False),
+        ActivationCapture(evaluator.baseline.graph, [tensor], suite.OnnxRuntime()),
+        ActivationCapture(candidate.graph, [view.name], suite.OnnxRuntime(), in_partitions=False),
     )
     errors = sum(
         ((view.real(next(integers.run(feed, candidate.io.quantize))[1]) - next(floats.run(feed))[1]) ** 2).mean((0, 1))

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from qbench.backends.draws import seed_input, with_seeded_draws
-from qbench.backends.inner_outputs import Lifter
-from qbench.backends.partitions.partitioner import Cutter, Cutting
-from qbench.backends.partitions.runner import PieceRunner
+from qbench.backends.inner_outputs import InnerOutputExposer
+from qbench.backends.partitions.partitioner import Partitioner, PartitionMode
+from qbench.backends.partitions.runner import PartitionRunner
 from qbench.backends.protocol import Backend
 from qbench.graph.graph import Graph, walk
 from qbench.support.cache import Array
 from qbench.support.threads import ordered_map
 
-TAPS_PER_PIECE = 4
-_MAX_PIECES = 32
-_TAP_COST = 1000  # so that other nodes hardly count
+TENSORS_PER_PARTITION = 4
+_MAX_PARTITIONS = 32
+_CAPTURE_COST = 1000  # so that other nodes hardly count
 
 
 class _Stage(NamedTuple):
@@ -27,24 +27,24 @@ class _Stage(NamedTuple):
     read_later: frozenset[str]
 
 
-class Taps:
+class ActivationCapture:
     """Runs a graph as far as the given tensors, and hands them over as they come.
 
     A tensor inside control flow comes flattened: the values of all iterations in a row, or none if its branch
     was not taken.
     """
 
-    def __init__(self, graph: Graph, tensors: Collection[str], backend: Backend, in_pieces: bool = True) -> None:
-        """In pieces, few tensors are in memory at once. That is for float graphs, as a cut changes their rounding."""
+    def __init__(self, graph: Graph, tensors: Collection[str], backend: Backend, in_partitions: bool = True) -> None:
+        """In partitions, few tensors are in memory at once. That is for float graphs, as a cut changes their rounding."""
         self._wanted, self._stages = frozenset(tensors), list[_Stage]()
         graph = self._graph = with_seeded_draws(graph)
         read_later = frozenset[str]()
-        for piece in reversed(_pieces(graph, self._wanted) if in_pieces else [graph]):
-            tapped, carriers = Lifter(piece, self._wanted | read_later).tapped()
+        for partition in reversed(_partitions(graph, self._wanted) if in_partitions else [graph]):
+            captured, carriers = InnerOutputExposer(partition, self._wanted | read_later).captured()
             if carriers:
-                self._stages.insert(0, _Stage(tapped, carriers, read_later))
-                read_later |= {*piece.inputs}
-        load = partial(PieceRunner, backend=backend)
+                self._stages.insert(0, _Stage(captured, carriers, read_later))
+                read_later |= {*partition.inputs}
+        load = partial(PartitionRunner, backend=backend)
         self._runners = list(ordered_map(load, [stage.graph for stage in self._stages]))
 
     def run(
@@ -63,12 +63,12 @@ class Taps:
                     yield name, np.zeros(0, self._graph.type_of(name).dtype) if values is None else values
 
 
-def _pieces(graph: Graph, wanted: frozenset[str]) -> list[Graph]:
-    """With about as many tensors each. Cuts prefer tensors that are tapped anyway, where no fusion is lost."""
+def _partitions(graph: Graph, wanted: frozenset[str]) -> list[Graph]:
+    """With about as many tensors each. Cuts prefer tensors that are captured anyway, where no fusion is lost."""
     costs = {
-        node.name: _TAP_COST * sum(name in wanted for inner in walk([node]) for name in inner.outputs)
+        node.name: _CAPTURE_COST * sum(name in wanted for inner in walk([node]) for name in inner.outputs)
         for node in graph.nodes
     }
     burdens = {name: 1 if name in wanted else len(wanted) for name in graph.activations}
-    piece_cost = max(TAPS_PER_PIECE * _TAP_COST, sum(costs.values()) / _MAX_PIECES)
-    return Cutter(graph, costs, burdens, math.inf, piece_cost).split(graph, Cutting.BETWEEN_FUSIONS)
+    partition_cost = max(TENSORS_PER_PARTITION * _CAPTURE_COST, sum(costs.values()) / _MAX_PARTITIONS)
+    return Partitioner(graph, costs, burdens, math.inf, partition_cost).split(graph, PartitionMode.BETWEEN_FUSIONS)

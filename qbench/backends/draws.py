@@ -15,7 +15,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from qbench.data.store import feed_key
-from qbench.graph.builder import Editor
+from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import Constant, Graph, Node, TensorType, expand, walk
 from qbench.graph.passes.opset import raise_opset
 from qbench.graph.shapes import infer_types
@@ -65,17 +65,17 @@ def with_seeded_draws(graph: Graph) -> Graph:
         for inner in walk(loop.bodies[0].nodes):
             counters[inner.name].append(loop.bodies[0].inputs[0])
     types = {**graph.types, _SEED: TensorType(np.dtype(np.int64), ())}
-    editor = Editor(replace(graph, inputs=(*graph.inputs, _SEED), types=types))
+    builder = GraphBuilder(replace(graph, inputs=(*graph.inputs, _SEED), types=types))
 
     def rewrite(node: Node) -> list[Node]:
         if node.name not in numbers:
             return [node]
-        editor.origin = node.origin
-        _Replacement(editor, node, numbers[node.name], counters[node.name]).write()
-        *others, last = editor.take()
+        builder.origin = node.origin
+        _Replacement(builder, node, numbers[node.name], counters[node.name]).write()
+        *others, last = builder.take()
         return [*others, last._replace(name=node.name)]
 
-    return editor.finish(expand(graph.nodes, rewrite))
+    return builder.finish(expand(graph.nodes, rewrite))
 
 
 @lru_cache(maxsize=32)
@@ -87,15 +87,15 @@ def _table(distribution: str, number: int) -> Constant:
 class _Replacement:
     """Writes the nodes that compute one random node's outputs from its table."""
 
-    def __init__(self, editor: Editor, node: Node, number: int, loop_counters: list[str]) -> None:
-        self._editor, self._node, self._loop_counters = editor, node, loop_counters
+    def __init__(self, builder: GraphBuilder, node: Node, number: int, loop_counters: list[str]) -> None:
+        self._builder, self._node, self._loop_counters = builder, node, loop_counters
         self._table = _table(_DISTRIBUTIONS[node.op], number)
 
     def _op(self, op: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node. An input that is not a name becomes a constant."""
         stem = f"{self._node.name}/draws"
-        names = [item if isinstance(item, str) else self._editor.constant(stem, item) for item in inputs]
-        return self._editor.make(op, names, stem, **attributes)
+        names = [item if isinstance(item, str) else self._builder.constant(stem, item) for item in inputs]
+        return self._builder.make(op, names, stem, **attributes)
 
     def _draws(self, shape: str | Array) -> str:
         count = self._op("ReduceProd", shape, keepdims=0)
@@ -104,13 +104,13 @@ class _Replacement:
             stride = np.int64(pow(_ITERATION_STRIDE, depth, _TABLE_SIZE))
             places = self._op("Add", places, self._op("Mul", counter, stride))
         draws = self._op("Gather", self._table, self._op("Mod", places, np.int64(_TABLE_SIZE)))
-        return self._op("Reshape", draws, shape, allowzero=1 if self._editor.opsets[""] >= 14 else None)
+        return self._op("Reshape", draws, shape, allowzero=1 if self._builder.opsets[""] >= 14 else None)
 
     def _float(self, tensor: str) -> str:
         return self._op("Cast", tensor, to=TensorProto.FLOAT)
 
     def write(self) -> None:
-        node, editor = self._node, self._editor
+        node, builder = self._node, self._builder
         shape = self._op("Shape", node.inputs[0]) if node.inputs else np.array(node.attribute("shape"), np.int64)
         if node.op == "Multinomial":  # the class whose logit is largest once Gumbel noise is added
             shape = self._op("Concat", np.array([node.attribute("sample_size", 1)]), shape, axis=0)
@@ -123,7 +123,7 @@ class _Replacement:
             ratio = self._op("Mul", ratio, self._float(node.inputs[2]))
             is_kept = self._op("GreaterOrEqual", self._draws(shape), ratio)
             for mask in filter(None, node.outputs[1:]):
-                editor.add("Identity", [is_kept], mask)
+                builder.add("Identity", [is_kept], mask)
             gain = self._op("Div", self._float(is_kept), self._op("Sub", np.float32(1), ratio))
             values = self._op("Mul", self._float(node.inputs[0]), gain)
         else:
@@ -131,5 +131,5 @@ class _Replacement:
             offset = node.attribute("mean" if is_normal else "low", 0.0)
             scale = node.attribute("scale", 1.0) if is_normal else node.attribute("high", 1.0) - offset
             values = self._op("Add", self._op("Mul", self._draws(shape), np.float32(scale)), np.float32(offset))
-        dtype = editor.graph.type_of(node.outputs[0]).dtype or np.dtype(np.float32)
-        editor.add("Cast", [values], node.outputs[0], to=helper.np_dtype_to_tensor_dtype(dtype))
+        dtype = builder.graph.type_of(node.outputs[0]).dtype or np.dtype(np.float32)
+        builder.add("Cast", [values], node.outputs[0], to=helper.np_dtype_to_tensor_dtype(dtype))

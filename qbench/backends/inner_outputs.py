@@ -5,62 +5,62 @@ from typing import Any
 
 import numpy as np
 
-from qbench.graph.builder import Editor
+from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import Body, Graph, Node, TensorType
 
 _SIZED_BY_VALUES = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression", "Range"})
 
 
-class Lifter:
+class InnerOutputExposer:
     """Writes the nodes that bring tensors out of control flow."""
 
     def __init__(self, graph: Graph, tensors: Collection[str]) -> None:
-        self._editor, self._wanted = Editor(graph), tensors
+        self._builder, self._wanted = GraphBuilder(graph), tensors
 
-    def tapped(self) -> tuple[Graph, dict[str, str]]:
+    def captured(self) -> tuple[Graph, dict[str, str]]:
         """Return the graph with only the wanted tensors as outputs, and the output that holds each."""
-        nodes, carriers = self._lift(self._editor.graph.nodes, (), flatten=False)
-        return self._editor.finish(nodes, outputs=tuple(carriers.values())), carriers
+        nodes, carriers = self._lift(self._builder.graph.nodes, (), flatten=False)
+        return self._builder.finish(nodes, outputs=tuple(carriers.values())), carriers
 
     def _lift(
         self, nodes: tuple[Node, ...], inputs: tuple[str, ...], flatten: bool
     ) -> tuple[tuple[Node, ...], dict[str, str]]:
         """Return a scope's nodes, and for each wanted tensor within it, the name that holds its values."""
-        editor, result = self._editor, []
+        builder, result = self._builder, []
         carriers: dict[str, str] = {}
         for node in nodes:
-            lift = self._lifter(node)
+            lift = self._exposer(node)
             lifted, inner = lift(node) if lift else (node, {})
             carriers |= inner
-            result += [lifted, *editor.take()]
+            result += [lifted, *builder.take()]
         for name in (*inputs, *(name for node in nodes for name in node.outputs)):
             if name in self._wanted and flatten:
                 carriers[name] = self._flattened(name, name)
             elif name in self._wanted:
                 carriers[name] = name
-        return (*result, *editor.take()), carriers
+        return (*result, *builder.take()), carriers
 
-    def _lifter(self, node: Node) -> Callable[[Node], tuple[Node, dict[str, str]]] | None:
+    def _exposer(self, node: Node) -> Callable[[Node], tuple[Node, dict[str, str]]] | None:
         # The outputs of a Scan must have one size in every step.
         if node.op == "Scan" and any(n.bodies or n.op in _SIZED_BY_VALUES for n in node.bodies[0].nodes):
             return None
-        lifters = {"If": self._lift_if, "Loop": self._lift_loop, "Scan": self._lift_map, "SequenceMap": self._lift_map}
-        return lifters.get(node.op)
+        exposers = {"If": self._lift_if, "Loop": self._lift_loop, "Scan": self._lift_map, "SequenceMap": self._lift_map}
+        return exposers.get(node.op)
 
     def _flattened(self, tensor: str, source: str) -> str:
-        flat = self._editor.constant("flat", np.array([-1], np.int64))
-        return self._editor.add("Reshape", [source, flat], self._carrier(tensor))
+        flat = self._builder.constant("flat", np.array([-1], np.int64))
+        return self._builder.add("Reshape", [source, flat], self._carrier(tensor))
 
     def _carrier(self, tensor: str) -> str:
-        name = self._editor.fresh(f"{tensor}/tap")
-        self._editor.types[name] = TensorType(self._dtype(tensor), (None,))
+        name = self._builder.fresh(f"{tensor}/tap")
+        self._builder.types[name] = TensorType(self._dtype(tensor), (None,))
         return name
 
     def _dtype(self, tensor: str) -> np.dtype[Any]:
-        return self._editor.graph.type_of(tensor).dtype or np.dtype(np.float32)
+        return self._builder.graph.type_of(tensor).dtype or np.dtype(np.float32)
 
     def _nothing(self, tensor: str) -> str:
-        return self._editor.constant("nothing", np.zeros(0, self._dtype(tensor)))
+        return self._builder.constant("nothing", np.zeros(0, self._dtype(tensor)))
 
     def _lift_if(self, node: Node) -> tuple[Node, dict[str, str]]:
         lifted = [self._lift(body.nodes, body.inputs, flatten=True) for body in node.bodies]
@@ -68,10 +68,10 @@ class Lifter:
         bodies = []
         for body, (nodes, inner) in zip(node.bodies, lifted, strict=True):
             extra = [
-                inner.get(name) or self._editor.add("Identity", [self._nothing(name)], self._carrier(name))
+                inner.get(name) or self._builder.add("Identity", [self._nothing(name)], self._carrier(name))
                 for name in carriers
             ]
-            bodies.append(body._replace(nodes=(*nodes, *self._editor.take()), outputs=(*body.outputs, *extra)))
+            bodies.append(body._replace(nodes=(*nodes, *self._builder.take()), outputs=(*body.outputs, *extra)))
         return node._replace(bodies=tuple(bodies), outputs=(*node.outputs, *carriers.values())), carriers
 
     def _lift_loop(self, node: Node) -> tuple[Node, dict[str, str]]:
@@ -80,11 +80,11 @@ class Lifter:
         nodes, inner = self._lift(body.nodes, body.inputs, flatten=True)
         before, after, carriers = ({name: self._carrier(name) for name in inner} for _ in range(3))
         for name in inner:
-            self._editor.add("Concat", [before[name], inner[name]], after[name], axis=0)
+            self._builder.add("Concat", [before[name], inner[name]], after[name], axis=0)
         carried = len(node.inputs) - 2
         body = Body(
             body.attribute,
-            (*nodes, *self._editor.take()),
+            (*nodes, *self._builder.take()),
             (*body.inputs, *before.values()),
             (*body.outputs[: carried + 1], *after.values(), *body.outputs[carried + 1 :]),
         )
@@ -94,16 +94,16 @@ class Lifter:
 
     def _lift_map(self, node: Node) -> tuple[Node, dict[str, str]]:
         """Add an output for each tensor, which a Scan stacks and a SequenceMap lists, and join its parts."""
-        editor, (body,) = self._editor, node.bodies
+        builder, (body,) = self._builder, node.bodies
         nodes, inner = self._lift(body.nodes, body.inputs, flatten=True)
-        parts = {name: editor.fresh(f"{name}/parts") for name in inner}
+        parts = {name: builder.fresh(f"{name}/parts") for name in inner}
         carriers = {}
         for name, part in parts.items():
             if node.op == "Scan":
                 carriers[name] = self._flattened(name, part)
             else:
-                never_empty = editor.make("SequenceInsert", [part, self._nothing(name)], part)
-                carriers[name] = editor.add("ConcatFromSequence", [never_empty], self._carrier(name), axis=0)
+                never_empty = builder.make("SequenceInsert", [part, self._nothing(name)], part)
+                carriers[name] = builder.add("ConcatFromSequence", [never_empty], self._carrier(name), axis=0)
         for key in ("scan_output_axes", "scan_output_directions"):
             if isinstance(values := node.attribute(key), tuple):
                 node = node.with_attributes(**{key: values + (0,) * len(parts)})

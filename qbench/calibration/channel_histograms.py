@@ -38,7 +38,7 @@ def _narrowed(counts: Array, *records: Array) -> ChannelCounts:
     return ChannelCounts(counts.astype(np.min_scalar_type(counts.max(initial=0))), _best(*records))
 
 
-class ChannelTally:
+class ChannelObserver:
     """Samples may be added from several threads, in any order."""
 
     def __init__(self, channels: Channels) -> None:
@@ -68,7 +68,7 @@ class ChannelTally:
         return _narrowed(self._counts, self._records)
 
 
-class Spread:
+class ChannelHistograms:
     def __init__(self, channels: Channels, gains: Array, counted: ChannelCounts) -> None:
         self._channels, self.gains = channels, gains
         self._counts, self._records = counted

@@ -80,7 +80,7 @@ class Patches(NamedTuple):
         return rows.swapaxes(0, 1)
 
 
-class MomentTally:
+class HessianObserver:
     """Rows are added in sample order, so that the sums come out the same every time."""
 
     def __init__(self, patches: Patches) -> None:
@@ -110,13 +110,13 @@ class MomentTally:
         else:
             self._products += rows.swapaxes(1, 2) @ rows
 
-    def result(self) -> "Moments":
+    def result(self) -> "HessianStatistics":
         self._flush()
         origin = np.zeros(self._sums.shape, np.float32) if self._origin is None else self._origin[:, 0]
-        return Moments(np.array(self._rows), origin, self._sums, self._products)
+        return HessianStatistics(np.array(self._rows), origin, self._sums, self._products)
 
 
-class Moments(NamedTuple):
+class HessianStatistics(NamedTuple):
     rows: Array
     origin: Array  # which was taken from each row before it was summed
     sums: Array

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Protocol, Self, TypeVar
 
-from qbench.backends.capture import Taps
+from qbench.backends.capture import ActivationCapture
 from qbench.backends.protocol import Backend
-from qbench.calibration.hessian import Moments, MomentTally, Patches
+from qbench.calibration.hessian import HessianObserver, HessianStatistics, Patches
 from qbench.data.store import SampleStore
 from qbench.graph.graph import Graph
 from qbench.parallel.workers import Workers
@@ -29,10 +29,10 @@ class Sink(Protocol[M_co]):
 
 
 def _fill(
-    taps: Once[Taps], makers: Mapping[str, Callable[[], Sink[M]]], samples: SampleStore, _: int
+    capture: Once[ActivationCapture], makers: Mapping[str, Callable[[], Sink[M]]], samples: SampleStore, _: int
 ) -> Iterator[list[M] | None]:
     """Yield None for each sample, and then the results."""
-    sinks, run = {name: make() for name, make in makers.items()}, taps().run
+    sinks, run = {name: make() for name, make in makers.items()}, capture().run
 
     def add(index: int) -> None:
         for name, array in run(samples[index].feed):
@@ -43,12 +43,12 @@ def _fill(
 
 
 def _sample_patches(
-    taps: Once[Taps], batch: Sequence[Patches], feeds: int, samples: SampleStore, start: int
+    capture: Once[ActivationCapture], batch: Sequence[Patches], feeds: int, samples: SampleStore, start: int
 ) -> Iterator[list[Array]]:
     def sample(index: int) -> list[Array]:
         found = {
             patches: patches.sample(array, feeds, start + index)
-            for name, array in taps().run(samples[index].feed)
+            for name, array in capture().run(samples[index].feed)
             for patches in batch
             if patches.tensor == name
         }
@@ -64,22 +64,22 @@ class Passes:
 
     def gather(self, stage: str, makers: Mapping[str, Callable[[], Sink[M]]], job: Job) -> list[M]:
         """Feed each tensor to the sink that its maker gives, and return their results."""
-        taps, count = Once(partial(Taps, self._graph, list(makers), self._backend)), len(self._samples)
+        capture, count = Once(partial(ActivationCapture, self._graph, list(makers), self._backend)), len(self._samples)
         done, totals = 0, list[M]()
         job.report(stage, done, count)
-        for results in self._workers.over(partial(_fill, taps, makers), self._samples, job):
+        for results in self._workers.over(partial(_fill, capture, makers), self._samples, job):
             if results is None:
                 job.report(stage, done := done + 1, count)
             else:
                 totals = [a.merged(b) for a, b in zip(totals, results, strict=True)] if totals else results
         return totals
 
-    def moments(self, batch: Sequence[Patches], job: Job) -> list[Moments]:
+    def hessian(self, batch: Sequence[Patches], job: Job) -> list[HessianStatistics]:
         """The sums are taken here, in sample order, since their rounding depends on it."""
-        taps = Once(partial(Taps, self._graph, {patches.tensor for patches in batch}, self._backend))
-        tallies, count = [MomentTally(patches) for patches in batch], len(self._samples)
-        sampled = self._workers.over(partial(_sample_patches, taps, batch, count), self._samples, job)
+        capture = Once(partial(ActivationCapture, self._graph, {patches.tensor for patches in batch}, self._backend))
+        observers, count = [HessianObserver(patches) for patches in batch], len(self._samples)
+        sampled = self._workers.over(partial(_sample_patches, capture, batch, count), self._samples, job)
         for rows in job.track("Measuring layer inputs", sampled, count):
-            for tally, part in zip(tallies, rows, strict=True):
-                tally.add(part)
-        return [tally.result() for tally in tallies]
+            for observer, part in zip(observers, rows, strict=True):
+                observer.add(part)
+        return [observer.result() for observer in observers]

@@ -12,19 +12,19 @@ import numpy as np
 
 from qbench.backends.protocol import Backend
 from qbench.calibration.affine import Affine
-from qbench.calibration.channel_histograms import ChannelCounts, ChannelTally, Spread
+from qbench.calibration.channel_histograms import ChannelCounts, ChannelHistograms, ChannelObserver
 from qbench.calibration.gains import channel_gains
-from qbench.calibration.hessian import Moments, Patches
+from qbench.calibration.hessian import HessianStatistics, Patches
 from qbench.calibration.histogram import Histogram
 from qbench.calibration.passes import Passes
-from qbench.calibration.summary import Summary, Tally, Totals
+from qbench.calibration.summary import Observer, Summary, Totals
 from qbench.data.store import SampleStore
 from qbench.graph.graph import Graph
 from qbench.parallel.workers import Workers
 from qbench.support.disk import DiskCache, Rows
 from qbench.support.progress import Job
 
-_MOMENT_BYTES = 2**30
+_HESSIAN_BYTES = 2**30
 _IMAGE_OPS = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize"})
 _AXIS_MOVERS = frozenset({"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "MatMul", "Gemm", "Einsum"})
 
@@ -51,8 +51,8 @@ class Statistics:
         )
         self._first_axis = channels_first(graph)
         self._summaries: dict[str, Summary] = {}
-        self._spreads: dict[str, Spread] = {}
-        self._moments: dict[Patches, Moments] = {}
+        self._spreads: dict[str, ChannelHistograms] = {}
+        self._hessian: dict[Patches, HessianStatistics] = {}
         self.observable = frozenset(graph.activations)
         # A tensor that only feeds a Relu is rarely quantized, and leaving it out lets the two stay fused.
         # Fusion changes float rounding, so each tensor is always gathered along with the same others.
@@ -66,7 +66,7 @@ class Statistics:
     def warm_up(self) -> None:
         """Start loading the compiled loops, if calibration will need them. That takes as long as a session does."""
         if not self._disk.has(self._totals_key("")):
-            threading.Thread(target=Tally(1).add, args=[np.ones(1, np.float32)], name="qbench-loading").start()
+            threading.Thread(target=Observer(1).add, args=[np.ones(1, np.float32)], name="qbench-loading").start()
 
     def channel_axis(self, tensor: str) -> int:
         return 1 if tensor in self._first_axis else -1
@@ -91,20 +91,22 @@ class Statistics:
     def summary(self, tensor: str, job: Job) -> Summary:
         if tensor not in self._summaries:
             _, axes = key = self._totals_key(tensor)
-            makers = {name: partial(Tally, axis) for name, axis in axes.items()}
+            makers = {name: partial(Observer, axis) for name, axis in axes.items()}
             rows = self._kept(key, partial(self._passes.gather, "Calibrating", makers, job))
             self._summaries |= {name: Totals(*row).summary(axes[name]) for name, row in zip(axes, rows, strict=True)}
         return self._summaries[tensor]
 
-    def spread(self, tensor: str, job: Job) -> Spread:
+    def spread(self, tensor: str, job: Job) -> ChannelHistograms:
         """The histograms of the channels of a tensor whose summary has channels."""
         if tensor not in self._spreads:
             known = {name: found for name in self._companions(tensor) if (found := self.summary(name, job).channels)}
-            makers = {name: partial(ChannelTally, channels) for name, channels in known.items()}
+            makers = {name: partial(ChannelObserver, channels) for name, channels in known.items()}
             gather = partial(self._passes.gather, "Calibrating channels", makers, job)
             rows = self._kept(("channels", list(known)), gather)
             self._spreads |= {
-                name: Spread(channels, channel_gains(self.graph, name, len(channels.mean)), ChannelCounts(*row))
+                name: ChannelHistograms(
+                    channels, channel_gains(self.graph, name, len(channels.mean)), ChannelCounts(*row)
+                )
                 for (name, channels), row in zip(known.items(), rows, strict=True)
             }
         return self._spreads[tensor]
@@ -123,21 +125,21 @@ class Statistics:
             return self.spread(tensor, job).histogram(affine, low, high)
         return summary.histogram.clamped(low, high)
 
-    def moments(self, patches: Patches, job: Job) -> Moments | None:
+    def hessian(self, patches: Patches, job: Job) -> HessianStatistics | None:
         """Of a layer's input. None inside control flow, and where no finite values arrived."""
         batch = next((batch for batch in self._moment_batches if patches in batch), None)
-        if batch and patches not in self._moments:
-            self._moments.clear()  # before the next batch takes as much memory again
-            rows = self._kept(("moments", batch), partial(self._passes.moments, batch, job))
-            self._moments = {wanted: Moments(*row) for wanted, row in zip(batch, rows, strict=True)}
-        return self._moments[patches] if batch and self._moments[patches].rows > 1 else None
+        if batch and patches not in self._hessian:
+            self._hessian.clear()  # before the next batch takes as much memory again
+            rows = self._kept(("moments", batch), partial(self._passes.hessian, batch, job))
+            self._hessian = {wanted: HessianStatistics(*row) for wanted, row in zip(batch, rows, strict=True)}
+        return self._hessian[patches] if batch and self._hessian[patches].rows > 1 else None
 
     @cached_property
     def _moment_batches(self) -> list[list[Patches]]:
         """The layers whose moments are gathered in one pass."""
         batches: list[list[Patches]] = [[]]
         for patches in dict.fromkeys(filter(None, (Patches.of(node, self.graph) for node in self.graph.nodes))):
-            if sum(other.nbytes for other in batches[-1]) > _MOMENT_BYTES:
+            if sum(other.nbytes for other in batches[-1]) > _HESSIAN_BYTES:
                 batches.append([])
             batches[-1].append(patches)
         return batches

@@ -84,7 +84,7 @@ def _larger(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     return max(shapes, key=lambda sizes: (math.prod(sizes), sizes))
 
 
-class Tally:
+class Observer:
     """Builds totals. Samples may be added from several threads, in any order."""
 
     def __init__(self, channel_axis: int) -> None:
@@ -108,7 +108,7 @@ class Tally:
             return
         shape, values = array.shape, in_channels(array, self._axis)
         with self._lock:
-            if not loops.tally(values, self._counts.table_for(values.size), *self._channels(values.shape[1])):
+            if not loops.observer(values, self._counts.table_for(values.size), *self._channels(values.shape[1])):
                 values = in_channels(values[np.isfinite(values)], self._axis)
                 loops.scan_channels(values, *self._channels(0))  # kept apart, since the channels are lost
             self._rows += values.shape[0] * values.shape[2]

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import qbench
 from qbench.cli import notebooks
-from qbench.cli.options import CustomOps, Data, Deployment, Limits, NodeSettings, Timing, given, grouped
+from qbench.cli.options import CustomOps, Data, Deployment, Limits, NodeSettings, TimingOptions, given, grouped
 from qbench.support.errors import QbenchError
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def quantize(
     time_limit_s: Annotated[float | None, Option(help="For the search. By default, 240.")] = None,
     deployment: Deployment,
     settings: NodeSettings,
-    timing: Timing,
+    timing: TimingOptions,
     as_json: AsJson = False,
 ) -> None:
     """Tune a model to a budget, write it, and print how the written file compares."""
@@ -123,7 +123,7 @@ def compare(
     quantized_model: Model,
     samples: Data,
     limits: Limits,
-    timing: Timing,
+    timing: TimingOptions,
     as_json: AsJson = False,
 ) -> None:
     """Score any tool's quantized file against its float model. With a limit, it is a gate for CI."""

@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from qbench.cli.options import Data, Source
+from qbench.cli.options import Data, DataSource
 from qbench.support.errors import QbenchError, suggestion
 from qbench.support.files import replacing
 
@@ -28,7 +28,7 @@ def copy_demo() -> Path:
     return _write(path, files("qbench").joinpath("demo/tour.ipynb").read_bytes())
 
 
-def write_for(model: str | None, sources: Mapping[str, Source], others: Mapping[str, Any]) -> Path:
+def write_for(model: str | None, sources: Mapping[str, DataSource], others: Mapping[str, Any]) -> Path:
     """Write a notebook that opens the model, unless one already starts with the same cell, and return its path.
 
     The model is opened here first, so that options that cannot work are refused and leave no notebook behind.

@@ -67,7 +67,7 @@ def _is_text(path: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     """Data as it is given on the command line, which can be read or written out as Python."""
 
     path: str
@@ -108,7 +108,7 @@ class Data:
     custom_ops: CustomOps = None
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the samples on this Dask cluster.")] = None
 
-    def source(self, path: str | None, labels: str | None) -> Source | None:
+    def source(self, path: str | None, labels: str | None) -> DataSource | None:
         if path is None:
             return None
         from qbench.data.folders import existing
@@ -127,15 +127,15 @@ class Data:
             raise QbenchError(f"--{next(iter(stray))} does not apply to {path}. Leave it out.")
         options = tuple((for_images | for_text | for_both | given(labels=labels)).items())
         if options and (is_text or is_folder):
-            return Source(path, "texts" if is_text else "images", options)
+            return DataSource(path, "texts" if is_text else "images", options)
         if labels and not (_has_suffix(path, ".npy") and _has_suffix(labels, ".npy")):
             raise QbenchError(
                 f"Cannot label {path} with {labels}. An .npy file takes its labels from a second .npy file, "
                 "and an .npz file holds them under the key 'labels'."
             )
-        return Source(path, labels=labels)
+        return DataSource(path, labels=labels)
 
-    def sources(self, validation: str | None = None) -> dict[str, Source]:
+    def sources(self, validation: str | None = None) -> dict[str, DataSource]:
         """Labels go with the samples that are scored. A column's name serves both sets."""
         if self.data is None and (
             stray := given(**vars(self) | dict.fromkeys(["provider", "custom_ops", "scheduler"]))
@@ -174,7 +174,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Timing:
+class TimingOptions:
     threads: Annotated[int | None, Option(help="Measure latency on this many threads.")] = None
     batch_size: Annotated[int | None, Option(help="Measure latency at this batch size.")] = None
     timing_shape: Annotated[list[str] | None, Option(help="Measure latency at INPUT=SIZES.")] = None

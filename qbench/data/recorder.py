@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from qbench.data.spill import Shelf, Slot
+from qbench.data.spill import Slot, SpillStore
 from qbench.data.store import MEMORY_BUDGET_BYTES, Feed
 from qbench.data.tensors import to_array
 from qbench.support.errors import QbenchError, warn
@@ -26,7 +26,7 @@ class Recorder:
                 f"A Recorder wraps a session, not a {type(session).__name__}. Pass an onnxruntime.InferenceSession."
             )
         self._session, self._limit = session, limit
-        self._shelf = Shelf(MEMORY_BUDGET_BYTES)
+        self._spill_store = SpillStore(MEMORY_BUDGET_BYTES)
         self._feeds: list[dict[str, Slot]] = []
 
     def run(self, output_names: Any, input_feed: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
@@ -56,7 +56,7 @@ class Recorder:
         slots = {}
         for name, value in feed.items():
             plain = value.numpy() if hasattr(value, "is_tensor") else value  # an OrtValue
-            slots[name] = self._shelf.put(to_array(plain, f"Input {name!r}"))
+            slots[name] = self._spill_store.put(to_array(plain, f"Input {name!r}"))
         self._feeds.append(slots)
 
     def __getattr__(self, name: str) -> Any:
@@ -66,7 +66,7 @@ class Recorder:
 
     def __iter__(self) -> Iterator[Feed]:
         for slots in self._feeds[: self._limit]:
-            yield {name: self._shelf.get(slot) for name, slot in slots.items()}
+            yield {name: self._spill_store.get(slot) for name, slot in slots.items()}
 
     def __len__(self) -> int:
         return len(self._feeds[: self._limit])

@@ -23,7 +23,7 @@ class Spilled(NamedTuple):
 Slot = Array | Spilled
 
 
-class Shelf:
+class SpillStore:
     """Keeps copies of arrays. Thread-safe.
 
     The file is read, not mapped: mapped pages stay resident, so memory would grow with the samples.

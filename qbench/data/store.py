@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, overload
 
 from qbench.data.preprocessing import Preprocessing
-from qbench.data.spill import Shelf, Slot
+from qbench.data.spill import Slot, SpillStore
 from qbench.support.cache import Array, digest
 
 MEMORY_BUDGET_BYTES = 48 << 20
@@ -32,7 +32,7 @@ def row_names(feed_name: str, rows: int) -> tuple[str, ...]:
     return (feed_name,) if rows == 1 else tuple(f"{feed_name}, row {row}" for row in range(rows))
 
 
-class _Entry(NamedTuple):
+class _StoredSample(NamedTuple):
     feed: dict[str, Slot]
     label: Slot | None
     feed_key: str
@@ -62,7 +62,7 @@ class SampleStore(Sequence[Sample]):
         nan_places: Mapping[str, str] | None = None,
         memory_budget_bytes: int = MEMORY_BUDGET_BYTES,
     ) -> None:
-        self._shelf = Shelf(memory_budget_bytes)
+        self._spill_store = SpillStore(memory_budget_bytes)
         entries = [self._keep(index, *sample) for index, sample in enumerate(samples)]
         if names is not None:
             entries = [entry._replace(names=own) for entry, own in zip(entries, names, strict=True)]
@@ -74,14 +74,14 @@ class SampleStore(Sequence[Sample]):
         self.notes = tuple(notes)
         self.nan_places = dict(nan_places or {})
 
-    def _keep(self, index: int, feed: Feed, label: Array | None) -> _Entry:
+    def _keep(self, index: int, feed: Feed, label: Array | None) -> _StoredSample:
         key, rows = feed_key(feed), batch_size(feed)
         example_keys = (key,) if rows == 1 else tuple(feed_key(row) for row in _rows(feed, rows))
-        slots = {name: self._shelf.put(array) for name, array in feed.items()}
-        label_slot = None if label is None else self._shelf.put(label)
-        return _Entry(slots, label_slot, key, digest(label), example_keys, row_names(f"Sample {index}", rows))
+        slots = {name: self._spill_store.put(array) for name, array in feed.items()}
+        label_slot = None if label is None else self._spill_store.put(label)
+        return _StoredSample(slots, label_slot, key, digest(label), example_keys, row_names(f"Sample {index}", rows))
 
-    def _hold(self, entries: list[_Entry]) -> None:
+    def _hold(self, entries: list[_StoredSample]) -> None:
         self._entries = entries
         self.sample_keys = tuple(entry.feed_key for entry in entries)
         self.example_keys = tuple(key for entry in entries for key in entry.example_keys)
@@ -100,7 +100,7 @@ class SampleStore(Sequence[Sample]):
     def __getitem__(self, index: int | slice) -> Sample | SampleStore:
         if isinstance(index, slice):
             return self.subset(range(len(self))[index])
-        feed = {name: self._shelf.get(slot) for name, slot in self._entries[index].feed.items()}
+        feed = {name: self._spill_store.get(slot) for name, slot in self._entries[index].feed.items()}
         return Sample(feed, self.label(index))
 
     def __repr__(self) -> str:
@@ -109,7 +109,7 @@ class SampleStore(Sequence[Sample]):
     def label(self, index: int) -> Array | None:
         """A sample's label, without reading its feed."""
         slot = self._entries[index].label
-        return None if slot is None else self._shelf.get(slot)
+        return None if slot is None else self._spill_store.get(slot)
 
     def key_of(self, index: int) -> tuple[str, str]:
         """Of a sample's feed and its label."""

@@ -111,7 +111,7 @@ def accuracy(scores: Scores, scorer: Scorer, ignored: Collection[str] = (), is_f
     if scorer.metric:
         read = tuple(name for name in scorer.metric_outputs if name not in ignored)
         figures, limit = metric_figures(feeds, scorer.metric, read, is_exact)
-        found |= figures if is_final and read else figures | {"doubt": ""}
+        found |= figures if is_final and read else figures | {"warning": ""}
         if limit and read:
             measured.append(limit)
             if note := why_metric_is_not_enough(scores, scorer, limit, figures["float_metric"]):
@@ -122,4 +122,4 @@ def accuracy(scores: Scores, scorer: Scorer, ignored: Collection[str] = (), is_f
     if found["ignored"]:
         notes.append(f"Left out of the verdict: {', '.join(found['ignored'])}.")
     found["measured"] = tuple(limit for limit in measured if not set(limit.outputs) <= set(ignored))
-    return found | {"task_notes": tuple(filter(None, [found.get("doubt"), *notes]))}
+    return found | {"task_notes": tuple(filter(None, [found.get("warning"), *notes]))}

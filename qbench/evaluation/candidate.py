@@ -14,7 +14,7 @@ from qbench.quantization.activations import useful_range
 from qbench.quantization.integer_io import IntegerIO
 from qbench.quantization.operators import LOOKUP, UNBOUNDED, Bounds
 from qbench.quantization.plan import Plan
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.qtensor import QParams
 from qbench.quantization.weights import QuantizedWeight, folded
 from qbench.recipe.recipe import Budget, Recipe
 from qbench.recipe.selection import ignored_outputs
@@ -33,19 +33,19 @@ class NodeView(NamedTuple):
 
 class TensorView(NamedTuple):
     name: str  # in the quantized graph: its integers if it has a grid, or else its float values
-    grid: Grid | None = None
+    qparams: QParams | None = None
     affine: Affine | None = None
     useful: Bounds = UNBOUNDED  # clipping beyond this changes nothing downstream, so it counts as no error
 
     def real(self, values: Array) -> Array:
         """What the quantized graph's values stand for."""
-        values = self.grid.dequantize(values) if self.grid and values.dtype.kind != "f" else values
+        values = self.qparams.dequantize(values) if self.qparams and values.dtype.kind != "f" else values
         return self.affine.undo(values) if self.affine else values
 
     def rounded(self, values: Array) -> Array:
         """Float values after this quantizer alone."""
-        assert self.grid
-        return self.real(self.grid.rounded(self.affine.apply(values) if self.affine else values))
+        assert self.qparams
+        return self.real(self.qparams.rounded(self.affine.apply(values) if self.affine else values))
 
 
 class FloatWeights(NamedTuple):
@@ -105,7 +105,7 @@ def _weight_pair(weight: QuantizedWeight) -> tuple[Array, Array]:
 
 
 def _node_view(name: str, built: Built) -> NodeView:
-    plan, step = built.plan, built.plan.steps[name]
+    plan, step = built.plan, built.plan.configs[name]
     weights = plan.weights.get(name, ())
     if weights:
         count = sum(w.rows.size * w.plan.bits // 8 + w.scale.nbytes for w in weights if not w.twin)
@@ -113,7 +113,7 @@ def _node_view(name: str, built: Built) -> NodeView:
         constants = (plan.graph.constant(tensor) for tensor in plan.graph.by_name[name].inputs)
         count = sum(array.nbytes for array in constants if array is not None)
         count //= 2 if step.spec.arithmetic == "half" or step.bits == 16 else 4 if step.operands else 1
-    runs_as = name if name in built.graph.by_name else step.host
+    runs_as = name if name in built.graph.by_name else step.fused_into
     pair = (lambda: _weight_pair(weights[0])) if weights else None
     return NodeView(step.precision, step.reason, runs_as, runs_as != name, count, pair)
 
@@ -122,12 +122,12 @@ def _tensor_views(built: Built) -> dict[str, TensorView]:
     plan, graph = built.plan, built.graph
     tensors = {}
     for name in plan.graph.activations:
-        grid = plan.grid_of(name)
-        integers = built.integers.get((name, 16 if grid and grid.dtype.endswith("16") else 8), "")
+        qparams = plan.qparams_of(name)
+        integers = built.integers.get((name, 16 if qparams and qparams.dtype.endswith("16") else 8), "")
         floats = built.renamed.get(name, name)
-        if grid and (integers in graph.producers or integers in graph.inputs):
+        if qparams and (integers in graph.producers or integers in graph.inputs):
             tensors[name] = TensorView(
-                integers, grid, plan.affines.get(name), useful_range(plan.assignment.structure, name)
+                integers, qparams, plan.affines.get(name), useful_range(plan.assignment.structure, name)
             )
         elif (floats in graph.producers or floats in graph.inputs) and graph.is_float(floats):
             tensors[name] = TensorView(floats)
@@ -146,12 +146,12 @@ def from_built(built: Built) -> Candidate:
         )
     if plan.target.is_simulated:
         notes.append(f"Simulated: ONNX Runtime ran this file, not {plan.target.name}, whose rounding and speed differ.")
-    if any(step.precision == "w8" and roles[name].spec is not LOOKUP for name, step in plan.steps.items()):
+    if any(step.precision == "w8" and roles[name].spec is not LOOKUP for name, step in plan.configs.items()):
         notes.append("w8 layers are turned back into float on loading: that saves disk, not RAM or time.")
-    if any(step.precision == "fp16" for step in plan.steps.values()):
+    if any(step.precision == "fp16" for step in plan.configs.values()):
         notes.append("On a CPU, ONNX Runtime computes most fp16 nodes in float32, so only the weights' rounding shows.")
     # An edit's first figure needs neither.
-    nodes = LazyMapping(lambda: {name: _node_view(name, built) for name in plan.steps})
+    nodes = LazyMapping(lambda: {name: _node_view(name, built) for name in plan.configs})
     tensors = LazyMapping(lambda: _tensor_views(built))
     budget, ignored = plan.recipe.budget, ignored_outputs(plan.recipe, plan.graph.outputs)
     return Candidate(graph, plan.integer_io, file_size(graph), nodes, tensors, budget, plan, tuple(notes), ignored)

@@ -58,7 +58,7 @@ class Comparison:
     measured: tuple[Limit, ...] = ()  # every figure that a limit may apply to, with its default bound
     ignored: tuple[str, ...] = ()  # the outputs that are left out of the verdict
     budget: Budget | None = None
-    doubt: str = ""  # what is suspect in the float model's own score, such as that it is near chance
+    warning: str = ""  # what is suspect in the float model's own score, such as that it is near chance
     is_metric_telling: bool = True  # whether the float model does well enough for a change in its score to count
     is_metric_enough: bool = True  # whether it shows what happens to the outputs that it reads
     held_out: bool = True  # whether the samples are others than those that calibrated
@@ -124,7 +124,7 @@ class Comparison:
         has_metric = any(limit.check == "metric" for limit in self.measured)
         if self.is_scaling_guessed:
             return "the images' scaling is a guess (give mean and std)"
-        if self.doubt and has_metric:
+        if self.warning and has_metric:
             return f"the float model's own {self.metric_name} is no better than chance"
         if self.budget and self.budget.max_drop is not None and not (has_metric and self.is_metric_telling):
             return f"the float model's {self.metric_name} on these samples is too low for max_drop to mean anything"

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from qbench.backends.draws import random_nodes
-from qbench.backends.partitions.partitioner import MIN_PIECE_COST
+from qbench.backends.partitions.partitioner import MIN_PARTITION_COST
 from qbench.backends.protocol import Kernel, Model
 from qbench.data.store import SampleStore
 from qbench.evaluation import runs
@@ -39,9 +39,9 @@ class Evaluator:
     """
 
     def __init__(
-        self, baseline: Baseline, memory_mb: float = DEFAULT_MEMORY_MB, min_piece_cost: float = MIN_PIECE_COST
+        self, baseline: Baseline, memory_mb: float = DEFAULT_MEMORY_MB, min_partition_cost: float = MIN_PARTITION_COST
     ) -> None:
-        self.baseline, self.preview = baseline, Preview(baseline, memory_mb, min_piece_cost)
+        self.baseline, self.preview = baseline, Preview(baseline, memory_mb, min_partition_cost)
         self._builds = Memory()
         self._candidates = Cache[Candidate](32)
         self._scores = Cache[Scores](1 << 19, lambda scores: scores.weight)
@@ -76,7 +76,9 @@ class Evaluator:
             for constant in self.baseline.graph.constants.values():
                 constant.page_out()
 
-    def _scored(self, model: runs.InPieces | runs.Whole, samples: SampleStore, stage: str, job: Job) -> Iterator[Score]:
+    def _scored(
+        self, model: runs.Partitioned | runs.Whole, samples: SampleStore, stage: str, job: Job
+    ) -> Iterator[Score]:
         if samples:
             found = self.baseline.workers.over(partial(runs.scores, model, self.baseline.scorer), samples, job)
             yield from job.track(stage, found, len(samples))
@@ -89,22 +91,22 @@ class Evaluator:
         on_partial: Callable[[Comparison], None] | None = None,
         feeds: int | None = None,
     ) -> Comparison:
-        """Score a candidate in pieces, on all samples or at least the first `feeds`, going on where it last stopped."""
+        """Score a candidate in partitions, on all samples or at least the first `feeds`, going on where it last stopped."""
         if samples is None:
             return self._comparison(candidate, Scores(), None)
         if candidate.plan is None:
             return self.compare_whole(candidate, candidate.graph, samples, job)
         if not self.preview.has_been_checked:
             self.preview.check(candidate, job)
-        key = candidate.key, samples.key, self.preview.cutting
+        key = candidate.key, samples.key, self.preview.mode
         scores = self._scores.get(key) or Scores()
         missing = samples[len(scores) : feeds]
         if not missing:
-            self.preview.in_pieces(candidate, job).keep()
+            self.preview.in_partitions(candidate, job).keep()
         shown = -math.inf
         try:
             for score in self._scored(
-                self.preview.in_pieces(candidate, job, bool(on_partial)), missing, "Comparing", job
+                self.preview.in_partitions(candidate, job, bool(on_partial)), missing, "Comparing", job
             ):
                 scores.add(score)
                 if on_partial and time.monotonic() > shown + _PARTIAL_SECONDS and len(scores) < len(samples):
@@ -115,7 +117,7 @@ class Evaluator:
         return self._comparison(candidate, scores, samples)
 
     def compare_whole(self, candidate: Candidate, model: Model, samples: SampleStore, job: Job) -> Comparison:
-        """Score a file, or a graph in one piece."""
+        """Score a file, or a graph in one partition."""
 
         def score_all() -> Scores:
             scored = model
@@ -158,9 +160,9 @@ class Evaluator:
             held_out=samples is None or baseline.splits.held_out,
             **(accuracy(scores, baseline.scorer, candidate.ignored, is_final) if scores else {}),
         )
-        if comparison.doubt and not self._has_warned:
+        if comparison.warning and not self._has_warned:
             self._has_warned = True
-            warn(comparison.doubt, stacklevel=2)
+            warn(comparison.warning, stacklevel=2)
         return comparison
 
     def kernels(self, candidate: Candidate) -> Mapping[str, Kernel]:

@@ -47,14 +47,14 @@ def check_scaling(splits: Splits, reference: Reference, scorer_for: Callable[[Sa
     picks = _pick([part for part, own in labelled if own == steps])
     count = sum(part.batch_sizes[index] for part, index in picks)
     if not picks:
-        doubt = "There are no labels to confirm it by."
+        warning = "There are no labels to confirm it by."
     elif count < MIN_IMAGES:
-        doubt = f"It takes {MIN_IMAGES} labelled images to confirm it, and there are {count}."
+        warning = f"It takes {MIN_IMAGES} labelled images to confirm it, and there are {count}."
     elif (metric := scorer_for(labelled[0][0]).metric) is None or metric.against_float:
-        doubt = "The metric does not use the labels, so they cannot confirm it."
+        warning = "The metric does not use the labels, so they cannot confirm it."
     else:
-        doubt = _Trial(picks, steps, metric, reference).doubt()
-    if not doubt:
+        warning = _ScalingProbe(picks, steps, metric, reference).warning()
+    if not warning:
         return ScalingCheck(
             notes=(f"The float model's score on {count} labelled images confirms the assumed scaling.",)
         )
@@ -64,7 +64,7 @@ def check_scaling(splits: Splits, reference: Reference, scorer_for: Callable[[Sa
         "Pass the scaling that the model takes to qbench.images, or as --mean and --std: "
         f"{choices}, as when the model divides by 255 itself."
     )
-    return ScalingCheck(True, (f"The images' scaling ({common[0].name}) is only a guess. {doubt} {fix}",))
+    return ScalingCheck(True, (f"The images' scaling ({common[0].name}) is only a guess. {warning} {fix}",))
 
 
 def _pick(parts: list[SampleStore]) -> list[tuple[SampleStore, int]]:
@@ -75,7 +75,7 @@ def _pick(parts: list[SampleStore]) -> list[tuple[SampleStore, int]]:
     return shuffled[: int(np.searchsorted(examples, MAX_IMAGES)) + 1]
 
 
-class _Trial:
+class _ScalingProbe:
     """The float model's score on a few labelled feeds with the default scaling, and how others compare with it."""
 
     def __init__(
@@ -86,7 +86,7 @@ class _Trial:
         self._outputs = list(ordered_map(lambda pick: reference.of(*pick), picks))
         self._rows = list(map(metric.measure, self._outputs, self._samples, self._outputs))
 
-    def doubt(self) -> str:
+    def warning(self) -> str:
         """Say why the labels do not confirm the default scaling. The result is empty if they do."""
         guess, *rivals = common_scalings(self._steps.channels)
         with np.errstate(all="ignore"):
@@ -130,7 +130,7 @@ class _Trial:
                 by_chance.append(self._metric.measure(outputs, mismatched, outputs))
             except QbenchError:  # a label may fit only its own image, as a mask of that image's size does
                 return False
-        return self._is_clearly_better(self._rows, by_chance) and not self._metric.doubt(np.concatenate(self._rows))
+        return self._is_clearly_better(self._rows, by_chance) and not self._metric.warning(np.concatenate(self._rows))
 
     def _scores_if_better(self, rival: CommonScaling) -> tuple[float, float] | None:
         """Return the scores with the default and with another scaling, if that is clearly better and not at chance.
@@ -148,7 +148,7 @@ class _Trial:
             except QbenchError:  # a scaling that the model or the metric fails on is not the better one
                 return None
         paired = self._metric.compare(np.concatenate(self._rows), np.concatenate(rows))
-        return None if self._metric.doubt(np.concatenate(rows)) else (paired.before, paired.after)
+        return None if self._metric.warning(np.concatenate(rows)) else (paired.before, paired.after)
 
     def _is_perfect(self, rows: Array) -> bool:
         is_summed = rows.dtype != object  # a metric of the whole set keeps outputs as its rows

@@ -34,17 +34,19 @@ def metric_figures(
         change = Interval(*(scale * x for x in paired_shares(unmoved, unmoved)))
     drop = Interval(*(x + 0.0 for x in change.negated())) if metric.higher_is_better else change
     with np.errstate(all="ignore"):
-        doubt, beats_chance = metric.doubt(before), metric.beats_chance(before)
+        warning, beats_chance = metric.warning(before), metric.beats_chance(before)
         bound = metric.tolerance(float_metric, before)
     is_labelled = math.isfinite(bound) and not metric.against_float
     # Rounding does not make a model clearly better, unless the labels are wrong.
-    is_telling = math.isfinite(float_metric) and beats_chance and not doubt and not (is_labelled and drop.high < -bound)
+    is_telling = (
+        math.isfinite(float_metric) and beats_chance and not warning and not (is_labelled and drop.high < -bound)
+    )
     figures = {"measure": metric.traits, "float_metric": float_metric, "metric": value, "change": change}
-    figures |= {"doubt": doubt, "is_metric_telling": is_telling}
+    figures |= {"warning": warning, "is_metric_telling": is_telling}
     if not math.isfinite(float_metric):
         return figures, None
     finding: Status = "met"
-    if not drop.value <= bound and not doubt:
+    if not drop.value <= bound and not warning:
         finding = "missed" if not drop.low <= 0 else "inconclusive" if drop.value > BEYOND_DOUBT * bound else "met"
     label = f"{metric.name} {'drop' if metric.higher_is_better else 'rise'} of {' and '.join(outputs[:3])}"
     return figures, Limit(label, drop, bound, " points" if metric.is_share else "", "metric", outputs, finding)

@@ -2,8 +2,8 @@
 
 import math
 
-from qbench.backends.partitions.incremental import Chain
-from qbench.backends.partitions.partitioner import Cutter, Cutting
+from qbench.backends.partitions.incremental import IncrementalExecutor
+from qbench.backends.partitions.partitioner import Partitioner, PartitionMode
 from qbench.backends.protocol import Allocator
 from qbench.evaluation import runs
 from qbench.evaluation.baseline import Baseline
@@ -19,10 +19,10 @@ _CHECKED_FEEDS = 2
 class Preview:
     """Keeps activations between edits, within a memory budget, and holds the partitions to the whole model."""
 
-    def __init__(self, baseline: Baseline, memory_mb: float, min_piece_cost: float) -> None:
-        self._baseline, self._memory_bytes, self._min_piece_cost = baseline, memory_mb * 2**20, min_piece_cost
-        self.cutting = Cutting.BETWEEN_FUSIONS
-        self._chain: Chain | None = None
+    def __init__(self, baseline: Baseline, memory_mb: float, min_partition_cost: float) -> None:
+        self._baseline, self._memory_bytes, self._min_partition_cost = baseline, memory_mb * 2**20, min_partition_cost
+        self.mode = PartitionMode.BETWEEN_FUSIONS
+        self._executor: IncrementalExecutor | None = None
         self._whole = Cache[list[Outputs]](1)
         self._checked: set[str] = set()
 
@@ -30,25 +30,25 @@ class Preview:
     def has_been_checked(self) -> bool:
         return bool(self._checked)
 
-    def chain(self, job: Job) -> Chain:
-        if self._chain is None:
+    def executor(self, job: Job) -> IncrementalExecutor:
+        if self._executor is None:
             shapes = observed_shapes(self._baseline.statistics, job)
             # Images cross cuts as integers. Half of the budget is for the recipe in use, half for the last.
             sizes = {name: math.prod(shape) * (1 if len(shape) == 4 else 5) for name, shape in shapes.items()}
             budget = self._memory_bytes / 2 / len(self._baseline.splits.search)
-            cutter = Cutter(
-                self._baseline.graph, node_costs(self._baseline.graph, shapes), sizes, budget, self._min_piece_cost
+            partitioner = Partitioner(
+                self._baseline.graph, node_costs(self._baseline.graph, shapes), sizes, budget, self._min_partition_cost
             )
-            self._chain = Chain(
-                cutter, self._baseline.sample_backend, self._baseline.graph.weight_bytes, self._memory_bytes
+            self._executor = IncrementalExecutor(
+                partitioner, self._baseline.sample_backend, self._baseline.graph.weight_bytes, self._memory_bytes
             )
-        return self._chain
+        return self._executor
 
-    def in_pieces(self, candidate: Candidate, job: Job, first_alone: bool = False) -> runs.InPieces:
-        return runs.InPieces(self.chain(job), candidate.graph, candidate.io, self.cutting, job, None, first_alone)
+    def in_partitions(self, candidate: Candidate, job: Job, first_alone: bool = False) -> runs.Partitioned:
+        return runs.Partitioned(self.executor(job), candidate.graph, candidate.io, self.mode, job, None, first_alone)
 
     def run_whole(self, candidate: Candidate, job: Job) -> list[Outputs]:
-        """The outputs that `check` holds the pieces to."""
+        """The outputs that `check` holds the partitions to."""
 
         def run() -> list[Outputs]:
             whole = runs.Whole(candidate.graph, candidate.io, self._baseline.sample_backend, Allocator.HEAP)
@@ -60,18 +60,20 @@ class Preview:
         return [] if is_settled else self._whole.fetch(candidate.key, run)
 
     def check(self, candidate: Candidate, job: Job) -> bool:
-        """Hold the chain of pieces to the whole model, cutting less until they agree. Return whether it held."""
+        """Hold the chain of partitions to the whole model, cutting less until they agree. Return whether it held."""
         if candidate.key in self._checked or candidate.plan is None:
             return True
         samples, before, whole = (
             self._baseline.splits.search[:_CHECKED_FEEDS],
-            self.cutting,
+            self.mode,
             self.run_whole(candidate, job),
         )
-        while self.cutting < Cutting.NOWHERE:
-            agree = self.in_pieces(candidate, job).run(samples, lambda i, outputs: runs.are_equal(whole[i], outputs))
+        while self.mode < PartitionMode.NOWHERE:
+            agree = self.in_partitions(candidate, job).run(
+                samples, lambda i, outputs: runs.are_equal(whole[i], outputs)
+            )
             if all(list(agree)):
                 break
-            self.cutting = Cutting(self.cutting + 1)
+            self.mode = PartitionMode(self.mode + 1)
         self._checked.add(candidate.key)
-        return self.cutting == before
+        return self.mode == before

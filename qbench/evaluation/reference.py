@@ -10,7 +10,7 @@ import numpy as np
 from qbench.backends.draws import seed_input, with_seeded_draws
 from qbench.backends.protocol import Backend, Runner, SampleFailed
 from qbench.data.preprocessing import TextPreprocessing
-from qbench.data.spill import Shelf, Slot
+from qbench.data.spill import Slot, SpillStore
 from qbench.data.store import Feed, SampleStore, feed_key
 from qbench.graph.graph import Graph
 from qbench.importers.load import Source
@@ -41,7 +41,7 @@ class Reference:
         self.runner = Once(partial(_load, source, self._graph, backend))
         scope = "outputs", source.graph.key, backend.fingerprint
         self._disk = DiskCache(*scope, check_scope=source.check_weights) if uses_disk else None
-        self._shelf, self._room = Shelf(int(host.within_limit(_MEMORY_BYTES, 0.02))), _KEPT_BYTES
+        self._spill_store, self._room = SpillStore(int(host.within_limit(_MEMORY_BYTES, 0.02))), _KEPT_BYTES
         self._slots: dict[str, dict[str, Slot]] = {}
         self._lock = threading.Lock()
 
@@ -52,7 +52,7 @@ class Reference:
     def of(self, samples: SampleStore, index: int) -> Outputs:
         key = samples.sample_keys[index]
         if (slots := self._slots.get(key)) is not None:
-            return {name: self._shelf.get(slot) for name, slot in slots.items()}
+            return {name: self._spill_store.get(slot) for name, slot in slots.items()}
         try:
             outputs = self.run(samples[index].feed)
         except SampleFailed as error:
@@ -63,7 +63,7 @@ class Reference:
             self._room -= sum(value.nbytes for value in outputs.values())
             has_room = self._room >= 0
         if has_room:
-            self._slots[key] = {name: self._shelf.put(value) for name, value in outputs.items()}
+            self._slots[key] = {name: self._spill_store.put(value) for name, value in outputs.items()}
         return outputs
 
     def run(self, feed: Feed) -> Outputs:

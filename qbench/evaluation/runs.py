@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 from qbench.backends.draws import seed_input, with_seeded_draws
-from qbench.backends.partitions.incremental import Chain
-from qbench.backends.partitions.partitioner import Cutting
+from qbench.backends.partitions.incremental import IncrementalExecutor
+from qbench.backends.partitions.partitioner import PartitionMode
 from qbench.backends.protocol import Allocator, Backend, Model, Runner
 from qbench.data.store import SampleStore
 from qbench.evaluation.scoring import Score, Scorer
@@ -28,29 +28,29 @@ Finish = Callable[[int, Outputs], T]
 
 
 @dataclass(frozen=True)
-class InPieces:
-    """`base` and `first_alone` are as for `Chain.run`."""
+class Partitioned:
+    """`base` and `first_alone` are as for `IncrementalExecutor.run`."""
 
-    chain: Chain
+    executor: IncrementalExecutor
     graph: Graph
     io: IntegerIO
-    cutting: Cutting
+    mode: PartitionMode
     job: Job
     base: Graph | None = None
     first_alone: bool = False
 
     def keep(self) -> None:
-        self.chain.keep(with_seeded_draws(self.graph), self.cutting, repr(self.io.inputs))
+        self.executor.keep(with_seeded_draws(self.graph), self.mode, repr(self.io.inputs))
 
     def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
         """Yield `finish(index, float outputs)` for each sample in order."""
         graph = with_seeded_draws(self.graph)
-        return self.chain.run(
+        return self.executor.run(
             graph,
             samples,
             lambda index, outputs: finish(index, self.io.dequantize(outputs)),
             self.job,
-            self.cutting,
+            self.mode,
             lambda feed: self.io.quantize(feed) | seed_input(graph, feed),
             repr(self.io.inputs),
             self.base and with_seeded_draws(self.base),
@@ -64,7 +64,7 @@ def _start(model: Model | Source, backend: Backend, allocator: Allocator) -> Run
 
 
 class Whole:
-    """A file, or a graph in one piece."""
+    """A file, or a graph in one partition."""
 
     def __init__(
         self, model: Model | Source, io: IntegerIO, backend: Backend, allocator: Allocator = Allocator.OWN_ARENA
@@ -84,20 +84,22 @@ class Whole:
         return ordered_map(run_one, range(len(samples)))
 
 
-def scores(model: InPieces | Whole, scorer: Scorer, samples: SampleStore, _start_index: int = 0) -> Iterator[Score]:
+def scores(model: Partitioned | Whole, scorer: Scorer, samples: SampleStore, _start_index: int = 0) -> Iterator[Score]:
     return model.run(samples, partial(scorer.score, samples))
 
 
-def are_equal(whole: Outputs, pieces: Outputs) -> bool:
+def are_equal(whole: Outputs, partitions: Outputs) -> bool:
     """To within float rounding, which is far less than one step of any quantizer."""
-    pieces = as_arrays(pieces)
+    partitions = as_arrays(partitions)
     for name, expected in as_arrays(whole).items():
         if expected.dtype.kind not in "fiub":
-            if not np.array_equal(expected, pieces[name]):
+            if not np.array_equal(expected, partitions[name]):
                 return False
             continue
         values = expected.astype(float)
         tolerance = 2e-5 * np.abs(values).max(initial=0, where=np.isfinite(values))
-        if values.shape != pieces[name].shape or not np.allclose(values, pieces[name], 0, tolerance, equal_nan=True):
+        if values.shape != partitions[name].shape or not np.allclose(
+            values, partitions[name], 0, tolerance, equal_nan=True
+        ):
             return False
     return True

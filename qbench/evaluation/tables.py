@@ -59,8 +59,8 @@ def shown_output(graph: Graph, candidate: Candidate, node: Node) -> str:
 
 def stored_type(graph: Graph, candidate: Candidate, tensor: str) -> str:
     """The type of a float tensor in the quantized model. Only integer I/O changes that of an input or output."""
-    if (view := candidate.tensors.get(tensor)) and view.grid:
-        return view.grid.dtype
+    if (view := candidate.tensors.get(tensor)) and view.qparams:
+        return view.qparams.dtype
     writer = None if tensor in graph.results else graph.producers.get(tensor)
     return "float16" if writer and candidate.nodes[writer.name].precision == "fp16" else "float32"
 
@@ -75,9 +75,9 @@ def _reason(node: Node, view: NodeView, kernel: Kernel | None, candidate: Candid
     is_layer = node.op in ("Conv", "Gemm", "MatMul") and view.precision in ("w8a8", "dynamic")
     if view.reason or not kernel or not is_layer or kernel.is_integer:
         return view.reason
-    grid = tensor.grid if (tensor := candidate.tensors.get(node.inputs[0])) else None
+    qparams = tensor.qparams if (tensor := candidate.tensors.get(node.inputs[0])) else None
     cause = ": on x86 it needs unsigned activations where a tensor has several readers"
-    return f"ONNX Runtime ran it in float{cause if grid and grid.dtype == 'int8' else ''}"
+    return f"ONNX Runtime ran it in float{cause if qparams and qparams.dtype == 'int8' else ''}"
 
 
 def node_rows(
@@ -142,12 +142,12 @@ def tensor_rows(
     for name in graph.activations:
         job.check()
         summary, view, error = statistics.summary(name, job), candidate.tensors.get(name), errors.get(name)
-        grid, affine = (view.grid, view.affine) if view else (None, None)
-        low, high = grid.range if grid else (NAN, NAN)
+        qparams, affine = (view.qparams, view.affine) if view else (None, None)
+        low, high = qparams.range if qparams else (NAN, NAN)
         clipped = NAN
-        if view and grid:
+        if view and qparams:
             histogram = statistics.histogram(name, job, affine, *view.useful)
-            clipped = histogram.share_outside(low - grid.scale / 2, high + grid.scale / 2)
+            clipped = histogram.share_outside(low - qparams.scale / 2, high + qparams.scale / 2)
         minimum, maximum = _extremes(summary)
         range_min, range_max = _real_range(low, high, affine)
         rows.append(
@@ -159,8 +159,8 @@ def tensor_rows(
                 max=maximum,
                 range_min=range_min,
                 range_max=range_max,
-                scale=grid.scale if grid else NAN,
-                zero_point=grid.zero_point if grid else NAN,
+                scale=qparams.scale if qparams else NAN,
+                zero_point=qparams.zero_point if qparams else NAN,
                 clipped=clipped,
                 local_sqnr_db=error.local_sqnr_db if error else NAN,
                 sqnr_db=error.sqnr_db if error else NAN,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qbench.backends.capture import Taps
+from qbench.backends.capture import ActivationCapture
 from qbench.backends.protocol import Backend
 from qbench.calibration.statistics import Statistics
 from qbench.data.store import Feed, SampleStore
@@ -29,7 +29,7 @@ class TensorError:
     power: Array  # signal, accumulated noise, local noise
     channel_power: Array | None  # the same three, for each channel
     kept: Array  # rows of float, accumulated and local values, at seeded places
-    has_grid: bool
+    has_qparams: bool
 
     @property
     def sqnr_db(self) -> float:
@@ -37,18 +37,18 @@ class TensorError:
 
     @property
     def local_sqnr_db(self) -> float:
-        return float(decibels(self.power[0], self.power[2])) if self.has_grid else math.nan
+        return float(decibels(self.power[0], self.power[2])) if self.has_qparams else math.nan
 
     def __add__(self, other: "TensorError") -> "TensorError":
         ours, theirs = self.channel_power, other.channel_power
         channels = ours + theirs if ours is not None and theirs is not None and ours.shape == theirs.shape else None
-        return TensorError(self.power + other.power, channels, np.hstack([self.kept, other.kept]), self.has_grid)
+        return TensorError(self.power + other.power, channels, np.hstack([self.kept, other.kept]), self.has_qparams)
 
 
 def _measure(reference: Array, values: Array, view: TensorView, axis: int, feed: Feed) -> TensorError | None:
     if reference.shape != values.shape or not reference.size:
         return None
-    forms = without_padding(feed, reference, view.real(values), view.rounded(reference) if view.grid else reference)
+    forms = without_padding(feed, reference, view.real(values), view.rounded(reference) if view.qparams else reference)
     if not forms[0].size:
         return None
     if view.useful != UNBOUNDED:
@@ -63,27 +63,31 @@ def _measure(reference: Array, values: Array, view: TensorView, axis: int, feed:
             blocks = [part.reshape(math.prod(shape[:axis]), shape[axis], -1) for part in parts]
             channels = np.stack([np.einsum("oci,oci->c", block, block) for block in blocks]).astype(float)
         if np.isfinite(channels).all():
-            return TensorError(channels.sum(1), channels, kept, view.grid is not None)
+            return TensorError(channels.sum(1), channels, kept, view.qparams is not None)
     totals = np.array([*power(forms[0], forms[1]), power(forms[0], forms[2])[1]])
-    return TensorError(totals, None, kept, view.grid is not None)
+    return TensorError(totals, None, kept, view.qparams is not None)
 
 
 class TensorErrors:
     def __init__(self, statistics: Statistics, samples: SampleStore, backend: Backend) -> None:
         self._statistics, self.samples = statistics, samples[:FEEDS]
         self._backend = backend.with_threads(threads_for(len(self.samples)))
-        self._float_taps: Taps | None = None
+        self._float_capture: ActivationCapture | None = None
 
     def measure(self, candidate: Candidate, job: Job) -> Mapping[str, TensorError]:
         graph = self._statistics.graph
-        float_taps = self._float_taps = self._float_taps or Taps(graph, graph.activations, self._backend)
+        float_capture = self._float_capture = self._float_capture or ActivationCapture(
+            graph, graph.activations, self._backend
+        )
         job.check()
-        taps = Taps(candidate.graph, [view.name for view in candidate.tensors.values()], self._backend, in_pieces=False)
+        capture = ActivationCapture(
+            candidate.graph, [view.name for view in candidate.tensors.values()], self._backend, in_partitions=False
+        )
 
         def one_feed(index: int) -> dict[str, TensorError]:
             feed = self.samples[index].feed
-            values, errors = dict(taps.run(feed, candidate.io.quantize)), {}
-            for name, reference in float_taps.run(feed):
+            values, errors = dict(capture.run(feed, candidate.io.quantize)), {}
+            for name, reference in float_capture.run(feed):
                 job.check()
                 if (view := candidate.tensors.get(name)) and view.name in values:
                     axis = self._statistics.channel_axis(name)

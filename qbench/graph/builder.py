@@ -10,11 +10,11 @@ from qbench.graph.graph import Constant, Graph, Node, TensorType, walk
 from qbench.graph.names import Names
 
 
-class Editor:
+class GraphBuilder:
     """Collects new nodes, constants and types under names that clash with nothing in the graph."""
 
     def __init__(self, graph: Graph, table: Callable[..., dict[Any, Any]] = dict) -> None:
-        """`table` makes each dict that the editor writes to."""
+        """`table` makes each dict that the builder writes to."""
         self.graph = graph
         self.constants: dict[str, Constant] = table(graph.constants)
         self.types: dict[str, TensorType] = table(graph.types)

@@ -80,7 +80,7 @@ def flat_node(proto: onnx.NodeProto) -> Node:
     return Node(proto.name, proto.op_type, tuple(proto.input), tuple(proto.output), attributes)
 
 
-class _Names:
+class _OriginalNames:
     """Hands out unique names, leaving each original name to the first thing that bears it."""
 
     def __init__(self, originals: Iterable[str | None]) -> None:
@@ -98,11 +98,11 @@ class _Names:
         return name
 
 
-class _Reader:
+class _GraphReader:
     def __init__(self, graph: ir.Graph) -> None:
         nodes = list(graph.all_nodes())
-        self._node_names = _Names(node.name for node in nodes)
-        self._tensor_names = _Names(v.name for node in nodes for v in (*node.inputs, *node.outputs) if v)
+        self._node_names = _OriginalNames(node.name for node in nodes)
+        self._tensor_names = _OriginalNames(v.name for node in nodes for v in (*node.inputs, *node.outputs) if v)
         self._named: dict[ir.Value, str] = {}
         self._read: dict[int, Constant] = {}
         self.constants: dict[str, Constant] = {}
@@ -183,7 +183,7 @@ def _array(tensor: ir.TensorProtocol) -> np.ndarray[Any, Any]:
 
 
 def read_graph(model: ir.Model) -> Graph:
-    reader = _Reader(model.graph)
+    reader = _GraphReader(model.graph)
     inputs = reader.interface(value for value in model.graph.inputs if not value.is_initializer())
     outputs = reader.interface(model.graph.outputs)
     nodes = tuple(reader.node(node) for node in model.graph)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from qbench.graph.builder import Editor
+from qbench.graph.builder import GraphBuilder
 from qbench.graph.deserialize import tensor_type, walk_protos
 from qbench.graph.graph import Constant, Graph, Node, expand
 from qbench.graph.serialize import node_proto, skeleton
@@ -64,9 +64,9 @@ def _evaluate(node: Node, arrays: Mapping[str, Array], opsets: Mapping[str, int]
     return [np.asarray(value) for value in values] if is_tensors else None
 
 
-def _fold(node: Node, editor: Editor) -> Sequence[Constant] | None:
+def _fold(node: Node, builder: GraphBuilder) -> Sequence[Constant] | None:
     """Return the node's outputs if they are the same for every input."""
-    graph = editor.graph
+    graph = builder.graph
     if node.domain or node.bodies or node.op.startswith(_NEVER_FOLDED) or not node.inputs:
         return None
     if not graph.results.isdisjoint(node.outputs):
@@ -74,16 +74,16 @@ def _fold(node: Node, editor: Editor) -> Sequence[Constant] | None:
     if node.op == "Shape" and (shape := graph.type_of(node.inputs[0]).shape) is not None:
         sizes = shape[node.attribute("start", 0) : node.attribute("end")]
         return [Constant(np.array(sizes, np.int64))] if all(isinstance(s, int) for s in sizes) else None
-    if not all(name in editor.constants for name in node.reads()):
+    if not all(name in builder.constants for name in node.reads()):
         return None
-    first = editor.constants.get(node.inputs[0])
+    first = builder.constants.get(node.inputs[0])
     if first and node.op == "Identity":
         return [first]
     if first and node.op == "Transpose" and first.array.ndim == 2 and node.attribute("perm") != (0, 1):
         return [first.transposed]
     if first and node.op == "Cast" and first.array.nbytes > _MAX_GROWTH_BYTES and first.array.dtype not in FLOAT_TYPES:
         return None  # a weight that the file stores as integers
-    arrays = {name: editor.constants[name].array for name in node.reads()}
+    arrays = {name: builder.constants[name].array for name in node.reads()}
     values = _evaluate(node, arrays, graph.opsets)
     allowed = 2 * sum(array.nbytes for array in arrays.values()) + _MAX_GROWTH_BYTES
     if values is None or sum(value.nbytes for value in values) > allowed:
@@ -94,16 +94,16 @@ def _fold(node: Node, editor: Editor) -> Sequence[Constant] | None:
 
 
 def _fold_once(graph: Graph) -> Graph:
-    editor = Editor(graph)
+    builder = GraphBuilder(graph)
 
     def rewrite(node: Node) -> list[Node]:
-        values = _fold(node, editor)
+        values = _fold(node, builder)
         if values is None:
             return [node]
-        editor.constants.update(zip(filter(None, node.outputs), values, strict=True))
+        builder.constants.update(zip(filter(None, node.outputs), values, strict=True))
         return []
 
-    return editor.finish(expand(graph.nodes, rewrite))
+    return builder.finish(expand(graph.nodes, rewrite))
 
 
 def fold_constants(graph: Graph) -> Graph:

@@ -22,7 +22,7 @@ _WARPS: dict[Scale, tuple[Callable[[float], float], Callable[[float], float]]] =
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Series:
     """One series. A point that is not finite is left out.
 
     steps: a filled histogram, whose `x` holds the edges. outline: the same, unfilled.
@@ -47,7 +47,7 @@ class Axis:
 
 
 @dataclass(frozen=True, eq=False)
-class Spots:
+class HoverTargets:
     """The places that can be pointed at. Without `y`, each is a whole column."""
 
     keys: Sequence[str | int]
@@ -62,8 +62,8 @@ class Chart:
     meaning: str
     x: Axis
     y: Axis
-    layers: Sequence[Layer]
-    spots: Spots | None = None
+    layers: Sequence[Series]
+    spots: HoverTargets | None = None
 
 
 def axis(label: str, *series: ArrayLike, scale: Scale = "linear", margin: float = 0.04) -> Axis:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qbench.plots.chart import Chart, Layer
+from qbench.plots.chart import Chart, Series
 
 # From Okabe and Ito's palette, which people with colour blindness can tell apart.
 INKS = {"blue": "#0072b2", "orange": "#e69f00", "red": "#d55e00", "grey": "#8c8c8c"}
@@ -49,7 +49,7 @@ def _draw(axes: Axes, chart: Chart) -> None:
             text.set_parse_math(False)
 
 
-def _draw_layer(axes: Axes, chart: Chart, layer: Layer) -> None:
+def _draw_layer(axes: Axes, chart: Chart, layer: Series) -> None:
     x, y, colour, label = layer.x, layer.y, INKS[layer.ink], layer.label
     if y is None:
         for index, at in enumerate(x):

@@ -6,7 +6,7 @@ import numpy as np
 
 from qbench.evaluation.formatting import decibel_text
 from qbench.evaluation.tables import TensorRow
-from qbench.plots.chart import Chart, Layer, Spots, axis, index_axis
+from qbench.plots.chart import Chart, HoverTargets, Series, axis, index_axis
 from qbench.plots.tensors import ACCUMULATED, LOCAL
 
 _WIDEST = 1e6  # attention masks reach 1e38, and would flatten every other range
@@ -26,7 +26,7 @@ def ranges(rows: Sequence[TensorRow]) -> tuple[Chart, Chart]:
         return np.array([getattr(row, name) for row in rows], float)
 
     at, x = np.arange(len(rows)), index_axis("tensor, in the order of computing", len(rows))
-    spots = Spots([row.name for row in rows], [_tip(row) for row in rows], at)
+    spots = HoverTargets([row.name for row in rows], [_tip(row) for row in rows], at)
     accumulated, local = (np.where(v < _EXACT_DB, v, np.nan) for v in map(column, ("sqnr_db", "local_sqnr_db")))
     known = np.isfinite(accumulated)
     errors = Chart(
@@ -36,8 +36,8 @@ def ranges(rows: Sequence[TensorRow]) -> tuple[Chart, Chart]:
         x,
         axis("SQNR (dB), low is bad", accumulated, local),
         [
-            Layer("line", ACCUMULATED, "blue", at[known], accumulated[known]),
-            Layer("dots", LOCAL, "orange", at, local),
+            Series("line", ACCUMULATED, "blue", at[known], accumulated[known]),
+            Series("dots", LOCAL, "orange", at, local),
         ],
         spots,
     )
@@ -48,8 +48,8 @@ def ranges(rows: Sequence[TensorRow]) -> tuple[Chart, Chart]:
         x,
         axis("value (log scale beyond ±1)", *ends, scale="asinh"),
         [
-            Layer("spans", "min to max", "grey", at, *ends[:2]),
-            Layer("spans", "clip range", "blue", at, *ends[2:]),
+            Series("spans", "min to max", "grey", at, *ends[:2]),
+            Series("spans", "clip range", "blue", at, *ends[2:]),
         ],
         spots,
     )
@@ -62,14 +62,14 @@ def sensitivity(harms: Mapping[str, float], order: Sequence[str], in_float: Coll
     names = [order[index] for index in at]
     values = np.array([harms[name] for name in names], float)
     avoided = np.array([name in in_float for name in names], bool)
-    layers = [Layer("dots", "", "red", at[~avoided], values[~avoided])]
+    layers = [Series("dots", "", "red", at[~avoided], values[~avoided])]
     if avoided.any():
-        layers.append(Layer("dots", "avoided, in float", "grey", at[avoided], values[avoided]))
+        layers.append(Series("dots", "avoided, in float", "grey", at[avoided], values[avoided]))
     return Chart(
         "Sensitivity",
         "The damage to the output when one node alone is quantized.",
         index_axis("node, in the order of computing", len(order)),
         axis("harm", values, scale="log"),
         layers,
-        Spots(names, [f"{name}\nharm {harms[name]:.3g}" for name in names], at, values),
+        HoverTargets(names, [f"{name}\nharm {harms[name]:.3g}" for name in names], at, values),
     )

@@ -8,7 +8,7 @@ from qbench.calibration.summary import Channels, Summary
 from qbench.evaluation.candidate import TensorView
 from qbench.evaluation.scoring import decibels
 from qbench.evaluation.tensor_errors import TensorError
-from qbench.plots.chart import Axis, Chart, Ink, Layer, Spots, axis, index_axis
+from qbench.plots.chart import Axis, Chart, HoverTargets, Ink, Series, axis, index_axis
 from qbench.support.cache import Array
 
 LOCAL, ACCUMULATED = "this quantizer", "accumulated"
@@ -21,11 +21,11 @@ _MAX_BINNED = 1 << 18
 _Series = tuple[str, Ink, Array]  # a label, an ink and the values
 
 
-def grid_ends(view: TensorView | None) -> Array | None:
+def range_ends(view: TensorView | None) -> Array | None:
     """The lowest and the highest real value of a tensor's grid: one column, or one per equalized channel."""
-    if view is None or view.grid is None:
+    if view is None or view.qparams is None:
         return None
-    ends = np.array(view.grid.range).reshape(2, 1)
+    ends = np.array(view.qparams.range).reshape(2, 1)
     if view.affine:
         ends = view.affine.undo(ends.reshape(2, 1, *[1] * view.affine.trailing)).reshape(2, -1)
     return np.sort(ends, axis=0)
@@ -39,15 +39,15 @@ def _count_axis(*counts: Array, log: bool) -> Axis:
 
 def value_histogram(summary: Summary, view: TensorView | None, log: bool = True) -> Chart:
     """An activation's calibration values, with the range that its quantizer keeps."""
-    ends = grid_ends(view)
+    ends = range_ends(view)
     limits = np.array([] if ends is None else [ends.min(), ends.max()])
     x = axis("value", summary.minimum, summary.maximum, limits, margin=0.06)
     is_spread = summary.minimum < summary.maximum
     edges = np.linspace(*((summary.minimum, summary.maximum) if is_spread else (x.low, x.high)), _BINS + 1)
     counts = np.zeros(_BINS) if summary.is_empty else summary.histogram.rebinned(edges)
-    layers = [Layer("steps", "float values", "blue", edges, counts)]
+    layers = [Series("steps", "float values", "blue", edges, counts)]
     if limits.size:
-        layers.append(Layer("limits", "clip range", "red", limits))
+        layers.append(Series("limits", "clip range", "red", limits))
     meaning = "The float model's values on the calibration samples. Those outside the clip range saturate."
     return Chart("Values", meaning, x, _count_axis(counts, log=log), layers)
 
@@ -59,7 +59,7 @@ def _finite(rows: Array) -> Array:
 def _both_errors(error: TensorError, accumulated: Array, local: Array) -> list[_Series]:
     """A tensor with no quantizer has no local error."""
     series: list[_Series] = [(ACCUMULATED, "blue", accumulated), (LOCAL, "orange", local)]
-    return series if error.has_grid else series[:1]
+    return series if error.has_qparams else series[:1]
 
 
 def _histograms(title: str, meaning: str, label: str, log: bool, *parts: _Series) -> Chart:
@@ -68,7 +68,7 @@ def _histograms(title: str, meaning: str, label: str, log: bool, *parts: _Series
     edges = np.linspace(x.low, x.high, _BINS + 1)
     counts = [np.histogram(values, _BINS, (x.low, x.high))[0] for _, _, values in parts]
     layers = [
-        Layer("outline" if index else "steps", name, ink, edges, counts[index])
+        Series("outline" if index else "steps", name, ink, edges, counts[index])
         for index, (name, ink, _) in enumerate(parts)
     ]
     return Chart(title, meaning, x, _count_axis(*counts, log=log), layers)
@@ -91,8 +91,8 @@ def _against_float(meaning: str, exact: Array, *parts: _Series) -> Chart:
     x = axis("float value", exact[shown])
     y = axis("quantized value", exact[shown], *(values[shown] for _, _, values in parts))
     diagonal = np.array([x.low, x.high])
-    layers = [Layer("cloud", name, ink, exact[shown], values[shown]) for name, ink, values in parts]
-    return Chart("Against float", meaning, x, y, [Layer("line", "", "grey", diagonal, diagonal), *layers])
+    layers = [Series("cloud", name, ink, exact[shown], values[shown]) for name, ink, values in parts]
+    return Chart("Against float", meaning, x, y, [Series("line", "", "grey", diagonal, diagonal), *layers])
 
 
 def value_scatter(error: TensorError) -> Chart:
@@ -110,25 +110,25 @@ def _pooled(reduce: np.ufunc, values: Array) -> tuple[Array, Array]:
 def _channel_ranges(meaning: str, lows: Array, highs: Array, ends: Array | None) -> Chart:
     count = len(lows)
     (x, lows), (_, highs) = _pooled(np.minimum, lows), _pooled(np.maximum, highs)
-    layers = [Layer("spans", "min to max", "blue", x, lows, highs)]
+    layers = [Series("spans", "min to max", "blue", x, lows, highs)]
     if ends is not None:
         at = np.array([-0.5, count - 0.5]) if ends.shape[1] == 1 else x
         for label, end in zip(("clip range", ""), np.broadcast_to(ends, (2, count)), strict=True):
-            layers.append(Layer("line", label, "red", at, end[at.clip(0, count - 1).astype(int)]))
+            layers.append(Series("line", label, "red", at, end[at.clip(0, count - 1).astype(int)]))
     y = axis("value", lows, highs, [] if ends is None else ends)
     tips = [f"channel {at}: {low:.3g} to {high:.3g}" for at, low, high in zip(x, lows, highs, strict=True)]
-    return Chart("Range by channel", meaning, index_axis("channel", count), y, layers, Spots((), tips, x))
+    return Chart("Range by channel", meaning, index_axis("channel", count), y, layers, HoverTargets((), tips, x))
 
 
 def channel_ranges(channels: Channels, view: TensorView | None) -> Chart:
     meaning = "Channels share one scale, so a few wide ones leave the narrow ones only a few steps."
-    return _channel_ranges(meaning, channels.minimum, channels.maximum, grid_ends(view))
+    return _channel_ranges(meaning, channels.minimum, channels.maximum, range_ends(view))
 
 
 def _channel_errors(*parts: _Series) -> Chart:
-    layers = [Layer("dots", name, ink, *_pooled(np.fmin, sqnr)) for name, ink, sqnr in parts]
+    layers = [Series("dots", name, ink, *_pooled(np.fmin, sqnr)) for name, ink, sqnr in parts]
     x, worst = _pooled(np.fmin, parts[0][2])
-    spots = Spots((), [f"channel {at}: {sqnr:.1f} dB" for at, sqnr in zip(x, worst, strict=True)], x)
+    spots = HoverTargets((), [f"channel {at}: {sqnr:.1f} dB" for at, sqnr in zip(x, worst, strict=True)], x)
     y = axis("SQNR (dB)", *(sqnr for _, _, sqnr in parts), margin=0.08)
     meaning = "Signal to quantization noise in each channel. Low is bad: at 0 dB the error equals the signal."
     return Chart("Error by channel", meaning, index_axis("channel", len(parts[0][2])), y, layers, spots)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from qbench.evaluation.comparison import Comparison
-from qbench.plots.chart import Chart, Ink, Layer, Scale, Spots, axis
+from qbench.plots.chart import Chart, HoverTargets, Ink, Scale, Series, axis
 from qbench.recipe.recipe import Recipe
 from qbench.session.tried import Tried
 from qbench.support.cache import Array
@@ -81,17 +81,19 @@ def tradeoff(
     order = np.array([i for i in np.lexsort((loss, x)) if is_final[i] and np.isfinite(x[i] + loss[i])], int)
     best = order[loss[order] < np.minimum.accumulate(np.append(np.inf, loss[order]))[:-1]]
     searched = np.array([trial.by_search for trial in tried])
-    layers = [Layer("line", "best so far", "grey", x[best], shown[best])] if len(best) > 1 else []
+    layers = [Series("line", "best so far", "grey", x[best], shown[best])] if len(best) > 1 else []
     if math.isfinite(baseline):
-        layers.append(Layer("line", "float model", "red", np.array([x_axis.low, x_axis.high]), np.full(2, baseline)))
+        layers.append(Series("line", "float model", "red", np.array([x_axis.low, x_axis.high]), np.full(2, baseline)))
     groups: list[tuple[str, Ink, Array]] = [
         ("your edits", "blue", is_final & ~searched),
         ("auto-tune", "orange", is_final & searched),
         ("partly scored", "grey", ~is_final & accuracy.is_steady),
     ]
-    layers += [Layer("dots", label, ink, x[members], shown[members]) for label, ink, members in groups if members.any()]
+    layers += [
+        Series("dots", label, ink, x[members], shown[members]) for label, ink, members in groups if members.any()
+    ]
     if current is not None:
-        layers.append(Layer("rings", "current", "red", x[[current]], shown[[current]]))
+        layers.append(Series("rings", "current", "red", x[[current]], shown[[current]]))
     unit = "MB" if cost == "size" else "% of float's time"
     tips = [
         f"{i + 1}. {trial.label}\n{y[i]:.3g} at {x[i]:.3g} {unit}, on {trial.comparison.samples} samples"
@@ -101,4 +103,4 @@ def tradeoff(
         "Each point is a recipe that was measured. Of those that were scored on all the samples, "
         "the grey line joins the ones that no other beats on both axes."
     )
-    return Chart("Recipes tried", meaning, x_axis, y_axis, layers, Spots(range(len(tried)), tips, x, shown))
+    return Chart("Recipes tried", meaning, x_axis, y_axis, layers, HoverTargets(range(len(tried)), tips, x, shown))

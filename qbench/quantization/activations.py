@@ -9,7 +9,7 @@ from qbench.calibration.affine import Affine
 from qbench.calibration.statistics import Statistics
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.operators import GELU_RANGE, UNBOUNDED, Bounds
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.qtensor import QParams
 from qbench.quantization.ranges import Request, choose_range
 from qbench.quantization.structure import Structure
 from qbench.recipe.selection import Choice
@@ -17,27 +17,27 @@ from qbench.recipe.settings import ACTIVATION_SETTINGS, Settings
 from qbench.support.cache import Cache
 from qbench.support.progress import Job
 
-Key = tuple[str, int]  # a tensor and its bits: nodes of different precisions may read the same tensor
+TensorBits = tuple[str, int]  # a tensor and its bits: nodes of different precisions may read the same tensor
 _PLAIN_METHOD = Settings().range_method
 
 
-def shared_grids(assignment: Assignment) -> list[list[Key]]:
+def shared_qparams(assignment: Assignment) -> list[list[TensorBits]]:
     """Group the tensors that only moved values lie between. The first of each group is the source."""
-    sources: dict[Key, Key] = {}
+    sources: dict[TensorBits, TensorBits] = {}
     for name, node in assignment.structure.graph.by_name.items():
-        step, spec = assignment.steps[name], assignment.structure.roles[name].spec
+        step, spec = assignment.configs[name], assignment.structure.roles[name].spec
         if step.bits and step.operands and spec and spec.kind == "move":
             key = node.inputs[0], step.bits
             sources |= {(tensor, step.bits): sources.get(key, key) for tensor in node.outputs}
-    groups: dict[Key, list[Key]] = defaultdict(list)
+    groups: dict[TensorBits, list[TensorBits]] = defaultdict(list)
     for key in sorted(assignment.users, key=sources.__contains__):
         groups[sources.get(key, key)].append(key)
     return list(groups.values())
 
 
-def tensors_on_grid(assignment: Assignment, tensor: str) -> set[str]:
+def tensors_sharing_qparams(assignment: Assignment, tensor: str) -> set[str]:
     """A tensor and all that share its range, or none if it has no quantizer."""
-    groups = [{name for name, _ in group} for group in shared_grids(assignment)]
+    groups = [{name for name, _ in group} for group in shared_qparams(assignment)]
     return {name for group in groups if tensor in group for name in group}
 
 
@@ -58,7 +58,7 @@ def settings_of(nodes: Iterable[str], assignment: Assignment, names: Iterable[st
     return settings.model_copy(update=changes) if changes else settings
 
 
-def range_by_hand(group: list[Key], ranges: Mapping[str, Bounds]) -> Bounds | None:
+def range_by_hand(group: list[TensorBits], ranges: Mapping[str, Bounds]) -> Bounds | None:
     """Return the range that was set on any tensor of a group."""
     return next((ranges[name] for name, _ in group if name in ranges), None)
 
@@ -89,17 +89,17 @@ def useful_range(structure: Structure, tensor: str) -> Bounds:
     return min(low for low, _ in bounds), max(high for _, high in bounds)
 
 
-class GridChooser:
+class QParamsChooser:
     def __init__(self, statistics: Statistics | None) -> None:
         self._statistics = statistics
         self._ranges = Cache[Bounds](1 << 16)
 
     def choose(
         self, assignment: Assignment, by_hand: Mapping[str, Bounds], affines: Mapping[str, Affine], job: Job
-    ) -> dict[Key, Grid]:
-        grids: dict[Key, Grid] = {}
+    ) -> dict[TensorBits, QParams]:
+        tensor_qparams: dict[TensorBits, QParams] = {}
         edited = assignment.structure.file.edited(by_hand) if self._statistics else by_hand
-        for group in shared_grids(assignment):
+        for group in shared_qparams(assignment):
             users = [name for key in group for name in assignment.users[key]]
             settings = settings_of(users, assignment, ACTIVATION_SETTINGS)
             tensor, bits = group[0]
@@ -111,9 +111,9 @@ class GridChooser:
                 # The largest scores are the ones that decide, however rare they are.
                 settings = settings.model_copy(update={"range_method": "minmax"})
             wanted = range_by_hand(group, kept)
-            grid = self.grid(assignment.structure, tensor, bits, settings, wanted, affines.get(tensor), job)
-            grids |= dict.fromkeys(group, grid)
-        return grids
+            qparams = self.qparams(assignment.structure, tensor, bits, settings, wanted, affines.get(tensor), job)
+            tensor_qparams |= dict.fromkeys(group, qparams)
+        return tensor_qparams
 
     def _equalized_range(self, structure: Structure, tensor: str, by_hand: Bounds, affine: Affine, job: Job) -> Bounds:
         """Return what an equalized tensor's grid must cover, so that its real values are clipped to `by_hand`."""
@@ -125,7 +125,7 @@ class GridChooser:
         writer = structure.graph.producers.get(tensor)  # the grid takes a Clip's place, so it stays within its bounds
         return overlap(by_hand, structure.input_range(writer)) if writer and writer.op == "Clip" else by_hand
 
-    def grid(
+    def qparams(
         self,
         structure: Structure,
         tensor: str,
@@ -134,12 +134,12 @@ class GridChooser:
         by_hand: Bounds | None,
         affine: Affine | None,
         job: Job,
-    ) -> Grid:
+    ) -> QParams:
         dtype = f"{'int' if settings.signed else 'uint'}{bits}"
         graph = structure.graph
         writer = graph.producers.get(tensor)
         spec = structure.roles[writer.name].spec if writer else None
-        if tensor in graph.constants and (own := structure.file.grid(tensor)):
+        if tensor in graph.constants and (own := structure.file.qparams(tensor)):
             by_hand = own.range
         if by_hand and affine:
             by_hand = self._equalized_range(structure, tensor, widened(by_hand, settings.symmetric), affine, job)
@@ -147,14 +147,14 @@ class GridChooser:
             # A symmetric grid has one more step below zero than above. A range that says so is met exactly.
             low, high = by_hand
             is_centred = math.isclose(-low * (1 - 2 ** (1 - bits)), high, rel_tol=1e-7)
-            return Grid.covering(low, high, dtype, settings.symmetric and not is_centred)
+            return QParams.covering(low, high, dtype, settings.symmetric and not is_centred)
         if spec and spec.output_range and not affine and not settings.symmetric:
             # Kernels and NPUs expect a power of two here, such as 1/256 for a Sigmoid.
             low, high = spec.output_range
-            return Grid.covering(low, high - (high - low) / 2**bits, dtype, symmetric=False)
+            return QParams.covering(low, high - (high - low) / 2**bits, dtype, symmetric=False)
         if (array := graph.constant(tensor)) is not None:
             limits = self._ranges.fetch(tensor, lambda: (float(array.min(initial=0)), float(array.max(initial=0))))
-            return Grid.covering(*limits, dtype, settings.symmetric)
+            return QParams.covering(*limits, dtype, settings.symmetric)
 
         request, statistics = Request(2**bits, settings.symmetric, settings.percentile), self._statistics
         assert statistics
@@ -175,4 +175,4 @@ class GridChooser:
 
         # The target decides which readers count as flat, and so the useful range.
         limits = self._ranges.fetch((structure.target.name, tensor, affine, settings.range_method, request), choose)
-        return Grid.covering(*limits, dtype, settings.symmetric)
+        return QParams.covering(*limits, dtype, settings.symmetric)

@@ -24,13 +24,13 @@ _MAX_RESULT_RATIO = 10  # past this, the narrowest channel would be left with un
 Observe = Callable[[str], Summary | None]
 
 
-class Step(NamedTuple):
+class NodeConfig(NamedTuple):
     """What becomes of one node."""
 
     precision: Precision
     reason: str = ""  # why it is not what was asked for, or why it is float
     operands: tuple[int, ...] = ()  # the inputs that it reads through DequantizeLinear
-    host: str = ""  # the node that this bias, Relu or Clip is a part of
+    fused_into: str = ""  # the node that this bias, Relu or Clip is a part of
 
     @property
     def spec(self) -> PrecisionSpec:
@@ -64,7 +64,7 @@ class Assignment:
         self.choices: Mapping[str, Choice] = ledger.table(choices)
         self._demanded = ledger.table(dict.fromkeys([*demanded, *structure.file.activations], True))
         self._forms: dict[tuple[str, int | str | None], bool] = ledger.table()  # in which tensors are at hand
-        self.steps: dict[str, Step] = ledger.table()
+        self.configs: dict[str, NodeConfig] = ledger.table()
         self.stored: dict[str, int] = ledger.table()  # the tensors that exist only as integers, and their bits
         self.users: dict[tuple[str, int], tuple[str, ...]] = ledger.table()  # the nodes around each grid
 
@@ -79,11 +79,11 @@ class Assignment:
         if self._placement == "inputs":
             ledger.each(self._place_on_inputs, nodes)
         ledger.each(self._store_weights, [name for name, role in structure.roles.items() if role.is_indirect])
-        ledger.each(self._find_read_grids, nodes)
-        ledger.each(self._find_written_grids, nodes)
+        ledger.each(self._find_quantized_inputs, nodes)
+        ledger.each(self._find_quantized_outputs, nodes)
         ledger.each(self._keep_file_quantizer, structure.file.activations)
         # Plain dicts are quicker to read.
-        self.choices, self.steps, self.stored, self.users = choices, {**self.steps}, {**self.stored}, {**self.users}
+        self.choices, self.configs, self.stored, self.users = choices, {**self.configs}, {**self.stored}, {**self.users}
 
     def wanted(self, name: str) -> Precision:
         precision = self.choices[name].settings.precision
@@ -92,54 +92,54 @@ class Assignment:
     def result_of(self, node: Node) -> str:
         """A node's first output, after the bias and the clamp that are a part of it."""
         tensor = node.outputs[0]
-        while (reader := self._graph.only_reader(tensor)) and self.steps[reader.name].host == node.name:
+        while (reader := self._graph.only_reader(tensor)) and self.configs[reader.name].fused_into == node.name:
             tensor = reader.outputs[0]
         return tensor
 
     def owns_bias(self, name: str) -> bool:
         """False for a MatMul whose bias Add was given a precision of its own."""
         add = self.structure.bias_adds.get(name)
-        return add is None or self.steps[add.name].host == name
+        return add is None or self.configs[add.name].fused_into == name
 
     def _choose(self, node: Node) -> None:
-        self.steps[node.name] = self._first_choice(node)
+        self.configs[node.name] = self._first_choice(node)
 
-    def _first_choice(self, node: Node) -> Step:
+    def _first_choice(self, node: Node) -> NodeConfig:
         structure, role = self.structure, self.structure.roles[node.name]
         precision, insisted = self.wanted(node.name), self.choices[node.name].insisted
         if precision == "float":
-            return Step("float", role.refusal or BY_HAND)
+            return NodeConfig("float", role.refusal or BY_HAND)
         reason = structure.objection(node.name, precision, self._contrib_ops)
         is_as_in_file = self._is_as_in_file(node.name)
         if is_as_in_file and not self._has_file_weights(node):
-            return Step("float", _FLOAT_IN_FILE)
+            return NodeConfig("float", _FLOAT_IN_FILE)
         if reason is None and role.spec is LOOKUP and (weight_only := PRECISIONS[precision].weight_only):
-            return Step(weight_only)
+            return NodeConfig(weight_only)
         if reason is None and is_as_in_file:
             reason = self._missing_in_file(node)
         elif reason is None:
             reason = self._harm_seen(node, precision)
             if reason and not structure.all_weights:
-                return Step("float", reason)
+                return NodeConfig("float", reason)
             if reason is None and not insisted and precision in STATIC:
                 reason = self._not_worthwhile(node)
         if reason is None and not (role.is_indirect and precision == "w8"):
-            return Step(precision, operands=role.operands if precision in STATIC else ())
+            return NodeConfig(precision, operands=role.operands if precision in STATIC else ())
         # Weights that cannot be multiplied as integers can still be stored as integers.
         fallback = precision if precision == "w8" else PRECISIONS[precision].fallback
         can_store = fallback in structure.target.precisions and not structure.objection(node.name, fallback, True)
-        return Step(fallback if can_store and role.is_anchor else "float", reason or "")
+        return NodeConfig(fallback if can_store and role.is_weighted else "float", reason or "")
 
     def _store_weights(self, name: str) -> None:
         """Store the weights of a node that is no layer, once it is clear that it computes in float."""
-        step, node = self.steps[name], self._graph.by_name[name]
-        if step.precision != "float" or not PRECISIONS[self.wanted(name)].weight_bits:
+        config, node = self.configs[name], self._graph.by_name[name]
+        if config.precision != "float" or not PRECISIONS[self.wanted(name)].weight_bits:
             return
         if self._is_as_in_file(name):
             caution = None if self._has_file_weights(node) else _FLOAT_IN_FILE
         else:
             caution = None if self.choices[name].insisted else self.structure.cautions.get(name)
-        self.steps[name] = Step("float", caution) if caution else Step("w8", step.reason)
+        self.configs[name] = NodeConfig("float", caution) if caution else NodeConfig("w8", config.reason)
 
     def _is_as_in_file(self, name: str) -> bool:
         """Whether a node of a QDQ file is quantized just as far as the file has it, since no edit says otherwise."""
@@ -151,26 +151,26 @@ class Assignment:
 
     def _missing_in_file(self, node: Node) -> str | None:
         """Return why a node cannot run on integers with only the quantizers that its QDQ file has."""
-        structure, role, grid_of = self.structure, self.structure.roles[node.name], self.structure.file.grid
+        structure, role, qparams_of = self.structure, self.structure.roles[node.name], self.structure.file.qparams
         assert role.spec
-        results = [grid_of(tensor) for tensor in node.outputs if self._graph.is_float(tensor)]
+        results = [qparams_of(tensor) for tensor in node.outputs if self._graph.is_float(tensor)]
         writer = self._graph.producers.get(node.inputs[0])
-        layer = structure.hosts.get(writer.name, writer.name) if writer else ""
+        layer = structure.fused_into.get(writer.name, writer.name) if writer else ""
         if structure.clamps.get(layer) is node and node.inputs[0] not in self._demanded:
-            return None if all(results) and self.steps[layer].bits else _FLOAT_IN_FILE
-        operands = [grid_of(node.inputs[index]) for index in role.operands]
+            return None if all(results) and self.configs[layer].bits else _FLOAT_IN_FILE
+        operands = [qparams_of(node.inputs[index]) for index in role.operands]
         if not all(operands):
             return "the file has its input in float"
         if role.spec.kind == "move":
             return None if len({*operands, *results}) == 1 else _FLOAT_IN_FILE
         clamp = structure.clamps.get(node.name)
-        is_rounded = all(results) or (clamp and grid_of(clamp.outputs[0]))
+        is_rounded = all(results) or (clamp and qparams_of(clamp.outputs[0]))
         return None if is_rounded or role.spec.kind == "product" else _FLOAT_IN_FILE
 
     def _keep_file_quantizer(self, tensor: str) -> None:
         """A QDQ file rounds between float nodes too. That stays, until the nodes that see it get another precision."""
         writer, readers = self._graph.producers.get(tensor), self._graph.readers(tensor)
-        nodes = [node for node in readers if not self.steps[node.name].bits and node.op not in ("Shape", "Size")]
+        nodes = [node for node in readers if not self.configs[node.name].bits and node.op not in ("Shape", "Size")]
         if writer and (tensor in self._graph.results or tensor in self.structure.prequantized):
             nodes.append(writer)
         names = [node.name for node in nodes if self.wanted(node.name) in STATIC]
@@ -200,7 +200,7 @@ class Assignment:
         if any(summary.non_finite for summary in (*inputs, output) if summary):
             return "calibration saw NaN or infinity in its values"
         in_scores = not self.structure.before_softmax.isdisjoint(names)
-        if in_scores and not role.is_anchor and any(s.minimum < -MASK_MAGNITUDE for s in inputs):
+        if in_scores and not role.is_weighted and any(s.minimum < -MASK_MAGNITUDE for s in inputs):
             return MASK
         if node.op == "Add" and self._adds_mask(names):
             return MASK
@@ -232,9 +232,9 @@ class Assignment:
         """The plain recipe's judgement, which naming a node overrides."""
         structure, role = self.structure, self.structure.roles[node.name]
         assert role.spec
-        if self._placement == "everywhere" or node.name in structure.hosts:
+        if self._placement == "everywhere" or node.name in structure.fused_into:
             return None
-        if role.is_anchor:
+        if role.is_weighted:
             result = structure.clamps.get(node.name, node).outputs[0]
             if result in self._demanded or role.spec.float_output or self._placement != "kernels":
                 return None
@@ -245,7 +245,7 @@ class Assignment:
             return None
         if role.spec.caution:
             return role.spec.caution
-        if node.name not in structure.followers:
+        if node.name not in structure.propagated:
             if role.spec.kind == "product" and any(name in self._graph.constants for name in node.inputs[:2]):
                 return "its weight is a single vector, too small to gain from integers"
             if role.spec.kind == "product":
@@ -257,43 +257,43 @@ class Assignment:
 
     def _join_bias(self, name: str) -> None:
         add = self.structure.bias_adds[name]
-        precision, choice = self.steps[name].precision, self.choices[add.name]
-        if choice.insisted and self.wanted(add.name) != precision and self.steps[add.name].reason in ("", BY_HAND):
+        precision, choice = self.configs[name].precision, self.choices[add.name]
+        if choice.insisted and self.wanted(add.name) != precision and self.configs[add.name].reason in ("", BY_HAND):
             return
         if precision == "float":
-            self.steps[add.name] = Step("float", "it is the bias of a MatMul that is in float")
+            self.configs[add.name] = NodeConfig("float", "it is the bias of a MatMul that is in float")
         elif precision == "fp16" and (harm := self._harm_seen(add, precision)):
-            self.steps[add.name] = Step("float", harm)
+            self.configs[add.name] = NodeConfig("float", harm)
         elif self._graph.by_name[name].outputs[0] not in self._demanded:
-            self.steps[add.name] = Step(precision, host=name)
+            self.configs[add.name] = NodeConfig(precision, fused_into=name)
 
-    def _is_following(self, name: str) -> bool:
-        step = self.steps[name]
-        is_own_choice = self.structure.roles[name].is_anchor or self.choices[name].insisted or step.host
+    def _is_propagated(self, name: str) -> bool:
+        config = self.configs[name]
+        is_own_choice = self.structure.roles[name].is_weighted or self.choices[name].insisted or config.fused_into
         is_placed = self._placement == "everywhere" or self._is_as_in_file(name)
-        return step.precision != "float" and not is_own_choice and not is_placed
+        return config.precision != "float" and not is_own_choice and not is_placed
 
     def _note_operands(self, node: Node) -> None:
-        step = self.steps[node.name]
-        for index in () if self._is_following(node.name) else step.operands:
-            self._forms[node.inputs[index], step.bits] = True
+        config = self.configs[node.name]
+        for index in () if self._is_propagated(node.name) else config.operands:
+            self._forms[node.inputs[index], config.bits] = True
 
     def _drop_if_unfed(self, node: Node) -> None:
         """A node does not follow neighbours that have all gone another way."""
-        step = self.steps[node.name]
-        form = step.bits or step.precision
-        if self._is_following(node.name) and all((tensor, form) not in self._forms for tensor in node.inputs):
-            self.steps[node.name] = Step("float", "the nodes before it give float")
+        config = self.configs[node.name]
+        form = config.bits or config.precision
+        if self._is_propagated(node.name) and all((tensor, form) not in self._forms for tensor in node.inputs):
+            self.configs[node.name] = NodeConfig("float", "the nodes before it give float")
         else:
             for tensor in node.outputs:
                 self._forms[tensor, form] = True
 
     def _reads_integers(self, reader: Node, tensor: str) -> bool:
-        return any(reader.inputs[index] == tensor for index in self.steps[reader.name].operands)
+        return any(reader.inputs[index] == tensor for index in self.configs[reader.name].operands)
 
     def _drop_if_unread(self, node: Node) -> None:
         """Nor does it round values that only float nodes, or the model's user, will read."""
-        if not self._is_following(node.name) or not self.steps[node.name].bits:
+        if not self._is_propagated(node.name) or not self.configs[node.name].bits:
             return
         if any(
             tensor in self._demanded or any(self._reads_integers(r, tensor) for r in self._graph.readers(tensor))
@@ -302,56 +302,56 @@ class Assignment:
             return
         # A Relu is free, and gives a finer grid, where the node before it writes integers in any case.
         writer = self._graph.producers.get(node.inputs[0])
-        if writer and self.structure.clamps.get(writer.name) is node and self.steps[writer.name].bits:
+        if writer and self.structure.clamps.get(writer.name) is node and self.configs[writer.name].bits:
             spec = self.structure.roles[writer.name].spec
-            if spec and not spec.float_output and not self._is_following(writer.name):
+            if spec and not spec.float_output and not self._is_propagated(writer.name):
                 return
         is_last = not self.structure.last.isdisjoint(node.outputs)
         reason = "it writes the model's output" if is_last else "only float nodes read its result"
-        self.steps[node.name] = Step("float", reason)
+        self.configs[node.name] = NodeConfig("float", reason)
 
     def _join_clamp(self, name: str) -> None:
-        step, node, clamp = self.steps[name], self._graph.by_name[name], self.structure.clamps[name]
+        config, node, clamp = self.configs[name], self._graph.by_name[name], self.structure.clamps[name]
         is_next = self.result_of(node) == clamp.inputs[0] and clamp.inputs[0] not in self._demanded
-        if step.bits and self.steps[clamp.name].bits == step.bits and is_next:
-            self.steps[clamp.name] = Step(self.steps[clamp.name].precision, host=name)
+        if config.bits and self.configs[clamp.name].bits == config.bits and is_next:
+            self.configs[clamp.name] = NodeConfig(self.configs[clamp.name].precision, fused_into=name)
 
     def _place_on_inputs(self, node: Node) -> None:
-        step = self.steps[node.name]
-        if step.operands and not self.structure.roles[node.name].is_anchor and not self._is_as_in_file(node.name):
-            self.steps[node.name] = self._on_inputs_only(node)
-        elif step.host and self.steps[step.host].precision == "float":  # a float node writes no clamp
-            self.steps[node.name] = self.steps[step.host]
+        config = self.configs[node.name]
+        if config.operands and not self.structure.roles[node.name].is_weighted and not self._is_as_in_file(node.name):
+            self.configs[node.name] = self._on_inputs_only(node)
+        elif config.fused_into and self.configs[config.fused_into].precision == "float":  # a float node writes no clamp
+            self.configs[node.name] = self.configs[config.fused_into]
 
-    def _on_inputs_only(self, node: Node) -> Step:
+    def _on_inputs_only(self, node: Node) -> NodeConfig:
         """Where the target spreads integers by itself, only pools and skip connections need Q/DQ."""
-        step, spec = self.steps[node.name], self.structure.roles[node.name].spec
+        config, spec = self.configs[node.name], self.structure.roles[node.name].spec
         if node.op == "Add":
             writers = [self._graph.producers.get(tensor) for tensor in node.inputs]
-            fused = [i for i, w in enumerate(writers) if w and w.op == "Conv" and self.steps[w.name].bits]
-            return step._replace(operands=tuple(i for i in step.operands if i not in fused[:1]))
+            fused = [i for i, w in enumerate(writers) if w and w.op == "Conv" and self.configs[w.name].bits]
+            return config._replace(operands=tuple(i for i in config.operands if i not in fused[:1]))
         if spec and (spec.kind == "product" or "AveragePool" in node.op or self.choices[node.name].insisted):
-            return step
-        return Step("float", f"{self.structure.target.name} needs no Q/DQ on it")
+            return config
+        return NodeConfig("float", f"{self.structure.target.name} needs no Q/DQ on it")
 
     def _add_users(self, tensor: str, bits: int, *names: str) -> None:
         self.users[tensor, bits] = (*self.users.get((tensor, bits), ()), *names)
 
-    def _find_read_grids(self, node: Node) -> None:
-        step = self.steps[node.name]
-        for index in step.operands:
-            assert step.bits
-            self._add_users(node.inputs[index], step.bits, node.name)
+    def _find_quantized_inputs(self, node: Node) -> None:
+        config = self.configs[node.name]
+        for index in config.operands:
+            assert config.bits
+            self._add_users(node.inputs[index], config.bits, node.name)
 
-    def _find_written_grids(self, node: Node) -> None:
-        step, spec = self.steps[node.name], self.structure.roles[node.name].spec
-        if not step.bits or step.host or not spec:
+    def _find_quantized_outputs(self, node: Node) -> None:
+        config, spec = self.configs[node.name], self.structure.roles[node.name].spec
+        if not config.bits or config.fused_into or not spec:
             return
         for tensor in filter(self._graph.is_float, (self.result_of(node), *node.outputs[1:])):
             is_clamped = tensor not in (*node.outputs, self.structure.product_of(node))
             must_round = (is_clamped or not spec.float_output) and self._placement == "kernels"
             must_round = must_round and not self._is_as_in_file(node.name)
             if must_round or self._placement == "everywhere" or tensor in self._demanded:
-                self.stored[tensor] = step.bits
-            if tensor in self.stored or (tensor, step.bits) in self.users:
-                self._add_users(tensor, step.bits, node.name, self._graph.producers[tensor].name)
+                self.stored[tensor] = config.bits
+            if tensor in self.stored or (tensor, config.bits) in self.users:
+                self._add_users(tensor, config.bits, node.name, self._graph.producers[tensor].name)

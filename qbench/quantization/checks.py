@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from qbench.quantization.activations import shared_grids
+from qbench.quantization.activations import shared_qparams
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.operators import LOOKUP
 from qbench.quantization.plan import has_four_bit_kernel, may_write_contrib
@@ -35,7 +35,7 @@ def check_rules(rules: Iterable[Rule], structure: Structure, recipe: Recipe) -> 
         if precision == "auto":
             continue
         objections = {
-            name: structure.objection(structure.hosts.get(name, name), precision, may_write_contrib(recipe))
+            name: structure.objection(structure.fused_into.get(name, name), precision, may_write_contrib(recipe))
             for name in names
         }
         refused = [name for name, objection in objections.items() if objection]
@@ -51,11 +51,11 @@ def check_rules(rules: Iterable[Rule], structure: Structure, recipe: Recipe) -> 
 def check_assignment(assignment: Assignment, recipe: Recipe, has_data: bool) -> None:
     graph, target = assignment.structure.graph, TARGETS[recipe.target]
     file = assignment.structure.file
-    groups = shared_grids(assignment) if file and not has_data else []
+    groups = shared_qparams(assignment) if file and not has_data else []
     unranged = [g for g in groups if not any(name in recipe.ranges or name in graph.constants for name, _ in g)]
     if unranged:
         raise QbenchError(f"Tensor {unranged[0][0][0]!r} has no range, and no data to calibrate one on. Give either.")
-    for name, step in assignment.steps.items():
+    for name, step in assignment.configs.items():
         wanted = assignment.wanted(name)
         if step.precision != "float" and wanted not in target.precisions:
             raise QbenchError(
@@ -89,9 +89,9 @@ def needed_opset(assignment: Assignment, recipe: Recipe) -> int:
     """The lowest opset that holds the plan, which must not pass the recipe's cap."""
     structure = assignment.structure
     opset, cause = structure.graph.opsets.get("", 11), "The model itself"
-    for name, step in assignment.steps.items():
+    for name, step in assignment.configs.items():
         spec, role = step.spec, structure.roles[name]
-        if not spec.weight_bits or step.host:
+        if not spec.weight_bits or step.fused_into:
             continue
         needed = spec.opset
         if not role.weights and spec.activation_bits == 8:  # so no weight type matters

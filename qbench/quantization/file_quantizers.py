@@ -8,7 +8,7 @@ import numpy as np
 
 from qbench.graph.graph import Graph
 from qbench.graph.passes.normalize import QUANTIZERS_KEY
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.qtensor import QParams
 from qbench.support.cache import Array
 
 
@@ -21,27 +21,27 @@ class ConstantParameters:
     axis: int | None
 
     @property
-    def grid(self) -> Grid | None:
+    def qparams(self) -> QParams | None:
         """The one grid of an 8- or 16-bit constant that has a single scale."""
         dtype = self.zero_point.dtype
         is_single = self.axis is None and dtype.itemsize <= 2
-        return Grid(self.scale.item(), self.zero_point.item(), dtype.name) if is_single else None
+        return QParams(self.scale.item(), self.zero_point.item(), dtype.name) if is_single else None
 
 
 @dataclass(frozen=True, eq=False)
 class FileQuantizers:
-    activations: Mapping[str, Grid] = field(default_factory=dict)
+    activations: Mapping[str, QParams] = field(default_factory=dict)
     constants: Mapping[str, ConstantParameters] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.activations or self.constants)
 
-    def grid(self, tensor: str) -> Grid | None:
-        return self.constants[tensor].grid if tensor in self.constants else self.activations.get(tensor)
+    def qparams(self, tensor: str) -> QParams | None:
+        return self.constants[tensor].qparams if tensor in self.constants else self.activations.get(tensor)
 
     def edited(self, ranges: Mapping[str, tuple[float, float]]) -> Mapping[str, tuple[float, float]]:
         """Return those of a recipe's ranges that the user set, without those that it took from the file."""
-        own = {tensor: grid.range for tensor, grid in self.activations.items()}
+        own = {tensor: qparams.range for tensor, qparams in self.activations.items()}
         return {tensor: limits for tensor, limits in ranges.items() if limits != own.get(tensor)}
 
     def weight(self, tensor: str) -> ConstantParameters | None:
@@ -61,7 +61,7 @@ class FileQuantizers:
         """Return those of a graph. Any but a QDQ file's float model has none."""
         activations, constants = json.loads(graph.metadata.get(QUANTIZERS_KEY, "[{}, {}]"))
         return cls(
-            {name: Grid(*fields) for name, fields in activations.items()},
+            {name: QParams(*fields) for name, fields in activations.items()},
             {
                 name: ConstantParameters(np.array(scale, np.float32), np.array(zero_point, dtype), axis)
                 for name, (scale, zero_point, dtype, axis) in constants.items()

@@ -8,9 +8,9 @@ from qbench.calibration.affine import Affine
 from qbench.calibration.statistics import Statistics
 from qbench.data.preprocessing import ImagePreprocessing
 from qbench.graph.graph import Graph, Node
-from qbench.quantization.integer_io import Entry, Port
+from qbench.quantization.integer_io import InputQuantizer, Port
 from qbench.quantization.layer import Layer
-from qbench.quantization.qtensor import Grid, covering
+from qbench.quantization.qtensor import QParams, covering
 from qbench.recipe.recipe import Recipe
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
@@ -18,7 +18,7 @@ from qbench.support.errors import QbenchError
 _PIXEL_SAMPLES = 8
 
 
-class Leading(NamedTuple):
+class InputPreprocessing(NamedTuple):
     """A model's preprocessing: `tensor` = factors × transpose(input) + offsets, along `axis` of `tensor`."""
 
     tensor: str
@@ -29,7 +29,9 @@ class Leading(NamedTuple):
     nodes: tuple[str, ...]
 
 
-def find_leading(graph: Graph, name: str, recipe: Recipe, rank: int, statistics: Statistics) -> Leading:
+def find_preprocessing(
+    graph: Graph, name: str, recipe: Recipe, rank: int, statistics: Statistics
+) -> InputPreprocessing:
     """Follow an input through Transposes and arithmetic with constants."""
     chain: list[Node] = []
     tensor = name
@@ -63,7 +65,7 @@ def find_leading(graph: Graph, name: str, recipe: Recipe, rank: int, statistics:
             factors, offsets = -factors, value - offsets
         else:
             offsets = offsets + (value if node.op == "Add" else -value)
-    return Leading(tensor, order, axis, factors, offsets, tuple(node.name for node in chain))
+    return InputPreprocessing(tensor, order, axis, factors, offsets, tuple(node.name for node in chain))
 
 
 def _per_channel(array: Array, order: tuple[int, ...], channel: int | None, node: Node) -> Array:
@@ -96,8 +98,10 @@ def _pixel_scale(name: str, statistics: Statistics) -> float | None:
     return None
 
 
-def plan_entry(name: str, leading: Leading, recipe: Recipe, statistics: Statistics, grid: Grid) -> Entry:
-    """`grid` is the float input's. It serves unless the input is known to be pixels, or is per channel."""
+def plan_input_quantizer(
+    name: str, leading: InputPreprocessing, recipe: Recipe, statistics: Statistics, qparams: QParams
+) -> InputQuantizer:
+    """`qparams` is the float input's. It serves unless the input is known to be pixels, or is per channel."""
     rank = len(leading.transpose)
     channel = leading.transpose[leading.axis] if rank > 1 else None
     images = recipe.preprocessing
@@ -121,7 +125,7 @@ def plan_entry(name: str, leading: Leading, recipe: Recipe, statistics: Statisti
             raise QbenchError(f"Input {name!r} has no fixed number of channels. Pass input_per_channel=False.")
         scale, zero_point = covering(np.min(extremes, (0, 1)), np.max(extremes, (0, 1)), 0, 255, False)
     else:
-        scale, zero_point = np.array([grid.scale]), np.array([grid.zero_point - grid.limits[0]])
+        scale, zero_point = np.array([qparams.scale]), np.array([qparams.zero_point - qparams.limits[0]])
 
     scale, zero_point = np.broadcast_arrays(scale, zero_point + np.iinfo(recipe.input_type).min)
     order = layout or tuple(range(rank))
@@ -137,12 +141,12 @@ def plan_entry(name: str, leading: Leading, recipe: Recipe, statistics: Statisti
     factors = leading.factors * scale
     factors, offsets = np.broadcast_arrays(factors, leading.offsets - factors * zero_point)
     moved = transpose if transpose != tuple(range(rank)) else None
-    return Entry(port, leading.tensor, moved, leading.axis, factors, offsets, leading.nodes)
+    return InputQuantizer(port, leading.tensor, moved, leading.axis, factors, offsets, leading.nodes)
 
 
 def join_directly(
-    entry: Entry, like: Grid, symmetric: bool, layers: list[Layer] | None
-) -> tuple[Grid, Affine | None] | None:
+    entry: InputQuantizer, like: QParams, symmetric: bool, layers: list[Layer] | None
+) -> tuple[QParams, Affine | None] | None:
     """The grid and affine with which the input's own integers can be the tensor's, if there are any.
 
     `layers` are the tensor's readers, or None if one of them could not take an affine into its weights.
@@ -151,9 +155,9 @@ def join_directly(
     shift = low - np.iinfo(entry.port.dtype).min
     zeros = shift - entry.offsets / entry.factors  # the integers that stand for zero, which padding needs
     zero_point = (low + high + 1) // 2 if symmetric else int(np.clip(np.rint(zeros.mean()), low, high))
-    grid = Grid(float(np.float32(np.abs(entry.factors).max())), zero_point, like.dtype)
-    if np.allclose(entry.factors, grid.scale, rtol=1e-6, atol=0) and np.allclose(zeros, zero_point, atol=1e-3):
-        return grid, None
+    qparams = QParams(float(np.float32(np.abs(entry.factors).max())), zero_point, like.dtype)
+    if np.allclose(entry.factors, qparams.scale, rtol=1e-6, atol=0) and np.allclose(zeros, zero_point, atol=1e-3):
+        return qparams, None
     if not layers or any(layer.input_axis != entry.axis for layer in layers):
         return None
     padded = [layer for layer in layers if layer.is_padded]
@@ -162,6 +166,6 @@ def join_directly(
     if padded and not np.all((low - 0.5 < zeros) & (zeros < high + 0.5)):
         return None
     count = layers[0].shape[0] * layers[0].shape[2]
-    factors, offsets = entry.factors / grid.scale, entry.factors * (zero_point - zeros)
+    factors, offsets = entry.factors / qparams.scale, entry.factors * (zero_point - zeros)
     trailing = layers[0].constant.array.ndim - 2
-    return grid, Affine(trailing, *(np.broadcast_to(v, count).astype(np.float32) for v in (factors, offsets)))
+    return qparams, Affine(trailing, *(np.broadcast_to(v, count).astype(np.float32) for v in (factors, offsets)))

@@ -101,7 +101,7 @@ class IntegerIO(Frozen):
         return {n: self.outputs[n].dequantize(q) if n in self.outputs else q for n, q in outputs.items()}
 
 
-class Entry(NamedTuple):
+class InputQuantizer(NamedTuple):
     """Where an integer input joins the graph: `tensor` = factors × transpose(q) + offsets."""
 
     port: Port

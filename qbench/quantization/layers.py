@@ -10,12 +10,12 @@ from qbench.calibration.statistics import Statistics
 from qbench.calibration.summary import Channels
 from qbench.graph.graph import Constant
 from qbench.graph.weights import MIN_LARGE_VALUES
-from qbench.quantization.activations import Key
-from qbench.quantization.algorithms.gptq import Feedback, feedback_from
+from qbench.quantization.activations import TensorBits
+from qbench.quantization.algorithms.gptq import Gptq, gptq_from
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.layer import Layer
 from qbench.quantization.operators import LOOKUP
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.qtensor import QParams
 from qbench.quantization.scales import WeightPlan
 from qbench.quantization.structure import Structure
 from qbench.quantization.weights import QuantizedWeight, quantize_weight
@@ -23,7 +23,7 @@ from qbench.support.cache import Array, Cache
 from qbench.support.progress import Job
 from qbench.support.threads import ordered_map
 
-_FEEDBACK_BYTES = 2**30
+_GPTQ_BYTES = 2**30
 
 
 def _matrix_of(layer: Layer) -> tuple[Constant, int | None]:
@@ -68,13 +68,13 @@ class WeightMaker:
     def __init__(self, statistics: Statistics | None, budget_bytes: float) -> None:
         self._statistics = statistics
         self._made = Cache[QuantizedWeight](budget_bytes, lambda weight: 2 * weight.rows.nbytes + 1024)
-        self._feedback = Cache[Feedback](_FEEDBACK_BYTES, lambda feedback: feedback.shares.nbytes)
+        self._gptq = Cache[Gptq](_GPTQ_BYTES, lambda gptq: gptq.shares.nbytes)
 
     def make(
         self,
         layers: Layers,
         assignment: Assignment,
-        grids: Mapping[Key, Grid],
+        tensor_qparams: Mapping[TensorBits, QParams],
         affines: Mapping[str, Affine],
         job: Job,
     ) -> dict[str, tuple[QuantizedWeight, ...]]:
@@ -82,7 +82,7 @@ class WeightMaker:
             layer: plan
             for own in layers.by_node.values()
             for layer in own
-            if (plan := _plan_weight(layer, assignment, grids, affines))
+            if (plan := _plan_weight(layer, assignment, tensor_qparams, affines))
         }
         leaders = _tie(plans, layers.tied)
         made: dict[Layer, QuantizedWeight] = {}
@@ -90,11 +90,11 @@ class WeightMaker:
         def key(layer: Layer) -> Hashable:
             return layer, plans[layer], made[leaders[layer]] if layer in leaders else None
 
-        def quantize(task: tuple[Layer, Channels | None, Feedback | None]) -> tuple[Layer, QuantizedWeight]:
-            layer, channels, feedback = task
+        def quantize(task: tuple[Layer, Channels | None, Gptq | None]) -> tuple[Layer, QuantizedWeight]:
+            layer, channels, gptq = task
             job.check()
             weight = quantize_weight(
-                layer, plans[layer], channels, feedback, made[leaders[layer]] if layer in leaders else None
+                layer, plans[layer], channels, gptq, made[leaders[layer]] if layer in leaders else None
             )
             weight.prepare()
             return layer, self._made.put(key(layer), weight)
@@ -103,8 +103,7 @@ class WeightMaker:
             made |= {layer: found for layer in turn if (found := self._made.get(key(layer)))}
             if missing := [layer for layer in turn if layer not in made]:
                 tasks = (
-                    (layer, self._channels(layer, job), self._feedback_for(layer, plans[layer], job))
-                    for layer in missing
+                    (layer, self._channels(layer, job), self._gptq_for(layer, plans[layer], job)) for layer in missing
                 )
                 made.update(job.track("Quantizing weights", ordered_map(quantize, tasks), len(missing)))
         by_node = {name: tuple(made[x] for x in own if x in made) for name, own in layers.by_node.items()}
@@ -116,23 +115,23 @@ class WeightMaker:
             return None
         return layer.channels_in(self._statistics.summary(tensor, job))
 
-    def _feedback_for(self, layer: Layer, plan: WeightPlan, job: Job) -> Feedback | None:
+    def _gptq_for(self, layer: Layer, plan: WeightPlan, job: Job) -> Gptq | None:
         statistics = self._statistics
         patches = Patches.of(layer.node, statistics.graph) if statistics and plan.is_compensated else None
         if not statistics or not patches:
             return None
         is_centred = plan.corrects_bias and self._channels(layer, job) is not None
-        feedback = self._feedback.get((patches, is_centred))
-        if feedback is None and (moments := statistics.moments(patches, job)):
-            feedback = self._feedback.put((patches, is_centred), feedback_from(moments, is_centred))
-        return feedback
+        gptq = self._gptq.get((patches, is_centred))
+        if gptq is None and (hessian := statistics.hessian(patches, job)):
+            gptq = self._gptq.put((patches, is_centred), gptq_from(hessian, is_centred))
+        return gptq
 
 
 def _plan_weight(
-    layer: Layer, assignment: Assignment, grids: Mapping[Key, Grid], affines: Mapping[str, Affine]
+    layer: Layer, assignment: Assignment, tensor_qparams: Mapping[TensorBits, QParams], affines: Mapping[str, Affine]
 ) -> WeightPlan | None:
     node, structure = layer.node, assignment.structure
-    step, settings = assignment.steps[node.name], assignment.choices[node.name].settings
+    step, settings = assignment.configs[node.name], assignment.choices[node.name].settings
     bits = step.spec.weight_bits
     if not bits or layer.weight.position in step.operands:
         return None
@@ -163,7 +162,7 @@ def _plan_weight(
         block_size=block_size,
         symmetric=settings.symmetric or not block_size,
         headroom=headroom,
-        input_grid=grids[node.inputs[0], step.bits] if step.bits else None,
+        input_qparams=tensor_qparams[node.inputs[0], step.bits] if step.bits else None,
         integer_bias=bool(step.bits) and structure.target.integer_bias and owns_bias,
         input_affine=affine,
         output_affine=affines.get(result) if result in assignment.stored else None,
@@ -184,7 +183,7 @@ def _with_file_scales(plan: WeightPlan, layer: Layer, assignment: Assignment) ->
     """Keep the scales that a QDQ file gave a weight, unless a setting asks for others."""
     node, file = layer.node, assignment.structure.file
     own, choice = file.weight(node.inputs[layer.weight.position]), assignment.choices[node.name]
-    if not own or plan.bits != 8 or assignment.steps[node.name].spec.arithmetic == "dynamic":
+    if not own or plan.bits != 8 or assignment.configs[node.name].spec.arithmetic == "dynamic":
         return plan
     is_refitted = plan.headroom != "none" or plan.minimizes_error or plan.input_affine or plan.output_affine
     has_channels = own.axis is not None

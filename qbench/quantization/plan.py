@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from qbench.calibration.affine import Affine
 from qbench.graph.graph import Constant, Graph
-from qbench.quantization.activations import Key
-from qbench.quantization.assignment import Assignment, Step
-from qbench.quantization.integer_io import Entry, IntegerIO, Port
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.activations import TensorBits
+from qbench.quantization.assignment import Assignment, NodeConfig
+from qbench.quantization.integer_io import InputQuantizer, IntegerIO, Port
+from qbench.quantization.qtensor import QParams
 from qbench.quantization.structure import Structure
 from qbench.quantization.weights import QuantizedWeight
 from qbench.recipe.recipe import Recipe
@@ -20,11 +20,11 @@ class Plan:
     recipe: Recipe
     assignment: Assignment
     opset: int
-    grids: Mapping[Key, Grid]
+    tensor_qparams: Mapping[TensorBits, QParams]
     affines: Mapping[str, Affine]
     weights: Mapping[str, tuple[QuantizedWeight, ...]]  # by node
     constants: Mapping[tuple[str, int | str], Constant]  # operands on their grids, by bits, or as "fp16"
-    entries: Mapping[str, Entry]  # integer inputs
+    entries: Mapping[str, InputQuantizer]  # integer inputs
     exits: Mapping[str, Port]  # integer outputs
 
     @property
@@ -36,16 +36,18 @@ class Plan:
         return TARGETS[self.recipe.target]
 
     @property
-    def steps(self) -> Mapping[str, Step]:
-        return self.assignment.steps
+    def configs(self) -> Mapping[str, NodeConfig]:
+        return self.assignment.configs
 
     @property
     def integer_io(self) -> IntegerIO:
         return IntegerIO(inputs={name: entry.port for name, entry in self.entries.items()}, outputs=self.exits)
 
-    def grid_of(self, tensor: str) -> Grid | None:
+    def qparams_of(self, tensor: str) -> QParams | None:
         """The grid that a tensor is stored on, or else the coarsest that it is read through."""
-        return self.grids.get((tensor, self.assignment.stored.get(tensor, 8))) or self.grids.get((tensor, 16))
+        return self.tensor_qparams.get((tensor, self.assignment.stored.get(tensor, 8))) or self.tensor_qparams.get(
+            (tensor, 16)
+        )
 
 
 def may_write_contrib(recipe: Recipe) -> bool:

@@ -10,16 +10,21 @@ from qbench.calibration.statistics import Statistics
 from qbench.calibration.summary import Summary
 from qbench.graph.graph import Constant, Graph
 from qbench.graph.shapes import fix_shapes
-from qbench.quantization.activations import GridChooser, Key, settings_of
+from qbench.quantization.activations import QParamsChooser, TensorBits, settings_of
 from qbench.quantization.algorithms.equalization import Equalizer
-from qbench.quantization.assignment import Assignment, Observe, Step
+from qbench.quantization.assignment import Assignment, NodeConfig, Observe
 from qbench.quantization.checks import check_assignment, needed_opset
-from qbench.quantization.integer_inputs import Leading, find_leading, join_directly, plan_entry
-from qbench.quantization.integer_io import Entry, Port
+from qbench.quantization.integer_inputs import (
+    InputPreprocessing,
+    find_preprocessing,
+    join_directly,
+    plan_input_quantizer,
+)
+from qbench.quantization.integer_io import InputQuantizer, Port
 from qbench.quantization.layers import Layers, WeightMaker
 from qbench.quantization.operators import registered_ops
 from qbench.quantization.plan import Plan, may_write_contrib
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.qtensor import QParams
 from qbench.quantization.structure import Structure
 from qbench.quantization.weights import QuantizedWeight
 from qbench.recipe.recipe import Recipe
@@ -39,7 +44,7 @@ class _Draft:
     recipe: Recipe
     assignment: Assignment
     layers: Layers
-    grids: dict[Key, Grid]
+    tensor_qparams: dict[TensorBits, QParams]
     affines: dict[str, Affine]
 
 
@@ -54,7 +59,7 @@ class Planner:
         budget = 2 * graph.weight_bytes + 2**26
         self._weights = WeightMaker(statistics, budget)
         self._constants = Cache[Constant](budget, lambda constant: constant.array.nbytes + 1024)
-        self._grids = GridChooser(statistics)
+        self._chooser = QParamsChooser(statistics)
         self._equalizer = Equalizer(statistics) if statistics else None
 
     def _structure(self, recipe: Recipe) -> tuple[Structure, Layers]:
@@ -84,19 +89,23 @@ class Planner:
     def plan(self, recipe: Recipe, job: Job) -> Plan:
         assignment = self.outline(recipe, lambda tensor: self._observe(tensor, job))
         draft = _Draft(recipe, assignment, self.layers(recipe), {}, {})
-        leadings = self._leadings(recipe)
+        preprocessings = self._preprocessings(recipe)
         if self._equalizer:
-            fixed = {*assignment.structure.file.activations, *leadings, *(one.tensor for one in leadings.values())}
+            fixed = {
+                *assignment.structure.file.activations,
+                *preprocessings,
+                *(one.tensor for one in preprocessings.values()),
+            }
             draft.affines = self._equalizer.choose(assignment, draft.layers, fixed, recipe.ranges, job)
-        draft.grids = self._grids.choose(assignment, recipe.ranges, draft.affines, job)
+        draft.tensor_qparams = self._chooser.choose(assignment, recipe.ranges, draft.affines, job)
         if self._equalizer:
-            draft.affines = self._equalizer.aligned(draft.affines, draft.grids)
-        entries = {name: self._entry(name, leading, draft, job) for name, leading in leadings.items()}
-        weights = self._weights.make(draft.layers, assignment, draft.grids, draft.affines, job)
+            draft.affines = self._equalizer.aligned(draft.affines, draft.tensor_qparams)
+        entries = {name: self._entry(name, preprocessing, draft, job) for name, preprocessing in preprocessings.items()}
+        weights = self._weights.make(draft.layers, assignment, draft.tensor_qparams, draft.affines, job)
         floats = [name for name in self.graph.outputs if self.graph.is_float(name) and recipe.integer_io]
         exits = {name: self._exit(name, draft, weights, job) for name in floats if name in self.graph.producers}
         opset, constants = needed_opset(assignment, recipe), self._operands(draft)
-        return Plan(recipe, assignment, opset, draft.grids, draft.affines, weights, constants, entries, exits)
+        return Plan(recipe, assignment, opset, draft.tensor_qparams, draft.affines, weights, constants, entries, exits)
 
     def _observe(self, tensor: str, job: Job) -> Summary | None:
         statistics = self.statistics
@@ -111,26 +120,30 @@ class Planner:
         def converted(name: str, form: Hashable) -> Constant:
             constant = graph.constants[name]
             source = constant.transpose_of or constant
-            convert = form.quantize if isinstance(form, Grid) else lambda array: array.astype(np.float16)
+            convert = form.quantize if isinstance(form, QParams) else lambda array: array.astype(np.float16)
             result = self._constants.fetch((source, form), lambda: Constant(convert(source.array)))
             return result if source is constant else result.transposed
 
         found: dict[tuple[str, int | str], Constant] = {
-            key: converted(key[0], grid) for key, grid in draft.grids.items() if key[0] in graph.constants
+            key: converted(key[0], qparams)
+            for key, qparams in draft.tensor_qparams.items()
+            if key[0] in graph.constants
         }
-        for name, step in draft.assignment.steps.items():
+        for name, step in draft.assignment.configs.items():
             for tensor in graph.by_name[name].inputs if step.spec.arithmetic == "half" else ():
                 if tensor in graph.constants and graph.is_float(tensor):
                     found[tensor, "fp16"] = converted(tensor, "fp16")
         return found
 
-    def _own_grid(self, tensor: str, draft: _Draft, job: Job) -> Grid:
+    def _own_qparams(self, tensor: str, draft: _Draft, job: Job) -> QParams:
         """The tensor's 8-bit grid, which is chosen here if no node needs one."""
         structure, by_hand = draft.assignment.structure, draft.recipe.ranges.get(tensor)
         settings = draft.recipe.defaults.model_copy(update={**structure.target.forced, "range_method": "minmax"})
-        return draft.grids.get((tensor, 8)) or self._grids.grid(structure, tensor, 8, settings, by_hand, None, job)
+        return draft.tensor_qparams.get((tensor, 8)) or self._chooser.qparams(
+            structure, tensor, 8, settings, by_hand, None, job
+        )
 
-    def _leadings(self, recipe: Recipe) -> dict[str, Leading]:
+    def _preprocessings(self, recipe: Recipe) -> dict[str, InputPreprocessing]:
         """The preprocessing after each input that is to be integer."""
         graph, statistics = self.graph, self.statistics
         if not recipe.integer_io or not statistics:
@@ -143,30 +156,30 @@ class Planner:
             raise QbenchError(
                 "The samples hold NaN, which an integer input cannot. Fill it in, or leave integer_io off."
             )
-        return {name: find_leading(graph, name, recipe, feed[name].ndim, statistics) for name in names}
+        return {name: find_preprocessing(graph, name, recipe, feed[name].ndim, statistics) for name in names}
 
-    def _entry(self, name: str, leading: Leading, draft: _Draft, job: Job) -> Entry:
+    def _entry(self, name: str, preprocessing: InputPreprocessing, draft: _Draft, job: Job) -> InputQuantizer:
         assert self.statistics
         recipe, assignment = draft.recipe, draft.assignment
-        entry = plan_entry(name, leading, recipe, self.statistics, self._own_grid(name, draft, job))
+        entry = plan_input_quantizer(name, preprocessing, recipe, self.statistics, self._own_qparams(name, draft, job))
         tensor = entry.tensor
         for folded in entry.folded:
-            assignment.steps[folded] = Step("w8a8", "folded into the input quantizer")
+            assignment.configs[folded] = NodeConfig("w8a8", "folded into the input quantizer")
             assignment.stored.pop(self.graph.by_name[folded].outputs[0], None)
 
         readers = [node.name for node in self.graph.readers(tensor) if node.op != "Shape"]
-        if (tensor, 8) not in draft.grids or tensor in self.graph.results:
+        if (tensor, 8) not in draft.tensor_qparams or tensor in self.graph.results:
             return entry
         layers = [
-            draft.layers.adaptable(reader, assignment) for reader in readers if assignment.steps[reader].bits == 8
+            draft.layers.adaptable(reader, assignment) for reader in readers if assignment.configs[reader].bits == 8
         ]
         adaptable = list(filter(None, layers)) if all(layers) and len(layers) == len(readers) else None
         symmetric = settings_of(assignment.users[tensor, 8], assignment, ACTIVATION_SETTINGS).symmetric
-        joined = join_directly(entry, draft.grids[tensor, 8], symmetric, adaptable)
+        joined = join_directly(entry, draft.tensor_qparams[tensor, 8], symmetric, adaptable)
         # Nodes that move values share the tensor's grid, which therefore has to stay as it is for them.
-        if joined is None or (adaptable is None and joined[0] != draft.grids[tensor, 8]):
+        if joined is None or (adaptable is None and joined[0] != draft.tensor_qparams[tensor, 8]):
             return entry
-        draft.grids[tensor, 8], affine = joined
+        draft.tensor_qparams[tensor, 8], affine = joined
         draft.affines |= {tensor: affine} if affine else {}
         assignment.stored[tensor] = 8
         return entry._replace(is_direct=True)
@@ -174,14 +187,14 @@ class Planner:
     def _exit(self, name: str, draft: _Draft, weights: dict[str, tuple[QuantizedWeight, ...]], job: Job) -> Port:
         dtype = draft.recipe.output_type
         if dtype != "int32":
-            grid = self._own_grid(name, draft, job)
-            zero_point = grid.zero_point - grid.limits[0] + np.iinfo(dtype).min
-            return Port(dtype=dtype, scale=(grid.scale,), zero_point=(zero_point,))
+            qparams = self._own_qparams(name, draft, job)
+            zero_point = qparams.zero_point - qparams.limits[0] + np.iinfo(dtype).min
+            return Port(dtype=dtype, scale=(qparams.scale,), zero_point=(zero_point,))
         writer = self.graph.producers[name]
-        layer = self.graph.by_name[draft.assignment.steps[writer.name].host or writer.name]
+        layer = self.graph.by_name[draft.assignment.configs[writer.name].fused_into or writer.name]
         weight = weights.get(layer.name, (None,))[0]
         is_sum = draft.assignment.structure.product_of(layer) == name and not self.graph.readers(name)
-        has_kernel = layer.op in ("Conv", "Gemm", "MatMul") and draft.assignment.steps[layer.name].precision == "w8a8"
+        has_kernel = layer.op in ("Conv", "Gemm", "MatMul") and draft.assignment.configs[layer.name].precision == "w8a8"
         if not (weight and weight.plan.integer_bias and is_sum and has_kernel):
             raise QbenchError(
                 f"Output {name!r} cannot be int32: node {writer.name!r} ({writer.op}) writes it, and not a w8a8 "

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from qbench.graph.builder import Editor
+from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import Constant, Graph, Node, expand
 from qbench.graph.weights import is_matrix
 from qbench.quantization.file_quantizers import ConstantParameters, FileQuantizers
 from qbench.quantization.operators import spec_of
-from qbench.quantization.qtensor import Grid, QTensor
+from qbench.quantization.qtensor import QParams, QTensor
 from qbench.recipe.recipe import MAX_BOUND, Recipe
 from qbench.recipe.settings import Settings
 from qbench.support.cache import Array
@@ -40,7 +40,7 @@ def with_file_choices(recipe: Recipe, quantizers: FileQuantizers) -> Recipe:
     """Return a recipe with the file's ranges and settings, wherever it makes no choice of its own."""
     if recipe.made_on and (recipe.ranges or recipe.defaults != Settings()):
         return recipe  # it started from these, and has been edited since
-    dtypes = {grid.dtype for grid in quantizers.activations.values()}
+    dtypes = {qparams.dtype for qparams in quantizers.activations.values()}
     weights = filter(None, map(quantizers.weight, quantizers.constants))
     settings = {
         "precision": "w8a16" if dtypes & {"int16", "uint16"} else "auto",
@@ -50,7 +50,7 @@ def with_file_choices(recipe: Recipe, quantizers: FileQuantizers) -> Recipe:
         "bias_correction": False,
     }
     chosen = {name: value for name, value in recipe.defaults if value != getattr(Settings(), name)}
-    ranges = {tensor: grid.range for tensor, grid in quantizers.activations.items()}
+    ranges = {tensor: qparams.range for tensor, qparams in quantizers.activations.items()}
     return recipe.replace(defaults=settings | chosen, ranges=ranges | dict(recipe.ranges))
 
 
@@ -93,43 +93,43 @@ def _pair_ending_in(node: Node, graph: Graph) -> _Pair | None:
 
 class _Activations:
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._editor = graph, Editor(graph)
+        self._graph, self._builder = graph, GraphBuilder(graph)
         self._computed = computed = _computed_from_inputs(graph)
         pairs = {
-            name: (pair, grid)
+            name: (pair, qparams)
             for name, node in graph.by_name.items()
-            if (pair := _pair_ending_in(node, graph)) and (grid := pair.parameters.grid)
+            if (pair := _pair_ending_in(node, graph)) and (qparams := pair.parameters.qparams)
             if pair.quantizer.inputs[0] in computed
-            and max(map(abs, grid.range)) < MAX_BOUND  # which a rounded attention mask is not
+            and max(map(abs, qparams.range)) < MAX_BOUND  # which a rounded attention mask is not
             and graph.type_of(pair.quantizer.inputs[0]).dtype in (None, np.float32)
         }
         # A recipe has one width for the tensors between its float nodes.
-        widths = Counter(grid.dtype[-1] for _, grid in pairs.values()).most_common(1)
+        widths = Counter(qparams.dtype[-1] for _, qparams in pairs.values()).most_common(1)
         self._pairs = {name: found for name, found in pairs.items() if found[1].dtype[-1] == widths[0][0]}
         self._outermost = {node.name for node in graph.nodes}
-        self._grids: dict[str, Grid] = {}
+        self._chooser: dict[str, QParams] = {}
         self._names: dict[str, str] = {}  # of what stands in for each dequantized tensor
         self._results: dict[str, str] = {}  # tensors that take the name of the output that they were rounded into
-        self._shared: dict[tuple[str, Grid, tuple[int, int] | None], str] = {}
+        self._shared: dict[tuple[str, QParams, tuple[int, int] | None], str] = {}
         self._non_negative = set(graph.inputs)  # or rather, no activation function can have been dropped there
 
-    def strip(self) -> tuple[Graph, dict[str, Grid]]:
+    def strip(self) -> tuple[Graph, dict[str, QParams]]:
         def renamed(node: Node) -> list[Node]:
             inputs, outputs = (tuple(self._results.get(n, n) for n in names) for names in (node.inputs, node.outputs))
             return [node._replace(inputs=inputs, outputs=outputs)]
 
-        graph = self._editor.finish(expand(expand(self._graph.nodes, self._rewrite), renamed))
-        return graph, {self._results.get(name, name): grid for name, grid in self._grids.items()}
+        graph = self._builder.finish(expand(expand(self._graph.nodes, self._rewrite), renamed))
+        return graph, {self._results.get(name, name): qparams for name, qparams in self._chooser.items()}
 
     def _rewrite(self, node: Node) -> list[Node]:
         if node.name in self._pairs:
             self._replace_pair(node, *self._pairs[node.name])
-            return self._editor.take()
+            return self._builder.take()
         node = node._replace(inputs=tuple(self._names.get(name, name) for name in node.inputs))
         spec = spec_of(node, self._graph)
         # Moved values are still on their grid, which a layer after them needs for its integer kernel.
-        if node.input(0) in self._grids and self._moves_into_layer(node):
-            self._grids[node.outputs[0]] = self._grids[node.inputs[0]]
+        if node.input(0) in self._chooser and self._moves_into_layer(node):
+            self._chooser[node.outputs[0]] = self._chooser[node.inputs[0]]
         data = node.inputs if node.op in ("Add", "Mul", "Sum", "Concat") else node.inputs[:1]
         keeps_sign = node.op in _KEEPS_SIGN or (spec and spec.kind == "move")
         if node.op in _NEVER_NEGATIVE or (keeps_sign and self._non_negative.issuperset(data)):
@@ -143,32 +143,34 @@ class _Activations:
         readers = self._graph.readers(node.outputs[0])
         return any(reader.op in _LAYERS or self._moves_into_layer(reader) for reader in readers)
 
-    def _replace_pair(self, node: Node, pair: _Pair, grid: Grid) -> None:
-        graph, editor, (result,) = self._graph, self._editor, node.outputs
+    def _replace_pair(self, node: Node, pair: _Pair, qparams: QParams) -> None:
+        graph, builder, (result,) = self._graph, self._builder, node.outputs
         original = pair.quantizer.inputs[0]
         source = self._names.get(original, original)
-        key, clamp = (source, grid, pair.bounds), self._clamp(source, pair, grid)
-        is_rounded = self._grids.get(source) == grid
+        key, clamp = (source, qparams, pair.bounds), self._clamp(source, pair, qparams)
+        is_rounded = self._chooser.get(source) == qparams
         if key in self._shared:
             source, clamp, is_rounded = self._shared[key], None, True
-        needs_no_node = not clamp and (is_rounded or (source not in self._grids and self._is_all_rounded(pair, grid)))
+        needs_no_node = not clamp and (
+            is_rounded or (source not in self._chooser and self._is_all_rounded(pair, qparams))
+        )
         if needs_no_node and result in graph.results:
             writer = graph.producers.get(source)
             is_free = source not in self._results and source not in graph.results
             if needs_no_node := bool(is_free and writer and self._outermost >= {node.name, writer.name}):
                 self._results[source] = result
-        if clamp and pair.bounds and self._is_kernel_result(source) and self._is_all_rounded(pair, grid):
-            self._grids.setdefault(source, grid)  # the file rounds before it clips, which lets the kernel fuse
+        if clamp and pair.bounds and self._is_kernel_result(source) and self._is_all_rounded(pair, qparams):
+            self._chooser.setdefault(source, qparams)  # the file rounds before it clips, which lets the kernel fuse
         if needs_no_node:
             self._names[result] = result = source
         elif clamp == (0, math.inf):
-            editor.add("Relu", [source], result)
+            builder.add("Relu", [source], result)
         elif clamp:
-            editor.add("Clip", [source, *(editor.constant(f"{result}/bound", np.float32(x)) for x in clamp)], result)
+            builder.add("Clip", [source, *(builder.constant(f"{result}/bound", np.float32(x)) for x in clamp)], result)
         else:  # some readers get other values, so these need a tensor of their own
-            editor.add("Identity", [source], result)
-        self._grids[result] = grid
-        if grid.range[0] == 0:
+            builder.add("Identity", [source], result)
+        self._chooser[result] = qparams
+        if qparams.range[0] == 0:
             self._non_negative.add(result)
         if node.name in self._outermost:
             self._shared[key] = result
@@ -181,24 +183,24 @@ class _Activations:
             return False
         operands = [self._names.get(name, name) for name in writer.inputs if name in self._computed]
         is_epilogue = len(operands) == 1 and (spec.clamps or writer.op == "Add")
-        return all(name in self._grids for name in operands) or (is_epilogue and self._is_kernel_result(operands[0]))
+        return all(name in self._chooser for name in operands) or (is_epilogue and self._is_kernel_result(operands[0]))
 
-    def _clamp(self, source: str, pair: _Pair, grid: Grid) -> tuple[float, float] | None:
+    def _clamp(self, source: str, pair: _Pair, qparams: QParams) -> tuple[float, float] | None:
         """Return the bounds of the Relu or Clip that the quantizer stands in for, since tools drop those."""
-        if pair.bounds and pair.bounds != grid.limits:
-            low, high = ((bound - grid.zero_point) * grid.scale for bound in pair.bounds)
+        if pair.bounds and pair.bounds != qparams.limits:
+            low, high = ((bound - qparams.zero_point) * qparams.scale for bound in pair.bounds)
             return low, high
-        low, high = grid.range
+        low, high = qparams.range
         if low < 0 or source in self._non_negative:
             return None
         return 0, _RELU6 if math.isclose(high, _RELU6, rel_tol=1e-3) else math.inf
 
-    def _is_all_rounded(self, pair: _Pair, grid: Grid) -> bool:
+    def _is_all_rounded(self, pair: _Pair, qparams: QParams) -> bool:
         """Return whether everything that reads a quantizer's input gets it on this one grid."""
 
         def is_rounding(reader: Node) -> bool:
             own = _parameters(reader, self._graph) if reader.op == "QuantizeLinear" else None
-            return bool(own and own.grid == grid)
+            return bool(own and own.qparams == qparams)
 
         tensor = pair.quantizer.inputs[0]
         readers = (reader for reader in self._graph.readers(tensor) if reader.op not in ("Shape", "Size"))
@@ -215,16 +217,16 @@ def _computed_from_inputs(graph: Graph) -> set[str]:
 
 class _Constants:
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._editor = graph, Editor(graph)
+        self._graph, self._builder = graph, GraphBuilder(graph)
         self._computed = _computed_from_inputs(graph)
         self._found: dict[str, ConstantParameters] = {}
         self._shared: dict[tuple[object, ...], Constant] = {}
 
     def strip(self) -> tuple[Graph, dict[str, ConstantParameters]]:
-        return self._editor.finish(expand(self._graph.nodes, self._rewrite)), self._found
+        return self._builder.finish(expand(self._graph.nodes, self._rewrite)), self._found
 
     def _rewrite(self, node: Node) -> list[Node]:
-        constants, source = self._editor.constants, node.input(0)
+        constants, source = self._builder.constants, node.input(0)
         if not self._graph.results.isdisjoint(node.outputs):
             return [node]
         if node.op == "Transpose" and (own := self._found.get(source)):
@@ -244,7 +246,7 @@ class _Constants:
         tensor = _integers(array, own, pair)
         readers = self._graph.readers(node.outputs[0])
         if not all(map(self._can_take_floats, readers)):
-            integers = self._editor.constant(f"{source}_quantized", tensor.values) if pair else source
+            integers = self._builder.constant(f"{source}_quantized", tensor.values) if pair else source
             return [node._replace(inputs=(integers, *node.inputs[1:]))]
         # A layer rounds its own weights, so it can have those that were trained. Other nodes get the rounded values.
         is_latent = bool(pair) and is_matrix(array) and all(reader.op in (*_LAYERS, "Transpose") for reader in readers)
@@ -255,7 +257,7 @@ class _Constants:
         return []
 
     def _keep(self, node: Node, constant: Constant, parameters: ConstantParameters) -> None:
-        self._editor.constants[node.outputs[0]], self._found[node.outputs[0]] = constant, parameters
+        self._builder.constants[node.outputs[0]], self._found[node.outputs[0]] = constant, parameters
 
     def _can_take_floats(self, node: Node) -> bool:
         """Return whether the planner could quantize a node again. If not, its constants stay as the file has them."""

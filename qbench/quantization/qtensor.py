@@ -158,7 +158,7 @@ def _along(parameter: ArrayLike, axis: int | None, rank: int) -> Array:
     return parameter if axis is None else parameter.reshape(-1, *[1] * (rank - 1 - axis % rank))
 
 
-class Grid(NamedTuple):
+class QParams(NamedTuple):
     """The one scale and zero point of an activation."""
 
     scale: float
@@ -166,8 +166,8 @@ class Grid(NamedTuple):
     dtype: str
 
     @classmethod
-    def covering(cls, minimum: float, maximum: float, dtype: str, symmetric: bool) -> "Grid":
-        return _covering_grid(minimum, maximum, dtype, symmetric)
+    def covering(cls, minimum: float, maximum: float, dtype: str, symmetric: bool) -> "QParams":
+        return _covering_qparams(minimum, maximum, dtype, symmetric)
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -202,11 +202,11 @@ class Grid(NamedTuple):
 
 # Every edit asks these of every tensor, and numpy is slow on single numbers.
 @lru_cache(maxsize=1 << 15)
-def _covering_grid(minimum: float, maximum: float, dtype: str, symmetric: bool) -> Grid:
+def _covering_qparams(minimum: float, maximum: float, dtype: str, symmetric: bool) -> QParams:
     scale, zero_point = covering(minimum, maximum, *_limits(np.dtype(dtype)), symmetric)
-    return Grid(float(scale), int(zero_point), dtype)
+    return QParams(float(scale), int(zero_point), dtype)
 
 
 @lru_cache(maxsize=1 << 15)
-def _implies(grid: Grid, minimum: float, maximum: float) -> bool:
-    return tuple(grid.quantize([minimum, maximum])) == grid.limits
+def _implies(qparams: QParams, minimum: float, maximum: float) -> bool:
+    return tuple(qparams.quantize([minimum, maximum])) == qparams.limits

@@ -30,7 +30,7 @@ def squared_error(histogram: Histogram, low: Array, high: Array, levels: int) ->
     values, counts = histogram.centres, histogram.counts
     sums = [np.concatenate([[0], (counts * values**power).cumsum()]) for power in range(3)]
 
-    def moments(start: Array | float, end: Array | float) -> list[Array]:
+    def hessian(start: Array | float, end: Array | float) -> list[Array]:
         first, last = np.searchsorted(values, start), np.searchsorted(values, end, side="right")
         return [total[last] - total[first] for total in sums]
 
@@ -38,8 +38,8 @@ def squared_error(histogram: Histogram, low: Array, high: Array, levels: int) ->
         return np.asarray(np.maximum(square - 2 * point * linear + point**2 * count, 0))
 
     step = (high - low) / (levels - 1)
-    below, above = moments(-np.inf, low - step / 2), moments(high + step / 2, np.inf)
-    small = moments(-step / 2, step / 2)  # these round to zero, so their error is their own size
+    below, above = hessian(-np.inf, low - step / 2), hessian(high + step / 2, np.inf)
+    small = hessian(-step / 2, step / 2)  # these round to zero, so their error is their own size
     rounded = sums[0][-1] - below[0] - above[0] - small[0]
     return np.asarray(distance_to(low, *below) + distance_to(high, *above) + small[2] + rounded * step**2 / 12)
 
@@ -52,7 +52,7 @@ def _mse(histogram: Histogram, request: Request) -> Range:
         low = -high
     else:
         lows, highs = np.unique(shares * min(minimum, 0)), np.unique(shares * max(maximum, 0))
-        low, high = (grid.reshape(-1) for grid in np.meshgrid(lows, highs))
+        low, high = (qparams.reshape(-1) for qparams in np.meshgrid(lows, highs))
     best = squared_error(histogram, low, high, request.levels).argmin()
     return float(low[best]), float(high[best])
 

@@ -8,7 +8,7 @@ from qbench.calibration.affine import Affine
 from qbench.calibration.summary import Channels
 from qbench.quantization.file_quantizers import ConstantParameters
 from qbench.quantization.layer import Layer
-from qbench.quantization.qtensor import Grid, covering, to_integers
+from qbench.quantization.qtensor import QParams, covering, to_integers
 from qbench.support.cache import Array
 
 # Without VNNI, x86 adds each two neighbouring uint8 × int8 products in 16 bits, and saturates. This is
@@ -29,7 +29,7 @@ class WeightPlan(NamedTuple):
     headroom: Literal["none", "pairs", "half"] = "none"  # against 16-bit saturation
     any_input: bool = False  # whether the headroom must hold for more than this layer's input
     is_shared: bool = False  # with other layers, which take their integers from this one
-    input_grid: Grid | None = None
+    input_qparams: QParams | None = None
     integer_bias: bool = False
     input_affine: Affine | None = None
     output_affine: Affine | None = None
@@ -62,9 +62,9 @@ def in_blocks(rows: Array, size: int) -> Array:
 def _pair_floor(layer: Layer, weight: Array, plan: WeightPlan, channels: Channels | None) -> Array:
     """The smallest scales at which no two neighbouring products saturate."""
     peak = 255
-    if plan.input_grid and channels and not plan.any_input:
-        peaks = plan.input_grid.quantize(np.maximum(channels.maximum, 0) * _PEAK_MARGIN).astype(np.float32)
-        weight, peak = weight * layer.by_input(peaks - plan.input_grid.limits[0]), 1
+    if plan.input_qparams and channels and not plan.any_input:
+        peaks = plan.input_qparams.quantize(np.maximum(channels.maximum, 0) * _PEAK_MARGIN).astype(np.float32)
+        weight, peak = weight * layer.by_input(peaks - plan.input_qparams.limits[0]), 1
     # Kernels walk the channels of one position, then those of the next.
     products = weight.swapaxes(2, 3).reshape(weight.shape[0] * weight.shape[1], -1)
     sums = products[:, 0:-1:2] + products[:, 1::2]  # with opposite signs, each alone is within the limit
@@ -112,10 +112,10 @@ def choose_scales(
         return _least_error(blocks, options, plan, power) if plan.minimizes_error else options[0]
 
     floor = np.full(len(rows), _MIN_SCALE)
-    if plan.input_grid:
+    if plan.input_qparams:
         # A channel with tiny weights and a real bias would overflow int32, or its bias scale underflow.
         peaks = np.zeros(1) if bias is None else np.abs(bias)
-        floor = (floor + (peaks if plan.per_channel else peaks.max()) / MAX_BIAS) / plan.input_grid.scale
+        floor = (floor + (peaks if plan.per_channel else peaks.max()) / MAX_BIAS) / plan.input_qparams.scale
     if plan.headroom == "pairs":
         floor = np.maximum(floor, _pair_floor(layer, weight, plan, channels))
     covers = np.maximum(rows.max(1), -rows.min(1)) / plan.limits[1]

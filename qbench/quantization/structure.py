@@ -36,7 +36,7 @@ class Role(NamedTuple):
     is_indirect: bool = False  # whether it has weights without being a layer, so that they can only be stored small
 
     @property
-    def is_anchor(self) -> bool:
+    def is_weighted(self) -> bool:
         """Whether it is quantized for its own sake. Other nodes only follow their neighbours."""
         return bool(self.weights) and not self.is_indirect
 
@@ -56,9 +56,9 @@ class Structure:
         self.cautions = self._add_indirect_weights() if all_weights and "w8" in target.precisions else {}
         self.before_layers = self._find_before_layers()
         self.bias_adds = {n.name: add for n in self._nodes("MatMul") if (add := self._bias_add(n))}
-        self.hosts = {add.name: name for name, add in self.bias_adds.items()}
+        self.fused_into = {add.name: name for name, add in self.bias_adds.items()}
         self.clamps = {name: clamp for name, node in graph.by_name.items() if (clamp := self._clamp_after(node))}
-        self.followers = self._find_followers()
+        self.propagated = self._find_propagated()
         self.prequantized = self._find_prequantized()
 
     def _nodes(self, op: str) -> list[Node]:
@@ -99,7 +99,7 @@ class Structure:
         """The tensors that a layer with weights depends on. The others belong to the model's postprocessing."""
         found: set[str] = set()
         for name, node in reversed(self.graph.by_name.items()):
-            if self.roles[name].is_anchor or not found.isdisjoint(node.outputs):
+            if self.roles[name].is_weighted or not found.isdisjoint(node.outputs):
                 found.update(node.inputs, *(body.outputs for body in node.bodies))
         return found
 
@@ -217,7 +217,7 @@ class Structure:
             not add
             or add.op != "Add"
             or self.roles[add.name].refusal
-            or not self.roles[node.name].is_anchor
+            or not self.roles[node.name].is_weighted
             or Weight(1, 1) not in self.roles[node.name].weights
         ):
             return None
@@ -259,7 +259,11 @@ class Structure:
         if not spec or spec.kind not in ("product", "requantize") or spec.output_range or not reader:
             return None
         role = self.roles[reader.name]
-        return reader if role.spec and role.spec.clamps and not role.obstacle and node.name not in self.hosts else None
+        return (
+            reader
+            if role.spec and role.spec.clamps and not role.obstacle and node.name not in self.fused_into
+            else None
+        )
 
     def input_range(self, node: Node) -> Bounds:
         """The range beyond which a node's result no longer changes."""
@@ -290,7 +294,7 @@ class Structure:
             return "DynamicQuantizeLSTM is a com.microsoft operator, which the recipe forbids"
         return None
 
-    def _find_followers(self) -> set[str]:
+    def _find_propagated(self) -> set[str]:
         """The weightless nodes whose inputs are all integers anyway, if every layer is quantized.
 
         Deciding this once, for the plain recipe, keeps an edit's effect in its own neighbourhood.
@@ -301,21 +305,21 @@ class Structure:
             for name, role in self.roles.items()
             if role.spec and role.spec.kind != "stored" and not self.objection(name, "w8a8", True)
         }
-        integers = {graph.by_name[n].inputs[i] for n, role in able.items() if role.is_anchor for i in role.operands}
+        integers = {graph.by_name[n].inputs[i] for n, role in able.items() if role.is_weighted for i in role.operands}
         foldable: set[str] = set()
-        followers = set()
+        propagated = set()
         for name, role in able.items():
             node, spec = graph.by_name[name], role.spec
             assert spec
             varying = [node.inputs[i] for i in role.operands if node.inputs[i] not in graph.constants]
-            if name in foldable or (not role.is_anchor and varying and integers.issuperset(varying)):
-                if spec.caution or name in self.hosts or (node.op == "Clip" and name not in foldable):
+            if name in foldable or (not role.is_weighted and varying and integers.issuperset(varying)):
+                if spec.caution or name in self.fused_into or (node.op == "Clip" and name not in foldable):
                     continue
-                followers.add(name)
-            elif not role.is_anchor:
+                propagated.add(name)
+            elif not role.is_weighted:
                 continue
             if not spec.float_output:
                 integers.update(node.outputs)
             if name in self.clamps:
                 foldable.add(self.clamps[name].name)
-        return followers
+        return propagated

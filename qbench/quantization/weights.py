@@ -8,7 +8,7 @@ import numpy as np
 
 from qbench.calibration.summary import Channels
 from qbench.graph.graph import Constant
-from qbench.quantization.algorithms.gptq import Feedback, round_compensated
+from qbench.quantization.algorithms.gptq import Gptq, round_compensated
 from qbench.quantization.layer import Layer
 from qbench.quantization.qtensor import to_integers
 from qbench.quantization.scales import MAX_BIAS, WeightPlan, choose_scales, in_blocks
@@ -33,8 +33,8 @@ class QuantizedWeight:
 
     @property
     def bias_scale(self) -> Array:
-        assert self.plan.input_grid
-        return np.asarray(self.vector_scale * np.float32(self.plan.input_grid.scale))
+        assert self.plan.input_qparams
+        return np.asarray(self.vector_scale * np.float32(self.plan.input_qparams.scale))
 
     @cached_property
     def parameters(self) -> tuple[Constant, Constant]:
@@ -134,35 +134,35 @@ def quantize_weight(
     layer: Layer,
     plan: WeightPlan,
     channels: Channels | None,
-    feedback: Feedback | None,
+    gptq: Gptq | None,
     twin: QuantizedWeight | None,
 ) -> QuantizedWeight:
-    """`channels` and `feedback` describe the layer's input. A `twin`'s numbers are reused if the bias allows."""
+    """`channels` and `gptq` describe the layer's input. A `twin`'s numbers are reused if the bias allows."""
     weight, bias = folded(layer, plan)
     affine = plan.input_affine
     if channels and affine:
         channels = affine.of_channels(channels)
-    if twin and plan.integer_bias and plan.input_grid and bias is not None:
-        fits = np.all(np.abs(bias) <= MAX_BIAS * twin.scale[:, 0].astype(float) * plan.input_grid.scale)
+    if twin and plan.integer_bias and plan.input_qparams and bias is not None:
+        fits = np.all(np.abs(bias) <= MAX_BIAS * twin.scale[:, 0].astype(float) * plan.input_qparams.scale)
         twin = twin if fits else None
     if twin:
         rows, scale, zero_point = twin.rows, twin.scale, twin.zero_point
     else:
-        rows, scale, zero_point = _round(layer, plan, weight, bias, channels, feedback)
+        rows, scale, zero_point = _round(layer, plan, weight, bias, channels, gptq)
 
     if plan.corrects_bias and channels:
         error = _dequantize(rows, scale, zero_point, plan.block_size).reshape(layer.shape)
         error -= weight
         mean = layer.by_input(channels.mean)
-        if feedback:  # which knows the share of padding at each position too
-            mean = feedback.mean.reshape(len(weight), 1, *weight.shape[2:])
+        if gptq:  # which knows the share of padding at each position too
+            mean = gptq.mean.reshape(len(weight), 1, *weight.shape[2:])
             if affine:
                 offsets = 0 if affine.offsets is None else layer.by_input(affine.offsets)
                 mean = (mean - offsets) / layer.by_input(affine.factors)
         bias = (0 if bias is None else bias) - _response(error, mean)
     if bias is not None and plan.integer_bias:
-        assert plan.input_grid
-        step = scale[:, 0] * np.float32(plan.input_grid.scale)
+        assert plan.input_qparams
+        step = scale[:, 0] * np.float32(plan.input_qparams.scale)
         bias = np.rint(bias / step).clip(-(2**31), 2**31 - 1).astype(np.int32)
     elif bias is not None:
         bias = bias.astype(np.float32)
@@ -175,20 +175,20 @@ def _round(
     weight: Array,
     bias: Array | None,
     channels: Channels | None,
-    feedback: Feedback | None,
+    gptq: Gptq | None,
 ) -> tuple[Array, Array, Array]:
     groups, outputs = weight.shape[:2]
     factors = plan.input_affine.factors.repeat(weight.shape[3]).reshape(groups, -1) if plan.input_affine else None
-    power = feedback.power / (1 if factors is None else factors**2) if feedback else None
+    power = gptq.power / (1 if factors is None else factors**2) if gptq else None
     scale, zero_point = choose_scales(layer, plan, weight, bias, channels, power)
     matrix: Array = weight.reshape(groups * outputs, -1)
     steps, points = (_spread(part, matrix.shape[1], plan.block_size) for part in (scale, zero_point.astype(np.float32)))
-    if feedback:
+    if gptq:
         grouped = (
             np.broadcast_to(a, (len(matrix), a.shape[1])).reshape(groups, outputs, -1) for a in (matrix, steps, points)
         )
         matrix, steps, points = grouped
-        integers = round_compensated(matrix, steps, points, plan.limits, feedback, factors)
+        integers = round_compensated(matrix, steps, points, plan.limits, gptq, factors)
     else:
         integers = to_integers(matrix, steps, points, *plan.limits)
     return integers.astype(plan.dtype).reshape(groups * outputs, -1), scale, zero_point

@@ -48,7 +48,7 @@ class Sections:
         if samples is not None:
             evaluator.preview.check(candidate, job)
         self.comparison = evaluator.compare(candidate, samples, job)
-        self.doubt = self.comparison.doubt
+        self.warning = self.comparison.warning
         self.nodes = session.nodes(recipe, job)
         self._tensors = [] if samples is None else session.tensors(recipe, job)
         self._latency = None if samples is None else session.latency(recipe, job)

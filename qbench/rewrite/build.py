@@ -10,7 +10,7 @@ from qbench.quantization.operators import LOOKUP
 from qbench.quantization.plan import Plan, has_four_bit_kernel
 from qbench.recipe import recipe
 from qbench.rewrite.context import Context
-from qbench.rewrite.emitters.integer_io import write_accumulators, write_entry
+from qbench.rewrite.emitters.integer_io import write_accumulators, write_input_quantizer
 from qbench.rewrite.emitters.products import write_dynamic, write_dynamic_lstm, write_four_bit
 from qbench.rewrite.emitters.static import write_static
 from qbench.rewrite.emitters.stored import FLOAT, write_lookup, write_weight_only
@@ -32,11 +32,11 @@ class Built:
 def build(plan: Plan, memory: Memory) -> Built:
     """`memory` holds earlier builds, of which only what differs is redone."""
     context = Context(plan, memory)
-    editor = context.editor
-    editor.origin = plan.graph.nodes[0].name if plan.graph.nodes else ""
+    builder = context.builder
+    builder.origin = plan.graph.nodes[0].name if plan.graph.nodes else ""
     for name, entry in plan.entries.items():
-        write_entry(context, name, entry)
-    nodes = editor.take()
+        write_input_quantizer(context, name, entry)
+    nodes = builder.take()
     for written in context.ledger.each(partial(_write_node, context), plan.graph.nodes):
         nodes += written
 
@@ -44,33 +44,33 @@ def build(plan: Plan, memory: Memory) -> Built:
     metadata[recipe.METADATA_KEY] = plan.recipe.to_json(indent=None)
     if plan.entries or plan.exits:
         metadata[interface.METADATA_KEY] = plan.integer_io.model_dump_json(exclude_none=True)
-    graph = editor.finish(nodes, metadata=metadata)
+    graph = builder.finish(nodes, metadata=metadata)
     for name in plan.target.passes:
         graph = PASSES[name](graph, plan)
-    forms = context.forms
-    return Built(plan, graph, {**forms.integers_of}, {**forms.renamed}, {**forms.halves_of})
+    qdq = context.qdq
+    return Built(plan, graph, {**qdq.integers_of}, {**qdq.renamed}, {**qdq.halves_of})
 
 
 def _write_node(context: Context, node: Node) -> tuple[Node, ...]:
-    plan, editor = context.plan, context.editor
-    if plan.steps[node.name].host or node.name in context.folded:
+    plan, builder = context.plan, context.builder
+    if plan.configs[node.name].fused_into or node.name in context.folded:
         return ()
     bodies = []
     for body in node.bodies:
-        with context.forms.scope():
+        with context.qdq.scope():
             bodies.append(body._replace(nodes=tuple(new for old in body.nodes for new in _write_node(context, old))))
-    editor.origin = node.name
+    builder.origin = node.name
     writer = _writer(plan, node)
     writer(context, node._replace(bodies=tuple(bodies)) if bodies else node)
     if writer is not write_accumulators:
         for tensor in (plan.assignment.result_of(node), *node.outputs[1:]):
             context.settle(tensor)
-    return tuple(editor.take())
+    return tuple(builder.take())
 
 
 def _writer(plan: Plan, node: Node) -> Callable[[Context, Node], None]:
     """Return the emitter for a node's precision."""
-    spec, structure = plan.steps[node.name].spec, plan.assignment.structure
+    spec, structure = plan.configs[node.name].spec, plan.assignment.structure
     match spec.arithmetic:
         case "float":
             return _write_float
@@ -89,23 +89,23 @@ def _writer(plan: Plan, node: Node) -> Callable[[Context, Node], None]:
 
 
 def _write_float(context: Context, node: Node) -> None:
-    read = context.forms.for_shape if node.op in ("Shape", "Size") else context.forms.as_float
+    read = context.qdq.for_shape if node.op in ("Shape", "Size") else context.qdq.as_float
     inputs, outputs = tuple(map(read, node.inputs)), tuple(map(context.output, node.outputs))
-    context.editor.append(node._replace(inputs=inputs, outputs=outputs))
+    context.builder.append(node._replace(inputs=inputs, outputs=outputs))
 
 
 def _write_half(context: Context, node: Node) -> None:
-    plan, editor, forms = context.plan, context.editor, context.forms
+    plan, builder, qdq = context.plan, context.builder, context.qdq
     role, result = plan.assignment.structure.roles[node.name], plan.assignment.result_of(node)
     is_move = role.spec is not None and role.spec.kind == "move" and not role.spec.clamps
     for part in (node,) if result == node.outputs[0] else (node, plan.graph.producers[result]):
         # The scales of a Resize stay float32.
         inputs = tuple(
-            forms.as_half(name) if plan.graph.is_float(name) and not (is_move and index) else name
+            qdq.as_half(name) if plan.graph.is_float(name) and not (is_move and index) else name
             for index, name in enumerate(part.inputs)
         )
-        halves = {name: editor.fresh(f"{name}_half") for name in part.outputs if plan.graph.is_float(name)}
-        editor.append(part._replace(inputs=inputs, outputs=tuple(halves.get(name, name) for name in part.outputs)))
+        halves = {name: builder.fresh(f"{name}_half") for name in part.outputs if plan.graph.is_float(name)}
+        builder.append(part._replace(inputs=inputs, outputs=tuple(halves.get(name, name) for name in part.outputs)))
         for name, half in halves.items():
-            forms.hold_half(name, half)
-            editor.add("Cast", [half], context.output(name), to=FLOAT)  # pruned if nothing needs it
+            qdq.hold_half(name, half)
+            builder.add("Cast", [half], context.output(name), to=FLOAT)  # pruned if nothing needs it

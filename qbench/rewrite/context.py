@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from qbench.graph.builder import Editor
+from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import Node
 from qbench.quantization.plan import Plan, may_write_contrib
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.qtensor import QParams
 from qbench.quantization.weights import QuantizedWeight
-from qbench.rewrite.qdq_builder import Forms
+from qbench.rewrite.qdq_builder import QdqBuilder
 from qbench.support.replay import Ledger, Memory
 
-_PLAN_TABLES = ("grids", "affines", "weights", "constants", "entries", "exits")
+_PLAN_TABLES = ("tensor_qparams", "affines", "weights", "constants", "entries", "exits")
 
 
 class Context:
@@ -23,47 +23,47 @@ class Context:
     def __init__(self, plan: Plan, memory: Memory) -> None:
         self.ledger = ledger = Ledger(memory, (plan.assignment.structure, may_write_contrib(plan.recipe)))
         assignment = copy.copy(plan.assignment)
-        assignment.steps, assignment.stored = ledger.table(assignment.steps), ledger.table(assignment.stored)
+        assignment.configs, assignment.stored = ledger.table(assignment.configs), ledger.table(assignment.stored)
         tables: dict[str, Any] = {name: ledger.table(getattr(plan, name)) for name in _PLAN_TABLES}
         self.plan = replace(plan, assignment=assignment, **tables)
-        self.editor = Editor(plan.graph, ledger.table)
-        self.forms = Forms(self.plan, self.editor, ledger)
+        self.builder = GraphBuilder(plan.graph, ledger.table)
+        self.qdq = QdqBuilder(self.plan, self.builder, ledger)
         self.folded = ledger.table({name: True for entry in plan.entries.values() for name in entry.folded})
 
     def output(self, tensor: str) -> str:
         """The name under which a node writes a tensor's float values. An output's own name comes last."""
-        plan, renamed = self.plan, self.forms.renamed
+        plan, renamed = self.plan, self.qdq.renamed
         is_taken = tensor in plan.exits or (tensor in plan.assignment.stored and tensor in plan.graph.results)
         if (is_taken or tensor in plan.entries) and tensor not in renamed:
-            renamed[tensor] = self.forms.typed(self.editor.fresh(f"{tensor}_float"), tensor, np.float32)
+            renamed[tensor] = self.qdq.typed(self.builder.fresh(f"{tensor}_float"), tensor, np.float32)
         return renamed.get(tensor, tensor)
 
     def settle(self, tensor: str) -> None:
         """Quantize a tensor right after its node, so that a cut after that node passes integers on."""
-        plan, forms = self.plan, self.forms
+        plan, qdq = self.plan, self.qdq
         port, bits = plan.exits.get(tensor), plan.assignment.stored.get(tensor)
-        exit_grid = Grid(port.scale[0], int(port.zero_point[0]), port.dtype) if port else None
+        output_qparams = QParams(port.scale[0], int(port.zero_point[0]), port.dtype) if port else None
         if bits:
-            grid = plan.grids[tensor, bits]
-            integers = forms.quantize(tensor, self.output(tensor), grid, tensor if grid == exit_grid else "")
-            forms.hold(tensor, bits, integers)
-            if grid == exit_grid:
+            qparams = plan.tensor_qparams[tensor, bits]
+            integers = qdq.quantize(tensor, self.output(tensor), qparams, tensor if qparams == output_qparams else "")
+            qdq.hold(tensor, bits, integers)
+            if qparams == output_qparams:
                 return
             if tensor in plan.graph.results and not port:
-                forms.dequantize(tensor, integers, grid, tensor)
-        elif (tensor, 8) in plan.grids:
-            forms.integers(tensor, 8)
-        if exit_grid:
-            forms.quantize(tensor, forms.as_float(tensor), exit_grid, tensor)
+                qdq.dequantize(tensor, integers, qparams, tensor)
+        elif (tensor, 8) in plan.tensor_qparams:
+            qdq.integers(tensor, 8)
+        if output_qparams:
+            qdq.quantize(tensor, qdq.as_float(tensor), output_qparams, tensor)
 
     def float_bias(self, node: Node, weight: QuantizedWeight) -> str:
         """The name of a layer's bias, or "" if it has none, or if an Add with a precision of its own holds it."""
         if weight.bias is None or not self.plan.assignment.owns_bias(node.name):
             return ""
-        return self.editor.constant(f"{node.name}/bias", weight.bias)
+        return self.builder.constant(f"{node.name}/bias", weight.bias)
 
     def add_bias(self, node: Node, product: str, bias: str, output: str) -> None:
         """Add a bias to a product, under the name of the model's own Add if it has one."""
         add = self.plan.assignment.structure.bias_adds.get(node.name)
-        name = add.name if add else self.editor.fresh(f"{node.name}/Add")
-        self.editor.append(Node(name, "Add", (product, bias), (output,)))
+        name = add.name if add else self.builder.fresh(f"{node.name}/Add")
+        self.builder.append(Node(name, "Add", (product, bias), (output,)))

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from qbench.graph.builder import Editor
+from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import MICROSOFT, Constant, Graph, Node, expand
 from qbench.quantization.operators import OpSpec, spec_of
-from qbench.quantization.qtensor import Grid, QTensor
+from qbench.quantization.qtensor import QParams, QTensor
 from qbench.support.cache import Array
 
 _INTEGER_CLIP_AND_POOL_OPSET = 12
@@ -29,10 +29,10 @@ class _Side(NamedTuple):
         return self.integers, *self.parameters
 
     @property
-    def grid(self) -> Grid | None:
+    def qparams(self) -> QParams | None:
         if self.scale.size != 1:
             return None
-        return Grid(self.scale.item(), self.zero_point.item(), self.zero_point.dtype.name)
+        return QParams(self.scale.item(), self.zero_point.item(), self.zero_point.dtype.name)
 
 
 def lower(
@@ -40,13 +40,13 @@ def lower(
 ) -> Graph:
     """Replace each DequantizeLinear → operator → QuantizeLinear that has an integer form with one node."""
     graph = _fold_quantized_constants(graph)
-    lowering = _Lowering(graph, contrib_ops, ops)
-    return lowering.editor.finish(expand(graph.nodes, lambda n: [n] if n.name in spared else lowering.rewrite(n)))
+    lowering = _LayerLowering(graph, contrib_ops, ops)
+    return lowering.builder.finish(expand(graph.nodes, lambda n: [n] if n.name in spared else lowering.rewrite(n)))
 
 
 def _fold_quantized_constants(graph: Graph) -> Graph:
     """Some tools store float weights behind a QuantizeLinear."""
-    editor = Editor(graph)
+    builder = GraphBuilder(graph)
 
     def rewrite(node: Node) -> list[Node]:
         arrays = [graph.constant(name) for name in node.inputs]
@@ -57,23 +57,23 @@ def _fold_quantized_constants(graph: Graph) -> Graph:
             return [node]
         axis = node.attribute("axis", 1) if scale.size > 1 else None
         tensor = QTensor.quantize(values, scale.squeeze(), zero_point.squeeze(), axis=axis)
-        editor.constants[node.outputs[0]] = Constant(tensor.values)
+        builder.constants[node.outputs[0]] = Constant(tensor.values)
         return []
 
-    return editor.finish(expand(graph.nodes, rewrite))
+    return builder.finish(expand(graph.nodes, rewrite))
 
 
-class _Lowering:
+class _LayerLowering:
     def __init__(self, graph: Graph, contrib_ops: bool, ops: Mapping[str, OpSpec] | None) -> None:
         self._ops = ops
-        self.graph, self.editor, self._contrib_ops = graph, Editor(graph), contrib_ops
+        self.graph, self.builder, self._contrib_ops = graph, GraphBuilder(graph), contrib_ops
         self._absorbed: set[str] = set()
         self._floats: set[str] = set()  # the float results of lowered products
 
     def rewrite(self, node: Node) -> list[Node]:
         if node.name in self._absorbed:
             return []
-        self.editor.origin = node.origin
+        self.builder.origin = node.origin
         spec = spec_of(node, self.graph, self._ops)
         if spec and not self._must_stay(node, spec):
             if spec.kind == "product":
@@ -82,7 +82,7 @@ class _Lowering:
                 self._requantize(node, spec)
             elif spec.kind == "move":
                 self._move(node, spec)
-        return self.editor.take() or [self._with_float_bias(node)]
+        return self.builder.take() or [self._with_float_bias(node)]
 
     def _must_stay(self, node: Node, spec: OpSpec) -> bool:
         if spec.kind == "product":  # its obstacles concern float weights, which are behind a DequantizeLinear by now
@@ -101,7 +101,7 @@ class _Lowering:
         if scale is not None and not name and dtype in dtypes:
             # Two kernels abort the process if a zero point is left out.
             zero_point = np.zeros(scale.shape, dtype)
-            name = self.editor.constant("zeros", zero_point)
+            name = self.builder.constant("zeros", zero_point)
         if scale is None or scale.dtype != np.float32 or zero_point is None or zero_point.dtype not in dtypes:
             return None
         return _Side(integers, scale, zero_point, node.attribute("axis", 1), (node.inputs[1], name))
@@ -116,9 +116,9 @@ class _Lowering:
         clamp = reader if reader and spec and spec.clamps and not spec.obstacle(reader, self.graph) else None
         quantizer = self.graph.only_reader(clamp.outputs[0]) if clamp else reader
         side = self._side(quantizer, "QuantizeLinear")
-        if not quantizer or not side or not side.grid or side.zero_point.dtype != like.zero_point.dtype:
+        if not quantizer or not side or not side.qparams or side.zero_point.dtype != like.zero_point.dtype:
             return None
-        if clamp and spec and not side.grid.implies(*spec.input_range(clamp, self.graph)):
+        if clamp and spec and not side.qparams.implies(*spec.input_range(clamp, self.graph)):
             return None
         return side, [quantizer.name, *([clamp.name] if clamp else [])]
 
@@ -126,14 +126,14 @@ class _Lowering:
         assert spec.lowering
         op, domain, kept = spec.lowering
         attributes = tuple(item for item in node.attributes if kept is None or item[0] in kept)
-        self.editor.append(Node(node.name, op, tuple(inputs), outputs, attributes, domain).with_attributes(**extra))
+        self.builder.append(Node(node.name, op, tuple(inputs), outputs, attributes, domain).with_attributes(**extra))
 
     def _is_allowed(self, spec: OpSpec) -> bool:
         return spec.lowering is not None and (self._contrib_ops or not spec.lowering.domain)
 
     def _requantize(self, node: Node, spec: OpSpec) -> None:
         indices = range(len(node.inputs)) if spec.inputs is None else spec.inputs
-        sides = [side for index in indices if (side := self._input(node.inputs[index])) and side.grid]
+        sides = [side for index in indices if (side := self._input(node.inputs[index])) and side.qparams]
         if len(sides) < len(indices) or len({s.zero_point.dtype for s in sides}) > 1 or not self._is_allowed(spec):
             return
         if found := self._output(node.outputs[0], sides[0]):
@@ -150,29 +150,35 @@ class _Lowering:
         used = [name for name in node.outputs if self.graph.readers(name) or name in self.graph.results]
         quantizers = [self.graph.only_reader(name) for name in used]
         sides = [self._side(quantizer, "QuantizeLinear") for quantizer in quantizers]
-        if not source or not source.grid or any(side is None or side.grid != source.grid for side in sides):
+        if not source or not source.qparams or any(side is None or side.qparams != source.qparams for side in sides):
             return
         integers = {name: side.integers for name, side in zip(used, sides, strict=True) if side}
         for name in set(node.outputs).difference(used):
-            self.editor.types.pop(name, None)
+            self.builder.types.pop(name, None)
         outputs = tuple(integers.get(name, name) for name in node.outputs)
         if spec.clamps:  # there is no integer Relu
             bounds = [
-                self.editor.constant(f"{node.name}/bound", b)
-                for b in source.grid.quantize(spec.input_range(node, self.graph))
+                self.builder.constant(f"{node.name}/bound", b)
+                for b in source.qparams.quantize(spec.input_range(node, self.graph))
             ]
-            self.editor.append(Node(node.name, "Clip", (source.integers, *bounds), outputs))
+            self.builder.append(Node(node.name, "Clip", (source.integers, *bounds), outputs))
         else:
-            self.editor.append(node._replace(inputs=(source.integers, *node.inputs[1:]), outputs=outputs))
+            self.builder.append(node._replace(inputs=(source.integers, *node.inputs[1:]), outputs=outputs))
         self._absorbed.update(quantizer.name for quantizer in quantizers if quantizer)
 
     def _product(self, node: Node, spec: OpSpec) -> None:
         data, weight = (self._input(name) for name in node.inputs[:2])
-        if not data or not data.grid or not weight or node.attribute("alpha", 1) != 1 or node.attribute("beta", 1) != 1:
+        if (
+            not data
+            or not data.qparams
+            or not weight
+            or node.attribute("alpha", 1) != 1
+            or node.attribute("beta", 1) != 1
+        ):
             return
         if data.zero_point.dtype == np.int8 and weight.zero_point.dtype == np.uint8:
             return  # no kernel has this pair
-        if not weight.grid and not self._scales_outputs(node, weight):
+        if not weight.qparams and not self._scales_outputs(node, weight):
             return
         scale = (data.scale.reshape(()) * weight.scale).reshape(-1)
         bias = self._integer_bias(node.input(spec.bias), scale)
@@ -197,22 +203,22 @@ class _Lowering:
 
     def _to_float(self, node: Node, data: _Side, weight: _Side, bias: str, scale: Array) -> None:
         """A matrix product with a float result."""
-        editor, left, right = self.editor, data.integers, weight.integers
+        builder, left, right = self.builder, data.integers, weight.integers
         zero_points = data.parameters[1], weight.parameters[1]
         self._floats.add(node.outputs[0])
         if self._contrib_ops:
             inputs = (left, right, data.parameters[0], weight.parameters[0], *zero_points)
-            editor.append(Node(node.name, "MatMulIntegerToFloat", inputs, node.outputs, domain=MICROSOFT))
+            builder.append(Node(node.name, "MatMulIntegerToFloat", inputs, node.outputs, domain=MICROSOFT))
             return
         if node.attribute("transA"):
-            left = editor.make("Transpose", [left], f"{left}_transposed")
+            left = builder.make("Transpose", [left], f"{left}_transposed")
         if node.attribute("transB"):
-            right = editor.make("Transpose", [right], f"{right}_transposed")
-        sums = editor.fresh(f"{node.name}/sums")
-        editor.append(Node(node.name, "MatMulInteger", (left, right, *zero_points), (sums,)))
-        sums = editor.make("Add", [sums, bias], f"{node.name}/biased") if bias else sums
-        cast = editor.make("Cast", [sums], f"{node.name}/float", to=onnx.TensorProto.FLOAT)
-        editor.add("Mul", [cast, editor.constant(f"{node.name}/scale", scale.squeeze())], node.outputs[0])
+            right = builder.make("Transpose", [right], f"{right}_transposed")
+        sums = builder.fresh(f"{node.name}/sums")
+        builder.append(Node(node.name, "MatMulInteger", (left, right, *zero_points), (sums,)))
+        sums = builder.make("Add", [sums, bias], f"{node.name}/biased") if bias else sums
+        cast = builder.make("Cast", [sums], f"{node.name}/float", to=onnx.TensorProto.FLOAT)
+        builder.add("Mul", [cast, builder.constant(f"{node.name}/scale", scale.squeeze())], node.outputs[0])
 
     def _constant_value(self, tensor: str) -> Array | None:
         """A bias in float64, whether the file holds it as float or as int32."""
@@ -229,7 +235,7 @@ class _Lowering:
         values = self._constant_value(tensor)
         if values is None or np.abs(values / scale).max() >= 2**31:
             return None
-        return self.editor.constant(f"{tensor}_quantized", np.rint(values / scale).astype(np.int32))
+        return self.builder.constant(f"{tensor}_quantized", np.rint(values / scale).astype(np.int32))
 
     def _with_float_bias(self, node: Node) -> Node:
         """After a lowered MatMul, an int32 bias has no Gemm left to serve."""
@@ -238,4 +244,4 @@ class _Lowering:
         values = self._constant_value(node.inputs[1])
         if values is None:
             return node
-        return node._replace(inputs=(node.inputs[0], self.editor.constant(node.inputs[1], values.astype(np.float32))))
+        return node._replace(inputs=(node.inputs[0], self.builder.constant(node.inputs[1], values.astype(np.float32))))

@@ -35,7 +35,7 @@ def unfuse_skip_layer_norm(graph: Graph, plan: Plan) -> Graph:
     def is_residual(written: Node) -> bool:
         node = floats.by_name.get(written.name) if written.op == "Add" else None
         reader = floats.only_reader(node.outputs[0]) if node else None
-        if not node or not reader or reader.op != "LayerNormalization" or plan.steps[node.name].precision != "float":
+        if not node or not reader or reader.op != "LayerNormalization" or plan.configs[node.name].precision != "float":
             return False
         return floats.is_float(node.outputs[0]) and floats.constants.keys().isdisjoint(node.inputs)
 
@@ -51,7 +51,7 @@ def lower_to_integer_operators(graph: Graph, plan: Plan) -> Graph:
     """Replace Q/DQ patterns with operators such as QLinearConv, if the recipe asks for that format."""
     if plan.recipe.format != "qoperator":
         return graph
-    floats = {name for name, step in plan.steps.items() if step.precision == "float"}
+    floats = {name for name, step in plan.configs.items() if step.precision == "float"}
     return lower(graph, may_write_contrib(plan.recipe), floats, plan.assignment.structure.ops)
 
 

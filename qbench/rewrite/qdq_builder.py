@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from qbench.graph.builder import Editor
+from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import Constant, Node, TensorType
 from qbench.quantization.assignment import BY_HAND
 from qbench.quantization.plan import Plan
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.qtensor import QParams
 from qbench.support.cache import Array
 from qbench.support.replay import Ledger
 
@@ -29,15 +29,15 @@ _TRANSPARENT = frozenset({"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice
 
 
 @lru_cache(maxsize=1 << 15)
-def _constants_of(grid: Grid) -> tuple[Constant, Constant]:
-    return Constant(np.float32(grid.scale)), Constant(np.array(grid.zero_point, grid.dtype))
+def _constants_of(qparams: QParams) -> tuple[Constant, Constant]:
+    return Constant(np.float32(qparams.scale)), Constant(np.array(qparams.zero_point, qparams.dtype))
 
 
-class Forms:
+class QdqBuilder:
     """Each form is made when it is first needed, and then serves the rest of its scope."""
 
-    def __init__(self, plan: Plan, editor: Editor, ledger: Ledger) -> None:
-        self._plan, self._editor, self._graph = plan, editor, plan.graph
+    def __init__(self, plan: Plan, builder: GraphBuilder, ledger: Ledger) -> None:
+        self._plan, self._builder, self._graph = plan, builder, plan.graph
         self._stored = plan.assignment.stored
         self._made: MutableMapping[Hashable, Any] = ledger.table()
         self.is_nested = False
@@ -59,50 +59,50 @@ class Forms:
         return self._made[key]
 
     def typed(self, name: str, like: str, dtype: Any) -> str:
-        self._editor.types[name] = TensorType(np.dtype(dtype), self._graph.type_of(like).shape)
+        self._builder.types[name] = TensorType(np.dtype(dtype), self._graph.type_of(like).shape)
         return name
 
-    def parameters(self, tensor: str, grid: Grid) -> tuple[str, str]:
-        scale, zero_point = _constants_of(grid)
-        return self._editor.constant(f"{tensor}_scale", scale), self._editor.constant(
+    def parameters(self, tensor: str, qparams: QParams) -> tuple[str, str]:
+        scale, zero_point = _constants_of(qparams)
+        return self._builder.constant(f"{tensor}_scale", scale), self._builder.constant(
             f"{tensor}_zero_point", zero_point
         )
 
     def _vector(self, tensor: str, label: str, vector: Array) -> str:
-        return self._editor.constant(f"{tensor}_{label}", self._plan.affines[tensor].along(vector))
+        return self._builder.constant(f"{tensor}_{label}", self._plan.affines[tensor].along(vector))
 
     def equalized(self, tensor: str, source: str) -> str:
         """Apply the tensor's affine, if it has one, to float values."""
         if affine := self._plan.affines.get(tensor):
             if affine.offsets is not None:
                 offsets = self._vector(tensor, "shift", -affine.offsets)
-                source = self._editor.make("Add", [source, offsets], f"{tensor}_shifted")
+                source = self._builder.make("Add", [source, offsets], f"{tensor}_shifted")
             factors = self._vector(tensor, "gain", 1 / affine.factors)
-            source = self._editor.make("Mul", [source, factors], f"{tensor}_equalized")
+            source = self._builder.make("Mul", [source, factors], f"{tensor}_equalized")
         return source
 
-    def quantize(self, tensor: str, source: str, grid: Grid, name: str = "") -> str:
-        name = name or self._editor.fresh(f"{tensor}_quantized")
-        self._editor.add("QuantizeLinear", [source, *self.parameters(tensor, grid)], name)
-        return self.typed(name, tensor, grid.dtype)
+    def quantize(self, tensor: str, source: str, qparams: QParams, name: str = "") -> str:
+        name = name or self._builder.fresh(f"{tensor}_quantized")
+        self._builder.add("QuantizeLinear", [source, *self.parameters(tensor, qparams)], name)
+        return self.typed(name, tensor, qparams.dtype)
 
-    def dequantize(self, tensor: str, integers: str, grid: Grid, name: str = "") -> str:
-        name = name or self._editor.fresh(f"{tensor}_dequantized")
-        return self._editor.add("DequantizeLinear", [integers, *self.parameters(tensor, grid)], name)
+    def dequantize(self, tensor: str, integers: str, qparams: QParams, name: str = "") -> str:
+        name = name or self._builder.fresh(f"{tensor}_dequantized")
+        return self._builder.add("DequantizeLinear", [integers, *self.parameters(tensor, qparams)], name)
 
     def hold(self, tensor: str, bits: int, integers: str) -> None:
         self._made[tensor, bits] = self.integers_of[tensor, bits] = integers
 
     def integers(self, tensor: str, bits: int) -> str:
         if (tensor, bits) in self._plan.constants:
-            return self._editor.constant(f"{tensor}_quantized", self._plan.constants[tensor, bits])
+            return self._builder.constant(f"{tensor}_quantized", self._plan.constants[tensor, bits])
         if (tensor, bits) not in self._made:
             source = self.equalized(tensor, self._unrounded(tensor))
             # A quantizer would fuse into a node that the file came with quantized.
             is_prequantized = tensor in self._plan.assignment.structure.prequantized
             if is_prequantized or self._is_also_read_as_float(tensor) or self._is_pooled_in_float(tensor):
                 source = self.barrier(source, f"{tensor}_copy")
-            self.hold(tensor, bits, self.quantize(tensor, source, self._plan.grids[tensor, bits]))
+            self.hold(tensor, bits, self.quantize(tensor, source, self._plan.tensor_qparams[tensor, bits]))
         return str(self._made[tensor, bits])
 
     def _unrounded(self, tensor: str) -> str:
@@ -112,15 +112,15 @@ class Forms:
 
     def _is_also_read_as_float(self, tensor: str) -> bool:
         """ONNX Runtime runs a product in float if a quantizer is one of several readers of its result."""
-        writer, steps = self._graph.producers.get(tensor), self._plan.steps
-        if not writer or not steps[writer.name].bits or steps[writer.name].host or tensor in self._stored:
+        writer, steps = self._graph.producers.get(tensor), self._plan.configs
+        if not writer or not steps[writer.name].bits or steps[writer.name].fused_into or tensor in self._stored:
             return False
         readers = self._graph.readers(tensor)
         return tensor in self._graph.results or any(not steps[reader.name].bits for reader in readers)
 
     def _is_pooled_in_float(self, tensor: str) -> bool:
         """ONNX Runtime would move the quantizer ahead of a float MaxPool, and onto a kernel many times as slow."""
-        writer, steps = self._graph.producers.get(tensor), self._plan.steps
+        writer, steps = self._graph.producers.get(tensor), self._plan.configs
         if not writer or steps[writer.name].precision != "float" or not self._plan.target.has_ort_dialect:
             return False
         if tensor in self._plan.affines:  # whose Mul is in the way already
@@ -129,7 +129,7 @@ class Forms:
 
     def through_grid(self, tensor: str, bits: int) -> str:
         """Each reader gets a DequantizeLinear of its own, which fuses into it."""
-        return self.dequantize(tensor, self.integers(tensor, bits), self._plan.grids[tensor, bits])
+        return self.dequantize(tensor, self.integers(tensor, bits), self._plan.tensor_qparams[tensor, bits])
 
     def as_float(self, tensor: str) -> str:
         if tensor not in self._stored:
@@ -137,11 +137,11 @@ class Forms:
         return str(self.once((tensor, "float"), lambda: self._restored(tensor)))
 
     def _restored(self, tensor: str) -> str:
-        editor, source = self._editor, self.through_grid(tensor, self._stored[tensor])
+        builder, source = self._builder, self.through_grid(tensor, self._stored[tensor])
         if affine := self._plan.affines.get(tensor):
-            source = editor.make("Mul", [source, self._vector(tensor, "factors", affine.factors)], f"{tensor}_scaled")
+            source = builder.make("Mul", [source, self._vector(tensor, "factors", affine.factors)], f"{tensor}_scaled")
             if affine.offsets is not None:
-                source = editor.make(
+                source = builder.make(
                     "Add", [source, self._vector(tensor, "offsets", affine.offsets)], f"{tensor}_float"
                 )
         elif any(self._would_be_fused(reader) for reader in self._graph.readers(tensor)):
@@ -150,14 +150,14 @@ class Forms:
 
     def barrier(self, source: str, name: str) -> str:
         """Return a copy of a tensor that no fusion may span. A pass of the target's turns it into a real operator."""
-        return self._editor.make(BARRIER, [source], name)
+        return self._builder.make(BARRIER, [source], name)
 
     def _would_be_fused(self, reader: Node) -> bool:
         """Whether ONNX Runtime might run a float node on integers, for reading a DequantizeLinear directly.
 
         It even quantizes the float weights of a Conv or Gemm between Q/DQ pairs.
         """
-        step = self._plan.steps[reader.name]
+        step = self._plan.configs[reader.name]
         if step.bits or reader.op in _OPAQUE:
             return False
         if self._plan.assignment.structure.file and step.precision == "float" and step.reason != BY_HAND:
@@ -174,12 +174,12 @@ class Forms:
 
     def as_half(self, tensor: str) -> str:
         if (tensor, "fp16") in self._plan.constants:
-            return self._editor.constant(f"{tensor}_half", self._plan.constants[tensor, "fp16"])
+            return self._builder.constant(f"{tensor}_half", self._plan.constants[tensor, "fp16"])
         to = onnx.TensorProto.FLOAT16
         return str(
             self.once(
                 (tensor, "fp16"),
-                lambda: self._editor.make("Cast", [self.as_float(tensor)], f"{tensor}_half", to=to),
+                lambda: self._builder.make("Cast", [self.as_float(tensor)], f"{tensor}_half", to=to),
             )
         )
 
@@ -187,9 +187,9 @@ class Forms:
         """Integers, scale and zero point, found anew on each call."""
 
         def make() -> tuple[str, ...]:
-            editor, source = self._editor, self.equalized(tensor, self.as_float(tensor))
-            outputs = tuple(editor.fresh(f"{tensor}_{part}") for part in ("q", "s", "z"))
-            editor.append(Node(editor.fresh(f"{tensor}/Q"), "DynamicQuantizeLinear", (source,), outputs))
+            builder, source = self._builder, self.equalized(tensor, self.as_float(tensor))
+            outputs = tuple(builder.fresh(f"{tensor}_{part}") for part in ("q", "s", "z"))
+            builder.append(Node(builder.fresh(f"{tensor}/Q"), "DynamicQuantizeLinear", (source,), outputs))
             return outputs
 
         return tuple(self.once((tensor, "dynamic"), make))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from qbench.quantization.activations import range_by_hand, settings_of, shared_grids, widened
+from qbench.quantization.activations import range_by_hand, settings_of, shared_qparams, widened
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.operators import Bounds
 from qbench.support.errors import QbenchError
@@ -23,7 +23,7 @@ class ClipRange(NamedTuple):
 
     def under(self, assignment: Assignment, ranges: Mapping[str, Bounds], tensor: str) -> "ClipRange":
         """Return the range that is in force, given that this one was calibrated and that `ranges` were set by hand."""
-        group = next((keys for keys in shared_grids(assignment) if any(name == tensor for name, _ in keys)), None)
+        group = next((keys for keys in shared_qparams(assignment) if any(name == tensor for name, _ in keys)), None)
         if not group:
             return self
         users = [name for key in group for name in assignment.users[key]]

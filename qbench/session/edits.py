@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from qbench.quantization.activations import tensors_on_grid
+from qbench.quantization.activations import tensors_sharing_qparams
 from qbench.quantization.checks import check_rules
 from qbench.quantization.planner import Planner
 from qbench.recipe.recipe import Budget, Recipe, Timing
@@ -40,7 +40,7 @@ def with_range(recipe: Recipe, planner: Planner, tensor: str, limits: tuple[floa
             hint = f" That is a node, whose output is {graph.by_name[tensor].outputs[0]!r}."
         raise QbenchError(f"The model has no float activation named {tensor!r}.{hint}")
     wanted = recipe.replace(ranges={**recipe.ranges, tensor: limits or (0, 1)})
-    sharers = tensors_on_grid(planner.outline(wanted), tensor)
+    sharers = tensors_sharing_qparams(planner.outline(wanted), tensor)
     if limits and not sharers:
         raise QbenchError(
             f"Tensor {tensor!r} has no quantizer, so a range would do nothing. "

@@ -14,7 +14,7 @@ from qbench.evaluation.formatting import limit_parts
 from qbench.evaluation.limits import Limit, within_budget
 from qbench.evaluation.tables import shown_output, weight_sqnr_db
 from qbench.graph.graph import Node
-from qbench.quantization.activations import tensors_on_grid
+from qbench.quantization.activations import tensors_sharing_qparams
 from qbench.quantization.checks import check_rules
 from qbench.quantization.indirect import MASK_MAGNITUDE
 from qbench.quantization.plan import Plan
@@ -90,7 +90,7 @@ def _tensor_cause(
     tensor: str, side: str, summary: Summary, evaluator: Evaluator, candidate: Candidate, job: Job
 ) -> Cause:
     view, graph = candidate.tensors[tensor], evaluator.baseline.graph
-    assert view.grid and candidate.plan
+    assert view.qparams and candidate.plan
     if summary.minimum < -MASK_MAGNITUDE and summary.maximum < -summary.minimum / 100:
         text = f"its {side} holds a mask down to {summary.minimum:.3g}, which leaves the scores no steps"
         return Cause("mask", text)
@@ -106,8 +106,8 @@ def _tensor_cause(
             return Cause("mixed scales", f"its {side} joins parts whose ranges differ {max(widths) / min(widths):.0f}×")
 
     histogram = evaluator.baseline.statistics.histogram(tensor, job, view.affine, *view.useful)
-    low, high = view.grid.range
-    if (clipped := histogram.share_outside(low - view.grid.scale, high + view.grid.scale)) > _CLIPPED:
+    low, high = view.qparams.range
+    if (clipped := histogram.share_outside(low - view.qparams.scale, high + view.qparams.scale)) > _CLIPPED:
         fix = Fix("use the full range", {"range_method": "minmax"}, tensor)
         return Cause("clipping", f"{clipped:.1%} of its {side}'s values are clipped", (fix,))
     if summary.channels and not view.affine:
@@ -132,7 +132,7 @@ def _causes(node: Node, evaluator: Evaluator, candidate: Candidate, job: Job) ->
     sides = dict.fromkeys(node.inputs, "input") | {shown_output(evaluator.baseline.graph, candidate, node): "output"}
     for tensor, side in sides.items():
         view = candidate.tensors.get(tensor)
-        if view and view.grid and tensor in errors:
+        if view and view.qparams and tensor in errors:
             cause = _tensor_cause(tensor, side, statistics.summary(tensor, job), evaluator, candidate, job)
             yield errors[tensor].local_sqnr_db, cause
     own = candidate.nodes[node.name]
@@ -148,7 +148,7 @@ def _causes(node: Node, evaluator: Evaluator, candidate: Candidate, job: Job) ->
 def _with_fix(plan: Plan, node: str, fix: Fix) -> Recipe:
     recipe, rule = plan.recipe, Rule(nodes=(node,), settings=fix.settings)
     check_rules([rule], plan.assignment.structure, recipe)
-    freed = tensors_on_grid(plan.assignment, fix.frees_range)
+    freed = tensors_sharing_qparams(plan.assignment, fix.frees_range)
     ranges = {tensor: limits for tensor, limits in recipe.ranges.items() if tensor not in freed}
     return recipe.replace(ranges=ranges).with_rule(rule)
 
@@ -161,8 +161,8 @@ def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagn
         raise QbenchError(no_such_node(name, graph))
     candidate = evaluator.candidate(recipe, job)
     assert candidate.plan
-    node = graph.by_name[candidate.plan.steps[name].host or name]
-    step = candidate.plan.steps[node.name]
+    node = graph.by_name[candidate.plan.configs[name].fused_into or name]
+    step = candidate.plan.configs[node.name]
     if step.precision == "float":
         return Diagnosis(name, "none", f"it is in float ({step.reason}), so it adds no error")
 

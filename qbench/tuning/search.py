@@ -173,7 +173,7 @@ class _Search:
     def _repair(self, family: _Family) -> list[tuple[_Family, Trial]]:
         """Try the methods that keep a family's precisions. Return the best attempt if it is not enough."""
         trials = self._trials
-        steps = self._evaluator.baseline.planner.outline(self._recipe(family)).steps.values()
+        steps = self._evaluator.baseline.planner.outline(self._recipe(family)).configs.values()
         precisions = {step.precision for step in steps}
         has_four_bits = any(PRECISIONS[precision].weight_bits == 4 for precision in precisions)
         has_ranges = any(PRECISIONS[precision].activation_bits for precision in precisions)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbench.backends.partitions.partitioner import Cutting
+from qbench.backends.partitions.partitioner import PartitionMode
 from qbench.data.store import SampleStore
 from qbench.evaluation import runs
 from qbench.evaluation.evaluator import Evaluator
@@ -51,24 +51,24 @@ class Harm(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Trial:
+class _NodeTrial:
     nodes: tuple[str, ...]  # the node, and the bias and clamp that are a part of it
     precision: Precision
     scores: list[Score] = field(default_factory=list)
 
 
-def _doubts(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[float]:
+def _uncertainties(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[float]:
     """How unsure the float model is of each sample."""
     predictions = scorer.task.predictions
     assert predictions
 
-    def doubt(index: int) -> float:
+    def uncertainty(index: int) -> float:
         logits = predictions.logits(predictions.scores(scorer.reference(samples, index)))
         weights = np.exp(logits - logits.max(-1, keepdims=True))
         impurity = 1 - np.einsum("bpc,bpc->bp", weights, weights) / weights.sum(-1) ** 2
         return float(impurity.sum() / max(impurity.shape[1], 1)) + 1e-6
 
-    return ordered_map(doubt, range(len(samples)))
+    return ordered_map(uncertainty, range(len(samples)))
 
 
 def _float_scores(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[Score]:
@@ -78,7 +78,7 @@ def _float_scores(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[Scor
 
 
 def _try(
-    base: runs.InPieces, scorer: Scorer, signals: Mapping[str, Array], part: tuple[Graph, SampleStore]
+    base: runs.Partitioned, scorer: Scorer, signals: Mapping[str, Array], part: tuple[Graph, SampleStore]
 ) -> list[Score]:
     """`signals` is the variation in one row of each column. Each output that has it adds a row to `power`.
 
@@ -116,15 +116,17 @@ class _Study:
         self._is_judged = [name not in ignored for name in (*scorer.parts.values(), *self._signals)]
 
         # KL comes almost wholly from the samples that the model is unsure of, so those go first.
-        doubts = np.array(samples.batch_sizes, float)
+        uncertainties = np.array(samples.batch_sizes, float)
         if self._by_kl:
-            found = evaluator.baseline.workers.over(partial(_doubts, evaluator.baseline.scorer), samples, job)
-            doubts = np.nan_to_num(list(job.track("Running the float model", found, len(samples))), nan=1e-6)
-        order = np.argsort(-doubts, kind="stable")
-        self.samples, self._doubts = samples.subset(order), doubts[order]
+            found = evaluator.baseline.workers.over(partial(_uncertainties, evaluator.baseline.scorer), samples, job)
+            uncertainties = np.nan_to_num(list(job.track("Running the float model", found, len(samples))), nan=1e-6)
+        order = np.argsort(-uncertainties, kind="stable")
+        self.samples, self._uncertainties = samples.subset(order), uncertainties[order]
         self.avoided: set[str] = set()
         self.totals, self.weights = self._trials()
-        self._float = runs.InPieces(evaluator.preview.chain(job), self._graph(None), IntegerIO(), Cutting.ANYWHERE, job)
+        self._float = runs.Partitioned(
+            evaluator.preview.executor(job), self._graph(None), IntegerIO(), PartitionMode.ANYWHERE, job
+        )
 
     def _column_signals(self, samples: SampleStore, ignored: tuple[str, ...]) -> dict[str, Array]:
         scorer = self._evaluator.baseline.scorer
@@ -136,7 +138,7 @@ class _Study:
             if (columns := scorer.outputs[name].columns) and name not in ignored
         }
 
-    def _trials(self) -> tuple[dict[str, _Trial], dict[str, _Trial]]:
+    def _trials(self) -> tuple[dict[str, _NodeTrial], dict[str, _NodeTrial]]:
         planner, recipe = self._evaluator.baseline.planner, self._recipe
         current = planner.plan(recipe, self._job).assignment
         plain = planner.outline(recipe.with_rule(Rule(settings={"precision": "auto"})))
@@ -144,33 +146,33 @@ class _Study:
         totals, weights = {}, {}
         for name, node in planner.graph.by_name.items():
             # For a node that the user set to float, this is the harm that they are avoiding.
-            assignment = plain if current.steps[name].reason == BY_HAND else current
-            step, role = assignment.steps[name], assignment.structure.roles[name]
-            if step.precision == "float" or step.host or not role.spec or role.spec.kind == "move":
+            assignment = plain if current.configs[name].reason == BY_HAND else current
+            step, role = assignment.configs[name], assignment.structure.roles[name]
+            if step.precision == "float" or step.fused_into or not role.spec or role.spec.kind == "move":
                 continue
             parts = (assignment.structure.bias_adds.get(name), assignment.structure.clamps.get(name))
             nodes = (
                 name,
-                *(part.name for part in parts if part and assignment.steps[part.name].host == name),
+                *(part.name for part in parts if part and assignment.configs[part.name].fused_into == name),
             )
-            totals[name] = _Trial(nodes, step.precision)
+            totals[name] = _NodeTrial(nodes, step.precision)
             if assignment is plain:
                 self.avoided.add(name)
             if role.weights and step.spec.arithmetic in ("weight_only", "half"):
                 weights[name] = totals[name]
             elif role.weights and step.spec.weight_only and "w8" in assignment.structure.target.precisions:
-                weights[name] = _Trial((node.name,), step.spec.weight_only)
+                weights[name] = _NodeTrial((node.name,), step.spec.weight_only)
         return totals, weights
 
-    def _alone(self, trial: _Trial | None) -> Recipe:
+    def _alone(self, trial: _NodeTrial | None) -> Recipe:
         own = [Rule(nodes=trial.nodes, settings={"precision": trial.precision})] if trial else []
         return self._recipe.model_copy(update={"rules": (*self._recipe.rules, _FLOAT, *own)})
 
-    def _graph(self, trial: _Trial | None) -> Graph:
-        # At one opset, the pieces before the node are the float model's own.
+    def _graph(self, trial: _NodeTrial | None) -> Graph:
+        # At one opset, the partitions before the node are the float model's own.
         return raise_opset(self._evaluator.build(self._alone(trial), self._job.quiet()).graph, self._opset)
 
-    def extend(self, counts: Mapping[_Trial, int], stage: str, on_scores: Callable[[], None]) -> None:
+    def extend(self, counts: Mapping[_NodeTrial, int], stage: str, on_scores: Callable[[], None]) -> None:
         """Score each trial on its number of samples."""
         parts = [
             (trial, slice(start, min(start + _FEEDS_AT_ONCE, count)))
@@ -198,7 +200,9 @@ class _Study:
             return self._noise(scores)
         rows = np.concatenate([score.divergence for score in scores if score.divergence is not None])
         seen = (rows[:, 0] / np.maximum(rows[:, 2], 1)).sum()
-        return float(seen * self._doubts.sum() / self._doubts[: len(scores)].sum() / self.samples.examples)
+        return float(
+            seen * self._uncertainties.sum() / self._uncertainties[: len(scores)].sum() / self.samples.examples
+        )
 
     def suspicion(self, name: str) -> float:
         """On a few samples KL is noisy, and the output's error is steady but only a proxy. This takes both."""
@@ -243,7 +247,7 @@ def sensitivity(
     study = _Study(evaluator, recipe, job, by_kl)
 
     def run(names: Sequence[str], count: int, stage: str, weights_count: int) -> None:
-        counts: dict[_Trial, int] = {}
+        counts: dict[_NodeTrial, int] = {}
         for name in names:
             if name in study.weights:
                 counts[study.weights[name]] = weights_count

@@ -34,7 +34,7 @@ class Space:
         by_hand = self.structure.file.edited(recipe.ranges)
         tensors = [*by_hand, *(graph.outputs if recipe.integer_io and recipe.output_type == "int32" else ())]
         around = (node for tensor in tensors for node in (graph.producers.get(tensor), *graph.readers(tensor)))
-        return {self.structure.hosts.get(node.name, node.name) for node in around if node}
+        return {self.structure.fused_into.get(node.name, node.name) for node in around if node}
 
     def recipe(self, settings: Mapping[str, Any], moves: Mapping[str, Precision] = {}) -> Recipe:
         """`settings` go to every node, under the user's own rules. `moves` give single nodes a precision."""

@@ -11,33 +11,33 @@ from qbench.session.resuming import Reopen
 from qbench.session.script import Opening
 from qbench.session.session import Session
 from qbench.support.progress import Job
-from qbench.ui.event_loop import Desk, Panel
+from qbench.ui.event_loop import EventLoop, Panel
 from qbench.ui.page import Page
 from qbench.ui.panels.export import Exporter
-from qbench.ui.panels.graph import Colouring
+from qbench.ui.panels.graph import ColouringPanel
 from qbench.ui.panels.header import Resume, Strip, Toolbar
 from qbench.ui.panels.inspector import Inspector
 from qbench.ui.panels.loader import Loader, Opener
 from qbench.ui.panels.ranges import Ranges
 from qbench.ui.panels.samples import Samples
-from qbench.ui.panels.search import Diagnoser, Search
+from qbench.ui.panels.search import Diagnoser, SearchPanel
 from qbench.ui.panels.table import Nodes, Outline
 from qbench.ui.panels.tradeoff import Tradeoff
-from qbench.ui.summary import Summary
-from qbench.ui.view_state import Scene
+from qbench.ui.summary import SavedFigures
+from qbench.ui.view_state import ViewState
 
 
 class App:
     def __init__(self, reopen: Reopen) -> None:
-        self._desk, self._reopen = Desk(), reopen
-        self._summary = Summary(self._desk.page.model_id)
-        self._desk.page.summary_id = self._desk.page.model_id
-        self._scene: Scene | None = None
+        self._event_loop, self._reopen = EventLoop(), reopen
+        self._summary = SavedFigures(self._event_loop.page.model_id)
+        self._event_loop.page.summary_id = self._event_loop.page.model_id
+        self._view_state: ViewState | None = None
         self._unsubscribe: Callable[[], None] = lambda: None
 
     @property
     def page(self) -> Page:
-        return self._desk.page
+        return self._event_loop.page
 
     def ask_for_model(self, opener: Opener, recipe: Recipe | None, discard: Callable[[Session], None]) -> None:
         """Show the loader. `discard` closes a session that the loader opened and cannot use."""
@@ -49,44 +49,50 @@ class App:
 
             self.open(session, opening, go_back)
 
-        loader = Loader(self._desk, opener, recipe, show, discard)
-        self._desk.post(functools.partial(self._desk.add, loader))
+        loader = Loader(self._event_loop, opener, recipe, show, discard)
+        self._event_loop.post(functools.partial(self._event_loop.add, loader))
 
     def open(self, session: Session, opening: Opening, go_back: Callable[[str], None] | None = None) -> None:
         """Show a session. With `go_back`, one that fails before its first figures is taken off the page again."""
-        desk, first = self._desk, session.recipe
-        scene = self._scene = Scene(desk, session, self._scene)
+        event_loop, first = self._event_loop, session.recipe
+        view_state = self._view_state = ViewState(event_loop, session, self._view_state)
 
         def take(state: State) -> None:
-            if scene is not self._scene:
+            if view_state is not self._view_state:
                 return
             if go_back and state.failure and state.recipe == first and not state.tried:
                 self._unsubscribe()
-                self._scene, self._unsubscribe = None, lambda: None
-                desk.remove(*panels[1:], scene)  # the toolbar first, since without it the page shows no other
+                self._view_state, self._unsubscribe = None, lambda: None
+                event_loop.remove(
+                    *panels[1:], view_state
+                )  # the toolbar first, since without it the page shows no other
                 go_back(state.failure)
             # An edit from the interface takes its state at once, ahead of the older ones in the queue.
-            elif state.revision >= scene.state.revision:
-                scene.take(state)
+            elif state.revision >= view_state.state.revision:
+                view_state.take(state)
                 self._summary.follow(session.title, state)
 
-        quickest_first = (Toolbar, Strip, Inspector, Outline, Nodes, Colouring, Ranges, Samples, Tradeoff)
-        panels: list[Panel] = [scene, *(kind(scene) for kind in quickest_first), Exporter(scene, opening)]
+        quickest_first = (Toolbar, Strip, Inspector, Outline, Nodes, ColouringPanel, Ranges, Samples, Tradeoff)
+        panels: list[Panel] = [
+            view_state,
+            *(kind(view_state) for kind in quickest_first),
+            Exporter(view_state, opening),
+        ]
         if not session.fixed:
             panels += [
-                Resume(scene, self._resume),
-                *([Diagnoser(scene), Search(scene)] if session.baseline.has_data else []),
+                Resume(view_state, self._resume),
+                *([Diagnoser(view_state), SearchPanel(view_state)] if session.baseline.has_data else []),
             ]
-        desk.post(functools.partial(desk.add, *panels))
-        self._unsubscribe = session.live.subscribe(lambda state: desk.post(functools.partial(take, state)))
+        event_loop.post(functools.partial(event_loop.add, *panels))
+        self._unsubscribe = session.live.subscribe(lambda state: event_loop.post(functools.partial(take, state)))
 
     def _resume(self, recipe: Recipe) -> None:
         """Put a session that is opened on the recipe in the place of the one that is shown."""
-        assert self._scene
-        shown = self._scene.session
+        assert self._view_state
+        shown = self._view_state.session
 
         def reopen(job: Job) -> tuple[Session, Opening]:
-            with self._desk.showing_warnings():
+            with self._event_loop.showing_warnings():
                 return self._reopen(recipe, job)
 
         def show(opened: tuple[Session, Opening]) -> None:
@@ -94,23 +100,23 @@ class App:
             shown.close()
             self.open(*opened)
 
-        self._scene.run("Resuming", reopen, show)
+        self._view_state.run("Resuming", reopen, show)
 
     def close(self) -> None:
-        self._desk.close()
+        self._event_loop.close()
         self._unsubscribe()
 
     @property
     def selection(self) -> list[str]:
-        return list(self._scene.nodes) if self._scene else []
+        return list(self._view_state.nodes) if self._view_state else []
 
     def select(self, nodes: Sequence[str]) -> None:
-        if scene := self._scene:
-            scene.check_nodes(nodes)
-            scene.nodes = tuple(nodes)
-            self._desk.post(functools.partial(scene.on_nodes, nodes))
+        if view_state := self._view_state:
+            view_state.check_nodes(nodes)
+            view_state.nodes = tuple(nodes)
+            self._event_loop.post(functools.partial(view_state.on_nodes, nodes))
 
     def display(self, text: str) -> None:
-        bundle, metadata = self._desk.page._repr_mimebundle_()
+        bundle, metadata = self._event_loop.page._repr_mimebundle_()
         display(bundle | {"text/plain": text}, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
         self._summary.display()

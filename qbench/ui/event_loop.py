@@ -37,7 +37,7 @@ class Panel(ABC):
         """What the panel's module shows, as plain data."""
 
 
-class Desk(Panel):
+class EventLoop(Panel):
     """Also the status panel: progress, the tasks that can be cancelled, and messages."""
 
     name = "status"
@@ -59,7 +59,7 @@ class Desk(Panel):
         self._thread.start()
 
     def add(self, *panels: Panel) -> None:
-        """Panels are drawn in this order, and then the desk's own, which shows what failed in them."""
+        """Panels are drawn in this order, and then the event loop's own, which shows what failed in them."""
         self._panels |= {panel.name: panel for panel in panels}
         self._panels[self.name] = self._panels.pop(self.name)
         self._drawn.clear()
@@ -73,7 +73,7 @@ class Desk(Panel):
             self.page.publish(panel.name, None)
 
     def post(self, action: Callable[[], object]) -> None:
-        """Run an action on the desk's thread. Apart from `close`, no other method may be called from another thread."""
+        """Run an action on the event loop's thread. Apart from `close`, no other method may be called from another thread."""
         self._queue.put(action)
 
     def tell(self, kind: Literal["note", "warning", "failure"], text: str) -> None:
@@ -99,7 +99,7 @@ class Desk(Panel):
             self.post(lambda: self.tell("warning", " ".join(texts)))
 
     def close(self) -> None:
-        """Cancel the tasks, remove the widgets, and wait for the desk's thread to end. Call it from another."""
+        """Cancel the tasks, remove the widgets, and wait for the event loop's thread to end. Call it from another."""
         self.post(self._clear)
         self._thread.join()
 

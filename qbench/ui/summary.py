@@ -13,7 +13,7 @@ from qbench.session.live import State
 _DEAD_WIDGET = ".jp-OutputArea-child:has(+ .jp-OutputArea-child .qb-summary):not(:has(.qb))"
 
 
-class Summary:
+class SavedFigures:
     def __init__(self, widget_id: str) -> None:
         self._id = widget_id
         self._handle = DisplayHandle()  # type: ignore[no-untyped-call]

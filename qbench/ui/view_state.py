@@ -10,7 +10,7 @@ from qbench.session.session import Session
 from qbench.support.errors import QbenchError, suggestion
 from qbench.support.progress import Job
 from qbench.tuning.sensitivity import Harm
-from qbench.ui.event_loop import Desk, Panel
+from qbench.ui.event_loop import EventLoop, Panel
 from qbench.ui.harms import Caveat, caveat
 
 T = TypeVar("T")
@@ -20,14 +20,14 @@ def _by_name(harms: Sequence[Harm]) -> dict[str, Harm]:
     return {harm.name: harm for harm in harms if harm.samples}
 
 
-class Scene(Panel):
+class ViewState(Panel):
     """Also the selection panel. `node` is the selected node that the inspector shows."""
 
     name = "selection"
 
-    def __init__(self, desk: Desk, session: Session, before: "Scene | None" = None) -> None:
-        """`before` is the scene that this one replaces, on a page that stays as it is."""
-        self.desk, self.session, self.graph = desk, session, session.baseline.graph
+    def __init__(self, event_loop: EventLoop, session: Session, before: "ViewState | None" = None) -> None:
+        """`before` is the view state that this one replaces, on a page that stays as it is."""
+        self.event_loop, self.session, self.graph = event_loop, session, session.baseline.graph
         self.state = session.live.state
         self.nodes: tuple[str, ...] = ()
         self.node = ""
@@ -40,7 +40,7 @@ class Scene(Panel):
         self._tabs: dict[str, str] = before._tabs if before else {}
 
     def take(self, state: State) -> None:
-        self.state, self.desk.progress, self.desk.failure = state, state.progress, state.failure
+        self.state, self.event_loop.progress, self.event_loop.failure = state, state.progress, state.failure
         if not self.node and state.nodes:
             first = next((row for row in state.nodes if row.multiply_adds), state.nodes[0])
             self.nodes, self.node = (first.name,), first.name
@@ -78,11 +78,11 @@ class Scene(Panel):
 
     def run(self, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> Job:
         pending = self.session.submit(work)
-        self.desk.watch(label, pending, then)
+        self.event_loop.watch(label, pending, then)
         return pending.job
 
     def restore(self, recipe: Recipe) -> None:
-        with self.desk.showing_warnings():
+        with self.event_loop.showing_warnings():
             self.session.restore(recipe)
 
     def check_nodes(self, nodes: Sequence[str]) -> None:
@@ -120,10 +120,10 @@ class Scene(Panel):
         return {"nodes": self.nodes, "node": self.node, "tensor": self.tensor}
 
 
-class ScenePanel(Panel):
-    def __init__(self, scene: Scene) -> None:
-        self.scene, self.desk, self.session = scene, scene.desk, scene.session
+class ViewPanel(Panel):
+    def __init__(self, view_state: ViewState) -> None:
+        self.view_state, self.event_loop, self.session = view_state, view_state.event_loop, view_state.session
 
     @property
     def state(self) -> State:
-        return self.scene.state
+        return self.view_state.state

@@ -1,4 +1,4 @@
-"""The memory that pieces use. Each test has a process of its own, whose memory and allocator nothing else touches."""
+"""The memory that partitions use. Each test has a process of its own, whose memory and allocator nothing else touches."""
 
 import multiprocessing
 import re
@@ -10,8 +10,8 @@ import onnxruntime as ort
 import pytest
 
 import qbench
-from qbench.backends import capture as taps
-from qbench.backends.capture import Taps
+from qbench.backends import capture as capture
+from qbench.backends.capture import ActivationCapture
 from qbench.backends.onnxruntime.backend import OnnxRuntime
 from qbench.importers.load import load
 from tests.helpers import small_cnn
@@ -31,23 +31,23 @@ def in_new_process(function):
         return pool.submit(function).result()
 
 
-def tap_twenty_tensors_of_40_mb():
-    taps.TAPS_PER_PIECE = 1
+def capture_twenty_tensors_of_40_mb():
+    capture.TENSORS_PER_PARTITION = 1
     net = Net(0)
     x = net.input("x", ["size"])
     for _ in range(20):
         x = net.op("Neg", x)
     net.output(x, "y", ["size"])
     graph, feed = load(net.case(size=[1]).model).normalized, {"x": np.ones(10 * 2**20, np.float32)}
-    start, tapped = megabytes(), Taps(graph, graph.activations, OnnxRuntime())
-    assert sum(1 for _ in tapped.run(feed)) == 21
+    start, captured = megabytes(), ActivationCapture(graph, graph.activations, OnnxRuntime())
+    assert sum(1 for _ in captured.run(feed)) == 21
     during = megabytes("VmHWM") - start
-    del tapped
+    del captured
     return during, megabytes() - start
 
 
 def test_calibration_takes_the_memory_of_a_few_tensors_and_gives_it_back():
-    during, after = in_new_process(tap_twenty_tensors_of_40_mb)
+    during, after = in_new_process(capture_twenty_tensors_of_40_mb)
     assert after < 40 < during < 6 * 40
 
 

@@ -1,4 +1,4 @@
-"""Running in pieces: equal to the exported file, and no more work than an edit needs."""
+"""Running in partitions: equal to the exported file, and no more work than an edit needs."""
 
 import contextlib
 from functools import partial
@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import qbench
 from qbench.backends.onnxruntime.backend import OnnxRuntime
 from qbench.backends.partitions import incremental as chain
-from qbench.backends.partitions.partitioner import Cutter, Cutting
+from qbench.backends.partitions.partitioner import Partitioner, PartitionMode
 from qbench.data.read import read_samples
 from qbench.data.splits import split
 from qbench.evaluation.baseline import Baseline
@@ -105,13 +105,13 @@ def cases(draw):
     return net.case(batch=[1, 3])
 
 
-def open_in_pieces(case, memory_mb=64):
+def open_in_partitions(case, memory_mb=64):
     """A session that cuts wherever it may, which it would not bother to do for a model this small."""
     source = load(case.model)
     inputs = {name: source.graph.type_of(name) for name in source.graph.inputs}
     splits = split(read_samples(case.feeds[:12], inputs), read_samples(case.feeds[12:24], inputs))
     return Session(
-        Evaluator(Baseline(source, splits, OnnxRuntime()), memory_mb=memory_mb, min_piece_cost=1), qbench.Recipe()
+        Evaluator(Baseline(source, splits, OnnxRuntime()), memory_mb=memory_mb, min_partition_cost=1), qbench.Recipe()
     )
 
 
@@ -120,12 +120,12 @@ def live_outputs(session, job=None):
     candidate, evaluator = session.candidate(session.recipe, job), session.evaluator
     prepare = candidate.io.quantize, repr(candidate.io.inputs)
     return list(
-        evaluator.preview.chain(job).run(
+        evaluator.preview.executor(job).run(
             candidate.graph,
             evaluator.baseline.splits.search,
             lambda _, outputs: outputs,
             job,
-            evaluator.preview.cutting,
+            evaluator.preview.mode,
             *prepare,
         )
     )
@@ -177,7 +177,7 @@ def random_edit(session, draw):
 
 @given(cases(), st.data())
 def test_live_outputs_equal_the_exported_file_s(tmp_path_factory, case, data):
-    session, path = open_in_pieces(case), tmp_path_factory.mktemp("random") / "out.onnx"
+    session, path = open_in_partitions(case), tmp_path_factory.mktemp("random") / "out.onnx"
     for _ in range(data.draw(st.integers(1, 6))):
         random_edit(session, data.draw)
         live = live_outputs(session)
@@ -195,7 +195,7 @@ def test_live_outputs_equal_the_exported_file_s(tmp_path_factory, case, data):
 @given(cases(), st.data())
 def test_a_graph_that_is_rebuilt_in_part_equals_one_built_afresh(case, data):
     with mock.patch.object(replay, "RUN_LENGTH", data.draw(st.integers(1, 3))):
-        session = open_in_pieces(case)
+        session = open_in_partitions(case)
         evaluator = session.evaluator
         for _ in range(data.draw(st.integers(2, 8))):
             random_edit(session, data.draw)
@@ -204,7 +204,7 @@ def test_a_graph_that_is_rebuilt_in_part_equals_one_built_afresh(case, data):
                 Planner(evaluator.baseline.graph, evaluator.baseline.statistics).plan(session.recipe, Job()),
                 replay.Memory(),
             )
-            assert built.plan.steps == fresh.plan.steps
+            assert built.plan.configs == fresh.plan.configs
             assert skeleton(built.graph)[0] == skeleton(fresh.graph)[0] and built.graph.key == fresh.graph.key
             assert (built.integers, built.renamed, built.halves) == (fresh.integers, fresh.renamed, fresh.halves)
 
@@ -219,26 +219,26 @@ def long_chain():
     return net.case()
 
 
-def pieces_run_by(session, edit):
-    pieces = session.evaluator.preview.chain(Job())
-    before = pieces.pieces_run
+def partitions_run_by(session, edit):
+    partitions = session.evaluator.preview.executor(Job())
+    before = partitions.partitions_run
     edit()
     session.compare(session.recipe, Job())
-    return (pieces.pieces_run - before) / len(session.baseline.splits.search)
+    return (partitions.partitions_run - before) / len(session.baseline.splits.search)
 
 
 def test_an_edit_reruns_only_what_follows_it_and_undo_nothing():
-    session = open_in_pieces(long_chain())
-    whole = pieces_run_by(session, lambda: None)
-    late = pieces_run_by(session, lambda: session.set("conv7", None, {"precision": "float"}))
-    assert pieces_run_by(session, lambda: session.move(-1)) == 0
-    early = pieces_run_by(session, lambda: session.set("conv2", None, {"precision": "float"}))
+    session = open_in_partitions(long_chain())
+    whole = partitions_run_by(session, lambda: None)
+    late = partitions_run_by(session, lambda: session.set("conv7", None, {"precision": "float"}))
+    assert partitions_run_by(session, lambda: session.move(-1)) == 0
+    early = partitions_run_by(session, lambda: session.set("conv2", None, {"precision": "float"}))
     assert 1 <= late <= 3 < early < whole
 
 
 def test_an_edit_rewrites_only_the_nodes_near_it(monkeypatch):
     monkeypatch.setattr(replay, "RUN_LENGTH", 2)
-    session = open_in_pieces(long_chain())
+    session = open_in_partitions(long_chain())
     session.candidate(session.recipe, Job())
     session.set("conv3", None, {"precision": "float"})
     with mock.patch("qbench.rewrite.build.write_static", wraps=write_static) as written:
@@ -248,22 +248,22 @@ def test_an_edit_rewrites_only_the_nodes_near_it(monkeypatch):
 
 def test_edits_that_are_undone_do_not_push_out_the_recipe_they_start_from():
     def last_of(names):
-        session = open_in_pieces(long_chain())
-        pieces_run_by(session, lambda: None)
+        session = open_in_partitions(long_chain())
+        partitions_run_by(session, lambda: None)
         for name in names:
-            count = pieces_run_by(session, partial(session.set, name, None, {"precision": "float"}))
-            pieces_run_by(session, partial(session.move, -1))
+            count = partitions_run_by(session, partial(session.set, name, None, {"precision": "float"}))
+            partitions_run_by(session, partial(session.move, -1))
         return count
 
     assert last_of(["conv0", "conv1", "conv2", "conv3", "conv7"]) == last_of(["conv7"])
 
 
 def test_many_edits_keep_no_more_values_than_a_few():
-    session = open_in_pieces(long_chain())
+    session = open_in_partitions(long_chain())
     kept = []
     for number in range(8):
-        pieces_run_by(session, partial(session.set_range, session.baseline.graph.inputs[0], (-3, 3 + number)))
-        kept.append(session.evaluator.preview.chain(Job())._values._total)
+        partitions_run_by(session, partial(session.set_range, session.baseline.graph.inputs[0], (-3, 3 + number)))
+        kept.append(session.evaluator.preview.executor(Job())._values._total)
     assert kept[0] < kept[1] == kept[-1]
 
 
@@ -284,11 +284,11 @@ def test_lanes_get_equal_shares_of_the_last_round(monkeypatch):
 def test_results_are_bit_for_bit_under_any_memory_budget(out):
     case = long_chain()
     for memory_mb in (64, 0.03, 0.001):
-        session = open_in_pieces(case, memory_mb)
+        session = open_in_partitions(case, memory_mb)
         for name in ("conv6", "conv1", "conv4"):
             session.set(name, None, {"precision": "float"})
             live = [outputs["y"] for outputs in live_outputs(session)]
-        assert session.evaluator.preview.chain(Job())._values._total <= max(memory_mb * 2**20, 1024)
+        assert session.evaluator.preview.executor(Job())._values._total <= max(memory_mb * 2**20, 1024)
         session.export(session.recipe, out, Job())
         assert sqnr_db(run(out, feeds_of(session, "search"))["y"], live) == np.inf
 
@@ -300,10 +300,10 @@ def test_an_output_may_be_declared_with_the_size_of_one_sample(precision, out):
     x = net.conv(net.relu(net.conv(features, WIDTH, WIDTH)), WIDTH, WIDTH)
     net.output(net.conv(net.relu(x), WIDTH, WIDTH), "y", ["batch", WIDTH, 8, 8])
     net.output(features, "features", [1, WIDTH, 8, 8])
-    session = open_in_pieces(net.case(batch=[3]))
+    session = open_in_partitions(net.case(batch=[3]))
     session.set("*", None, {"precision": precision})
     live = preview(session)
-    assert session.evaluator.preview.chain(Job()).pieces_run > 2 * live.samples / 3
+    assert session.evaluator.preview.executor(Job()).partitions_run > 2 * live.samples / 3
     assert live.sqnr_db == pytest.approx(session.export(session.recipe, out, Job()).comparison.sqnr_db, abs=0.01)
 
 
@@ -321,14 +321,14 @@ def test_sizes_that_onnx_infers_wrongly_may_cross_cuts(size, op, inputs, attribu
     for _ in range(20):
         x = net.relu(net.conv(x, WIDTH, WIDTH))
     net.output(net.gemm(net.op("Flatten", net.op("GlobalAveragePool", x)), WIDTH, 8), "y", [1, 8])
-    session = open_in_pieces(net.case())
+    session = open_in_partitions(net.case())
     live = preview(session)
-    assert session.evaluator.preview.chain(Job()).pieces_run > 5 * live.samples
+    assert session.evaluator.preview.executor(Job()).partitions_run > 5 * live.samples
     assert live.sqnr_db == pytest.approx(session.export(session.recipe, out, Job()).comparison.sqnr_db, abs=0.01)
 
 
 def test_a_cancelled_comparison_shows_partial_results_and_resumes():
-    session, job, partials = open_in_pieces(long_chain()), Job(), []
+    session, job, partials = open_in_partitions(long_chain()), Job(), []
     evaluator = session.evaluator
     candidate = session.candidate(session.recipe, job)
 
@@ -344,23 +344,23 @@ def test_a_cancelled_comparison_shows_partial_results_and_resumes():
 
 
 def test_a_cut_that_changes_the_numbers_is_found_and_given_up(monkeypatch):
-    session = open_in_pieces(long_chain())
+    session = open_in_partitions(long_chain())
     session.set(None, "Conv", {"signed": True, "reduce_range": False})
     session.set_range("y", (-1, 1))
-    honest = Cutter.split
+    honest = Partitioner.split
 
-    def faulty(self, graph, cutting):
-        pieces = honest(self, graph, cutting)
-        if cutting < Cutting.AT_INTEGERS:
-            last = pieces[-1]
+    def faulty(self, graph, mode):
+        partitions = honest(self, graph, mode)
+        if mode < PartitionMode.AT_INTEGERS:
+            last = partitions[-1]
             skewed = {
                 name: type(c)(c.array * 2) if c.array.dtype == np.float32 else c for name, c in last.constants.items()
             }
-            pieces[-1] = type(last)(last.nodes, last.inputs, last.outputs, skewed, last.types, last.opsets)
-        return pieces
+            partitions[-1] = type(last)(last.nodes, last.inputs, last.outputs, skewed, last.types, last.opsets)
+        return partitions
 
-    monkeypatch.setattr(Cutter, "split", faulty)
+    monkeypatch.setattr(Partitioner, "split", faulty)
     evaluator, candidate = session.evaluator, session.candidate(session.recipe, Job())
     live = evaluator.compare(candidate, evaluator.baseline.splits.search, Job())
-    assert evaluator.preview.cutting == Cutting.AT_INTEGERS
+    assert evaluator.preview.mode == PartitionMode.AT_INTEGERS
     assert live == evaluator.compare_whole(candidate, candidate.graph, evaluator.baseline.splits.search, Job())

@@ -15,7 +15,7 @@ from qbench.session.script import opening_of, script
 from qbench.session.tried import Tried, differences
 from qbench.ui import files
 from qbench.ui.panels.tradeoff import Tradeoff
-from qbench.ui.summary import Summary
+from qbench.ui.summary import SavedFigures
 
 NODE, TENSOR = "/block1/depthwise/conv/Conv", "/block1/act_1/Relu_output_0"
 DATA = np.stack([sample.feed["image"][0] for sample in qbench.demo.samples()[:16]])
@@ -107,7 +107,7 @@ def test_autosave_says_when_it_cannot_write(bench, tmp_path):
 def summary_of(bench, monkeypatch):
     shown = []
     monkeypatch.setattr("IPython.display.DisplayHandle.display", lambda _, bundle, raw: shown.append(bundle))
-    summary = Summary("id")
+    summary = SavedFigures("id")
     summary.follow("model.onnx", State(bench.recipe, comparison=bench.compare(), stale=frozenset()))
     summary.display()
     return shown[0]["text/plain"]
@@ -127,7 +127,7 @@ def test_without_data_the_summary_claims_no_samples_and_no_budget(monkeypatch):
 def test_recipes_of_a_model_with_no_float_output_are_listed_by_agreement(bench):
     comparison = replace(bench.compare(), kl_interval=None, sqnr_interval=None)
     state = State(bench.recipe, tried=[Tried(bench.recipe, "as opened", comparison)])
-    shown = Tradeoff(SimpleNamespace(desk=None, session=bench.session, state=state)).draw()
+    shown = Tradeoff(SimpleNamespace(event_loop=None, session=bench.session, state=state)).draw()
     assert (shown["errorName"], shown["rows"][0][1]) == ("agreement", f"{comparison.agreement:.1%}")
 
 

@@ -22,11 +22,15 @@ def bench():
 
 def panel_of(bench, notes=None):
     session = bench.session
-    desk = SimpleNamespace(tell=lambda _, text: notes.append(text))
-    scene = SimpleNamespace(
-        desk=desk, session=session, state=session.live.state, graph=session.baseline.graph, restore=session.restore
+    event_loop = SimpleNamespace(tell=lambda _, text: notes.append(text))
+    view_state = SimpleNamespace(
+        event_loop=event_loop,
+        session=session,
+        state=session.live.state,
+        graph=session.baseline.graph,
+        restore=session.restore,
     )
-    return Tradeoff(scene)
+    return Tradeoff(view_state)
 
 
 def test_a_search_is_ranked_only_once_it_is_scored_on_all_samples():

@@ -3,11 +3,11 @@ import itertools
 import numpy as np
 import pytest
 
-from qbench.calibration.hessian import MomentTally, Patches
+from qbench.calibration.hessian import HessianObserver, Patches
 from qbench.calibration.histogram import PatternCounts
-from qbench.calibration.summary import Tally
+from qbench.calibration.summary import Observer
 from qbench.importers.load import load
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.qtensor import QParams
 from qbench.quantization.ranges import METHODS, Request, choose_range
 from tests.helpers import run
 from tests.models.awkward_models import Net
@@ -17,10 +17,10 @@ HEAVY = RNG.standard_t(5, 200_000).astype(np.float32)
 
 
 def summarize(*arrays, axis=1):
-    tally = Tally(axis)
+    observer = Observer(axis)
     for array in arrays:
-        tally.add(np.asarray(array, np.float32))
-    return tally.result().summary(axis)
+        observer.add(np.asarray(array, np.float32))
+    return observer.result().summary(axis)
 
 
 PARTS = [
@@ -35,10 +35,10 @@ PARTS = [
 
 @pytest.mark.parametrize("pair", list(itertools.product(PARTS, repeat=2)))
 def test_merged_totals_equal_those_of_one_tally(pair):
-    tallies = [Tally(1), Tally(1)]
-    for tally, array in zip(tallies, pair, strict=True):
-        tally.add(array.astype(np.float32))
-    merged = tallies[0].result().merged(tallies[1].result()).summary(1)
+    observers = [Observer(1), Observer(1)]
+    for observer, array in zip(observers, pair, strict=True):
+        observer.add(array.astype(np.float32))
+    merged = observers[0].result().merged(observers[1].result()).summary(1)
     np.testing.assert_equal(vars(merged), vars(summarize(*pair)))
     values = np.concatenate([array.ravel() for array in pair]).astype(np.float32)
     finite = values[np.isfinite(values)]
@@ -97,8 +97,8 @@ def test_minmax_and_percentile():
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_mse_is_near_the_best_range_found_by_trying(symmetric):
     def error(low, high):
-        grid = Grid.covering(low, high, "uint8", symmetric)
-        return ((grid.dequantize(grid.quantize(HEAVY)) - HEAVY) ** 2).mean()
+        qparams = QParams.covering(low, high, "uint8", symmetric)
+        return ((qparams.dequantize(qparams.quantize(HEAVY)) - HEAVY) ** 2).mean()
 
     shares = np.linspace(0.3, 1, 8)
     best = min(error(HEAVY.min() * a, HEAVY.max() * b) for a in shares for b in shares)
@@ -115,8 +115,8 @@ def test_entropy_drops_an_outlier_and_keeps_the_bulk():
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("values", [[0, 0], [5, 5], [-3], [0] * 100_000 + [7]])
 def test_degenerate_tensors_keep_their_values(method, values):
-    grid = Grid.covering(*chosen(values, method), "uint8", False)
-    np.testing.assert_allclose(grid.dequantize(grid.quantize(values[-1])), values[-1], rtol=0.07)
+    qparams = QParams.covering(*chosen(values, method), "uint8", False)
+    np.testing.assert_allclose(qparams.dequantize(qparams.quantize(values[-1])), values[-1], rtol=0.07)
 
 
 @pytest.mark.parametrize("options", [{}, {"pads": [1, 0, 2, 1], "strides": [2, 1]}, {"dilations": [2, 1], "group": 2}])
@@ -132,10 +132,10 @@ def test_patches_are_what_a_conv_multiplies(options):
     expected = run(case.model, case.feeds[:1])["y"][0].transpose(0, 2, 3, 1).reshape(-1, 6)
     np.testing.assert_allclose(products, expected, atol=1e-5)
 
-    tally = MomentTally(patches)
-    tally.add(rows + 100)
-    moments = tally.result()
-    np.testing.assert_allclose(moments.matrix(centred=True)[0], np.cov(rows[0].T, bias=True), atol=1e-4)
+    observer = HessianObserver(patches)
+    observer.add(rows + 100)
+    hessian = observer.result()
+    np.testing.assert_allclose(hessian.matrix(centred=True)[0], np.cov(rows[0].T, bias=True), atol=1e-4)
 
 
 @pytest.mark.parametrize("size", [0, 1e-35, 1e-9, 1, 1e30, 3e38])
@@ -143,8 +143,8 @@ def test_patches_are_what_a_conv_multiplies(options):
 def test_channel_means_are_right_at_any_magnitude(size, low):
     values = (np.random.default_rng(0).uniform(low, 1, (2, 5, 33, 3)) * size).astype(np.float32)
     values[:, 0] = -np.abs(values[:, 0])
-    tally = Tally(1)
-    tally.add(values)
-    channels = tally.result().summary(1).channels
+    observer = Observer(1)
+    observer.add(values)
+    channels = observer.result().summary(1).channels
     np.testing.assert_allclose(channels.mean, values.mean((0, 2, 3), float), rtol=0, atol=2e-7 * size + 1e-38)
     assert np.array_equal([channels.minimum, channels.maximum], [values.min((0, 2, 3)), values.max((0, 2, 3))])

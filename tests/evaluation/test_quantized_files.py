@@ -191,8 +191,8 @@ def test_any_qdq_file_can_be_lowered(cnn, tmp_path, out, extra):
 
 
 def on_grid(net, x):
-    grid = 0.02, np.uint8(128)
-    return net.op("DequantizeLinear", net.op("QuantizeLinear", x, *grid), *grid)
+    qparams = 0.02, np.uint8(128)
+    return net.op("DequantizeLinear", net.op("QuantizeLinear", x, *qparams), *qparams)
 
 
 def stored_matrices(net, shape, axis):

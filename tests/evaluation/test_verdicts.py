@@ -361,7 +361,7 @@ def blind_metrics():
     yield pytest.param(rare, 0 * rare + np.float32([8, 0]), unrelated, None, 0.01, id="one common class")
 
 
-@pytest.mark.parametrize(("before", "after", "labels", "metric", "max_drop"), blind_metrics())
+@pytest.mark.parametrize(("before", "after", "labels", "metric", "max_drop"), list(blind_metrics()))
 def test_a_metric_that_does_not_show_the_damage_replaces_no_check(before, after, labels, metric, max_drop, recwarn):
     result = compared({"y": before}, {"y": after}, labels, metric, max_drop=max_drop)
     assert result.drop.value <= max_drop

@@ -85,9 +85,9 @@ def sample(*shape):
     return np.random.default_rng(0).normal(size=shape).astype(np.float32)
 
 
-def snap(x, grid=GRID):
+def snap(x, qparams=GRID):
     """The real values that `x` has once it is quantized."""
-    scale, zero_point = np.float32(grid[0]), grid[1]
+    scale, zero_point = np.float32(qparams[0]), qparams[1]
     return (np.clip(np.rint(x / scale) + zero_point, 0, 255) - zero_point) * scale
 
 
@@ -103,8 +103,8 @@ class Legacy:
         self.nodes.append(helper.make_node(op, inputs, [str(len(self.nodes))], **attributes))
         return self.nodes[-1].output[0]
 
-    def int8(self, op, *inputs, grid=GRID, **attributes):
-        parameters = {"Y_scale": grid[0], "Y_zero_point": grid[1]}
+    def int8(self, op, *inputs, qparams=GRID, **attributes):
+        parameters = {"Y_scale": qparams[0], "Y_zero_point": qparams[1]}
         return self.node(f"Int8{op}", *inputs, domain=CAFFE2, **parameters, **attributes)
 
     def dequantize(self, x):
@@ -113,12 +113,12 @@ class Legacy:
     def constant(self, value):
         return self.node("Constant", value=numpy_helper.from_array(np.asarray(value)))
 
-    def layer(self, op, x, weight, bias, grid=GRID, bias_scale=GRID[0] * 0.002):
+    def layer(self, op, x, weight, bias, qparams=GRID, bias_scale=GRID[0] * 0.002):
         """The weight is signed integers in steps of 0.002."""
         values = (weight + 128).astype(np.uint8).tobytes()
-        weight = self.int8("GivenTensorFill", grid=(0.002, 128), shape=weight.shape, values=values)
-        bias = self.int8("GivenIntTensorFill", grid=(bias_scale, 0), shape=[len(bias)], values=bias)
-        return self.int8(op, x, weight, bias, grid=grid)
+        weight = self.int8("GivenTensorFill", qparams=(0.002, 128), shape=weight.shape, values=values)
+        bias = self.int8("GivenIntTensorFill", qparams=(bias_scale, 0), shape=[len(bias)], values=bias)
+        return self.int8(op, x, weight, bias, qparams=qparams)
 
     def in_nhwc(self, x, build):
         return self.int8("Transpose", build(self.int8("Transpose", x, axes=NHWC)), axes=NCHW)
@@ -276,10 +276,10 @@ def test_standard_model_is_refused():
 
 @pytest.mark.parametrize(("op", "leading"), [("Conv", (1, 1, 1)), ("FC", (1,))])
 def test_largest_products_do_not_saturate(op, leading):
-    file, grid = Legacy(*leading, 64), (0.5, 0)
-    y = file.layer(op, file.x, np.full((2, *leading[1:], 64), 127), [0, 0], grid)
+    file, qparams = Legacy(*leading, 64), (0.5, 0)
+    y = file.layer(op, file.x, np.full((2, *leading[1:], 64), 127), [0, 0], qparams)
     result = run(file.converted(y, [*leading, 2]), np.full((*leading, 64), 9, np.float32))
-    np.testing.assert_allclose(result, snap(64 * snap(9) * 127 * 0.002, grid))
+    np.testing.assert_allclose(result, snap(64 * snap(9) * 127 * 0.002, qparams))
 
 
 def test_bias_with_its_own_scale_keeps_its_value():
@@ -375,7 +375,7 @@ def test_stacked_residual_blocks_run_without_transposes_between_them(tmp_path):
 
 def test_requantization_is_not_merged_by_the_runtime():
     file, x, coarse = Legacy(4, 50), sample(4, 50), (0.5, 4)
-    model = file.converted(file.int8("Quantize", file.dequantize(file.x), grid=coarse), [4, 50])
+    model = file.converted(file.int8("Quantize", file.dequantize(file.x), qparams=coarse), [4, 50])
     np.testing.assert_array_equal(run(model, x), snap(snap(x), coarse))
 
 

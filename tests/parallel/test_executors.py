@@ -25,9 +25,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 import qbench
-from qbench.backends.capture import Taps
+from qbench.backends.capture import ActivationCapture
 from qbench.backends.onnxruntime.session import OrtSession
-from qbench.backends.partitions.incremental import Chain
+from qbench.backends.partitions.incremental import IncrementalExecutor
 from qbench.importers.load import load
 from qbench.parallel import dispatch, executors
 from qbench.parallel import payloads as parcels
@@ -274,9 +274,9 @@ def test_a_worker_that_could_give_other_results_is_pointed_out(name, cnn, pool, 
     with caught as found:
         bench.compare()
     assert "other, not" in str(found[0].message if name == "cpu" else found.value)
-    with mock.patch.object(Taps, "run", autospec=True, side_effect=Taps.run) as taps:
+    with mock.patch.object(ActivationCapture, "run", autospec=True, side_effect=ActivationCapture.run) as capture:
         open_case(cnn).compare()
-    assert taps.call_count == 16  # its statistics were not taken for this machine's
+    assert capture.call_count == 16  # its statistics were not taken for this machine's
 
 
 def describe(sender, versions, changed):
@@ -356,7 +356,7 @@ def budgets():
         value._values._budget
         for own in station._stations.values()
         for value in own._unpacked.values()
-        if isinstance(value, Chain)
+        if isinstance(value, IncrementalExecutor)
     ]
 
 

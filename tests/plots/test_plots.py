@@ -8,7 +8,7 @@ import pytest
 
 import qbench
 from qbench.plots import tensors
-from qbench.plots.chart import Chart, Layer, axis
+from qbench.plots.chart import Chart, Series, axis
 from qbench.plots.drawing import figure
 from qbench.plots.tradeoff import tradeoff
 from qbench.session.tried import Tried
@@ -95,7 +95,7 @@ def test_an_axis_has_room_for_any_values(values, scale):
 
 def test_a_dollar_in_a_name_is_not_a_formula():
     name, values = r"$\broken{$", np.arange(3.0)
-    chart = Chart(name, "", axis(name, values), axis(name, values), [Layer("dots", name, "blue", values, values)])
+    chart = Chart(name, "", axis(name, values), axis(name, values), [Series("dots", name, "blue", values, values)])
     figure(chart).savefig(io.BytesIO())  # matplotlib refuses this name as a formula
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from qbench.graph.graph import Constant, expand
 from qbench.graph.serialize import save
-from qbench.plots.tensors import grid_ends
+from qbench.plots.tensors import range_ends
 from qbench.quantization.weights import folded
 from qbench.support.progress import Job
 from tests.helpers import file_sqnr_db, open_case, ops, small_cnn, small_transformer, unequal_cnn
@@ -134,7 +134,7 @@ def test_a_small_change_of_a_range_keeps_its_equalization(make, share):
     equalized = [name for name, view in views.items() if view.affine]
     assert equalized
     for tensor in equalized:
-        ends = grid_ends(views[tensor])
+        ends = range_ends(views[tensor])
         bench.set_range(tensor, ends.min(), share * ends.max())
         assert bench.tensors().equalized[tensor]
         assert bench.compare().sqnr_db > before - 1.5
@@ -146,7 +146,7 @@ def test_a_range_on_an_equalized_tensor_clips_only_what_lies_outside_it():
     bench.set("*", equalize=True)
     channels = bench.session.baseline.statistics.summary("relu1_out", Job()).channels
     bench.set_range("relu1_out", 0, high := float(channels.maximum.max()) / 10)
-    tops = grid_ends(bench.session.candidate(bench.recipe, Job()).tensors["relu1_out"])[1]
+    tops = range_ends(bench.session.candidate(bench.recipe, Job()).tensors["relu1_out"])[1]
     assert tops.max() == pytest.approx(high) and tops.min() < high / 10
     assert (tops >= 0.999 * np.minimum(channels.maximum, high)).all()
 
@@ -172,10 +172,10 @@ def test_equalization_leaves_the_float_function_unchanged(make, out):
         if weight.bias is not None:
             add = plan.assignment.structure.bias_adds.get(name)
             exact[graph.by_name[add.name].inputs[1] if add else graph.by_name[name].inputs[2]] = bias
-    for name, step in plan.steps.items():
+    for name, step in plan.configs.items():
         if step.host and plan.graph.by_name[name].op in ("Relu", "Clip"):  # which the quantizer stood in for
             node = plan.graph.by_name[name]
-            top = plan.grid_of(node.outputs[0]).range[1] if node.op == "Clip" else np.inf
+            top = plan.qparams_of(node.outputs[0]).range[1] if node.op == "Clip" else np.inf
             bounds[node.outputs[0]] = (f"{name}/low", f"{name}/high")
             exact |= {f"{name}/low": 0, f"{name}/high": top}
     constants |= {name: Constant(np.array(array, np.float32, order="C")) for name, array in exact.items()}

@@ -17,9 +17,9 @@ from tests.models.awkward_models import CASES, Net
 
 
 def fake_quantize(net, x, scale, zero_point, bounds=(), **axis):
-    grid = net.const(scale), net.const(zero_point)
-    integers = net.op("QuantizeLinear", x, *grid, **axis)
-    return net.op("DequantizeLinear", net.op("Clip", integers, *bounds) if bounds else integers, *grid, **axis)
+    qparams = net.const(scale), net.const(zero_point)
+    integers = net.op("QuantizeLinear", x, *qparams, **axis)
+    return net.op("DequantizeLinear", net.op("Clip", integers, *bounds) if bounds else integers, *qparams, **axis)
 
 
 def trained_weight(net, *shape, fan_in):

@@ -12,7 +12,7 @@ import qbench
 from qbench import QbenchError, QbenchWarning
 from qbench.evaluation.evaluator import Evaluator
 from qbench.support.errors import warn
-from qbench.ui.event_loop import Desk
+from qbench.ui.event_loop import EventLoop
 
 pytestmark = pytest.mark.usefixtures("files")
 
@@ -80,10 +80,10 @@ def test_a_comparison_does_not_take_a_newer_file_for_the_one_that_it_scored():
 
 
 def test_the_interface_takes_only_its_own_thread_s_warnings():
-    desk, inside, done = Desk(), threading.Event(), threading.Event()
+    event_loop, inside, done = EventLoop(), threading.Event(), threading.Event()
 
     def work():
-        with desk.showing_warnings():
+        with event_loop.showing_warnings():
             warn("Of the interface.")
             inside.set()
             done.wait(10)
@@ -96,6 +96,6 @@ def test_the_interface_takes_only_its_own_thread_s_warnings():
         assert warnings.filters == filters
         done.set()
         thread.join()
-    desk.close()
+    event_loop.close()
     assert [(warning.category, str(warning.message)) for warning in caught] == [(QbenchWarning, "Of a cell.")]
-    assert desk._notice == ("warning", "Of the interface.")
+    assert event_loop._notice == ("warning", "Of the interface.")

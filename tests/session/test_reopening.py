@@ -65,20 +65,20 @@ def test_preprocessing_that_the_samples_did_not_have_is_refused(cnn, bench, phot
 
 def through_the_loader(bench, model, data):
     """Choose, wait and open, as the browser would."""
-    desk, deadline = bench._interface()._desk, time.monotonic() + 30
+    event_loop, deadline = bench._interface()._event_loop, time.monotonic() + 30
 
     def wait_until(condition):
         while not condition():
-            assert not desk._notice
+            assert not event_loop._notice
             assert time.monotonic() < deadline
             time.sleep(0.01)
 
-    wait_until(lambda: "loader" in desk._panels)
-    loader = desk._panels["loader"]
-    desk.post(lambda: (loader.on_choose("model", model), loader.on_choose("data", data)))
+    wait_until(lambda: "loader" in event_loop._panels)
+    loader = event_loop._panels["loader"]
+    event_loop.post(lambda: (loader.on_choose("model", model), loader.on_choose("data", data)))
     wait_until(loader._is_ready)
-    desk.post(loader.on_open)
-    wait_until(lambda: "selection" in desk._panels)
+    event_loop.post(loader.on_open)
+    wait_until(lambda: "selection" in event_loop._panels)
     samples = bench.session.live_samples
     bench.close()
     return samples

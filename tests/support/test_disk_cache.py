@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import qbench
-from qbench.backends.capture import Taps
+from qbench.backends.capture import ActivationCapture
 from qbench.backends.onnxruntime import session as runner
 from qbench.evaluation import reference
 from qbench.evaluation.evaluator import Evaluator
@@ -29,11 +29,11 @@ def folder(tmp_path, monkeypatch):
 
 def exported(case, path):
     """With every kind of statistic in use. Return the file, its figures, and how often calibration ran the model."""
-    with mock.patch.object(Taps, "run", autospec=True, side_effect=Taps.run) as taps:
+    with mock.patch.object(ActivationCapture, "run", autospec=True, side_effect=ActivationCapture.run) as capture:
         bench = open_case(case)
         bench.set("*", equalize=True, rounding="compensated", range_method="mse")
         comparison = bench.export(path).comparison
-    return path.read_bytes(), comparison, taps.call_count
+    return path.read_bytes(), comparison, capture.call_count
 
 
 def test_reopening_runs_no_float_model_and_writes_the_same_bytes(cnn, out):
@@ -139,7 +139,9 @@ def test_weights_that_change_while_open_are_noticed_and_leave_nothing_cached(wei
     shutil.rmtree(folder)
     out.unlink()
     bench, change = qbench.Workbench("split.onnx", "samples.npy"), Once(lambda: scale_weights(weights, 4))
-    owner, name = (Evaluator, "compare_whole") if moment == "before scoring the file" else (Taps, "__init__")
+    owner, name = (
+        (Evaluator, "compare_whole") if moment == "before scoring the file" else (ActivationCapture, "__init__")
+    )
     step = getattr(owner, name)
     if moment == "before calibrating":
         change()

@@ -1,6 +1,6 @@
-"""Handing images from piece to piece in the layout that ONNX Runtime's integer kernels use.
+"""Handing images from partition to partition in the layout that ONNX Runtime's integer kernels use.
 
-Left alone, it would turn each image back to channels-first at the end of a piece, and to channels-last
+Left alone, it would turn each image back to channels-first at the end of a partition, and to channels-last
 again at the start of the next. It cancels its own Transposes against the ones written here.
 """
 
@@ -13,18 +13,20 @@ from qbench.graph.graph import Graph, Node, TensorType
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-def with_channels_last(pieces: list[Graph], whole: Graph) -> list[Graph]:
+def with_channels_last(partitions: list[Graph], whole: Graph) -> list[Graph]:
     images: dict[str, str] = {}
-    for piece in pieces:
-        if not images.keys().isdisjoint(piece.inputs) or any(n.op in ("Conv", "QLinearConv") for n in piece.nodes):
+    for partition in partitions:
+        if not images.keys().isdisjoint(partition.inputs) or any(
+            n.op in ("Conv", "QLinearConv") for n in partition.nodes
+        ):
             images |= {
                 name: f"{name}:channels-last"
-                for name in piece.outputs
+                for name in partition.outputs
                 if whole.type_of(name).dtype == np.uint8 and whole.rank(name) == 4 and name not in whole.results
             }
     if not images:
-        return pieces
-    types = dict(pieces[0].types)
+        return partitions
+    types = dict(partitions[0].types)
     for name, alias in images.items():
         dtype, shape, _ = types[name]
         types[alias] = TensorType(dtype, shape and tuple(shape[axis] for axis in _TO_LAST))
@@ -34,15 +36,15 @@ def with_channels_last(pieces: list[Graph], whole: Graph) -> list[Graph]:
 
     return [
         replace(
-            piece,
+            partition,
             nodes=(
-                *transposes([(images[name], name) for name in piece.inputs if name in images], _TO_FIRST),
-                *piece.nodes,
-                *transposes([(name, images[name]) for name in piece.outputs if name in images], _TO_LAST),
+                *transposes([(images[name], name) for name in partition.inputs if name in images], _TO_FIRST),
+                *partition.nodes,
+                *transposes([(name, images[name]) for name in partition.outputs if name in images], _TO_LAST),
             ),
-            inputs=tuple(images.get(name, name) for name in piece.inputs),
-            outputs=tuple(images.get(name, name) for name in piece.outputs),
+            inputs=tuple(images.get(name, name) for name in partition.inputs),
+            outputs=tuple(images.get(name, name) for name in partition.outputs),
             types=types,
         )
-        for piece in pieces
+        for partition in partitions
     ]

@@ -1,4 +1,4 @@
-"""Running a graph as a chain of pieces, skipping each piece whose results are already known."""
+"""Running a graph as a chain of partitions, skipping each partition whose results are already known."""
 
 import itertools
 import threading
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from qbench.backends.onnxruntime.value_arena import ValueArena
 from qbench.backends.partitions.handoff import with_channels_last
-from qbench.backends.partitions.partitioner import Cutter, Cutting
-from qbench.backends.partitions.runner import PieceRunner
+from qbench.backends.partitions.partitioner import Partitioner, PartitionMode
+from qbench.backends.partitions.runner import PartitionRunner
 from qbench.backends.protocol import Backend
 from qbench.data.store import Feed, SampleStore
 from qbench.graph.graph import Graph
@@ -28,32 +28,34 @@ _VERSIONS = 2  # of the values at each cut
 _SESSION_OVERHEAD_BYTES = 2**20
 
 
-class _Link(NamedTuple):
-    piece: Graph
-    key: str  # of the piece and all its ancestors, and so of its results
+class _Partition(NamedTuple):
+    partition: Graph
+    key: str  # of the partition and all its ancestors, and so of its results
     parents: frozenset[int]
     reads_feed: bool
     writes_output: bool
     spent: tuple[str, ...]  # the inputs that nothing later needs
 
 
-def _links(pieces: Sequence[Graph], whole: Graph, feed_key: str) -> list[_Link]:
-    links: list[_Link] = []
+def _links(partitions: Sequence[Graph], whole: Graph, feed_key: str) -> list[_Partition]:
+    links: list[_Partition] = []
     writer: dict[str, int] = {}
-    last_reader = {name: index for index, piece in enumerate(pieces) for name in piece.inputs}
+    last_reader = {name: index for index, partition in enumerate(partitions) for name in partition.inputs}
     outputs = set(whole.outputs)
-    for index, piece in enumerate(pieces):
-        parents = sorted({writer[name] for name in piece.inputs if name in writer})
-        key = digest(piece.key, feed_key, *(links[parent].key for parent in parents))
-        reads_feed = any(name not in writer for name in piece.inputs)
-        spent = tuple(name for name in piece.inputs if last_reader[name] == index and name not in outputs)
-        links.append(_Link(piece, key, frozenset(parents), reads_feed, not outputs.isdisjoint(piece.outputs), spent))
-        writer |= dict.fromkeys(piece.outputs, index)
+    for index, partition in enumerate(partitions):
+        parents = sorted({writer[name] for name in partition.inputs if name in writer})
+        key = digest(partition.key, feed_key, *(links[parent].key for parent in parents))
+        reads_feed = any(name not in writer for name in partition.inputs)
+        spent = tuple(name for name in partition.inputs if last_reader[name] == index and name not in outputs)
+        links.append(
+            _Partition(partition, key, frozenset(parents), reads_feed, not outputs.isdisjoint(partition.outputs), spent)
+        )
+        writer |= dict.fromkeys(partition.outputs, index)
     return links
 
 
 def _chunks(count: int, sample_cost: float, start_short: bool) -> Iterator[range]:
-    """Runs of samples that go through each piece together, while its weights are in the CPU's cache.
+    """Runs of samples that go through each partition together, while its weights are in the CPU's cache.
 
     Each run reads all the weights from memory, which can take as long as a sample does. So they are few, and come
     in rounds with one of about equal length for each lane.
@@ -69,49 +71,49 @@ def _chunks(count: int, sample_cost: float, start_short: bool) -> Iterator[range
         start = end
 
 
-class Chain(Resident):
-    """Keeps sessions for pieces, and each sample's values at the cuts, across the graphs of one model."""
+class IncrementalExecutor(Resident):
+    """Keeps sessions for partitions, and each sample's values at the cuts, across the graphs of one model."""
 
-    def __init__(self, cutter: Cutter, backend: Backend, float_bytes: int, budget_bytes: float) -> None:
-        self._cutter, self._backend = cutter, backend
-        self._arguments = cutter, backend, float_bytes, budget_bytes
-        self._links = Cache[list[_Link]](4)
+    def __init__(self, partitioner: Partitioner, backend: Backend, float_bytes: int, budget_bytes: float) -> None:
+        self._partitioner, self._backend = partitioner, backend
+        self._arguments = partitioner, backend, float_bytes, budget_bytes
+        self._links = Cache[list[_Partition]](4)
         budget_bytes = host.within_limit(budget_bytes, 0.1)
         self._values = Cache[Values](budget_bytes, lambda v: sum(getattr(a, "nbytes", 0) for a in v.values()))
         self._arena = ValueArena()
         session_budget = float_bytes + 256 * _SESSION_OVERHEAD_BYTES
-        self._sessions = Cache[tuple[PieceRunner, int]](session_budget, lambda entry: entry[1])
+        self._sessions = Cache[tuple[PartitionRunner, int]](session_budget, lambda entry: entry[1])
         self._versions: dict[str, list[str]] = defaultdict(list)  # the links that ended at a node, the latest last
         self._versions_lock = threading.Lock()  # sensitivity runs several graphs at once
-        self.pieces_run = 0  # counted per sample
+        self.partitions_run = 0  # counted per sample
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Chain, self._arguments
+        return IncrementalExecutor, self._arguments
 
-    def _links_of(self, graph: Graph, cutting: Cutting, feed_key: str) -> list[_Link]:
-        def cut() -> list[_Link]:
-            return _links(with_channels_last(self._cutter.split(graph, cutting), graph), graph, feed_key)
+    def _links_of(self, graph: Graph, mode: PartitionMode, feed_key: str) -> list[_Partition]:
+        def cut() -> list[_Partition]:
+            return _links(with_channels_last(self._partitioner.split(graph, mode), graph), graph, feed_key)
 
-        return self._links.fetch((graph.key, cutting, feed_key), cut)
+        return self._links.fetch((graph.key, mode, feed_key), cut)
 
-    def _supersede(self, link: _Link) -> str:
+    def _supersede(self, link: _Partition) -> str:
         """Note that a link is in use, and return the key of any whose values are to make way for its own.
 
         They go one at a time, so that their memory is used again. Faulting in fresh pages can double an edit's time.
         """
-        place = next((node.origin for node in reversed(link.piece.nodes) if node.origin), "")
+        place = next((node.origin for node in reversed(link.partition.nodes) if node.origin), "")
         with self._versions_lock:
             versions = self._versions[place] = [*(key for key in self._versions[place] if key != link.key), link.key]
             return versions.pop(0) if len(versions) > _VERSIONS else ""
 
-    def keep(self, graph: Graph, cutting: Cutting, prepare_key: str) -> None:
+    def keep(self, graph: Graph, mode: PartitionMode, prepare_key: str) -> None:
         """Count a graph's values as in use without running it, since the next edit starts from them."""
-        for link in self._links_of(graph, cutting, prepare_key)[:-1]:
+        for link in self._links_of(graph, mode, prepare_key)[:-1]:
             self._supersede(link)
 
-    def _runner(self, piece: Graph) -> PieceRunner:
-        weight = piece.weight_bytes + _SESSION_OVERHEAD_BYTES
-        return self._sessions.fetch(piece.key, lambda: (PieceRunner(piece, self._backend), weight))[0]
+    def _runner(self, partition: Graph) -> PartitionRunner:
+        weight = partition.weight_bytes + _SESSION_OVERHEAD_BYTES
+        return self._sessions.fetch(partition.key, lambda: (PartitionRunner(partition, self._backend), weight))[0]
 
     def run(
         self,
@@ -119,7 +121,7 @@ class Chain(Resident):
         samples: SampleStore,
         finish: Callable[[int, Values], T],
         job: Job,
-        cutting: Cutting = Cutting.BETWEEN_FUSIONS,
+        mode: PartitionMode = PartitionMode.BETWEEN_FUSIONS,
         prepare: Callable[[Feed], Feed] = dict,
         prepare_key: str = "",
         base: Graph | None = None,
@@ -133,10 +135,10 @@ class Chain(Resident):
         """
         if not samples:
             return
-        links = self._links_of(graph, cutting, prepare_key)
+        links = self._links_of(graph, mode, prepare_key)
         kept = {link.key for link in links[:-1]}  # final outputs can be huge, and nothing builds on them
         if base:
-            kept &= {link.key for link in self._links_of(base, cutting, prepare_key)}
+            kept &= {link.key for link in self._links_of(base, mode, prepare_key)}
         constants = {name: graph.constants[name].array for name in graph.outputs if name in graph.constants}
         passes_input_on = not set(graph.inputs).isdisjoint(graph.outputs)
         replaced = [self._supersede(link) if link.key in kept else "" for link in links]
@@ -149,7 +151,7 @@ class Chain(Resident):
                     values[index] |= prepare(samples[index].feed)
             results = []
             for position, link in enumerate(links):
-                runner = self._runner(link.piece) if any(position in own for own in to_run.values()) else None
+                runner = self._runner(link.partition) if any(position in own for own in to_run.values()) else None
                 for index in chunk:
                     if runner and position in to_run[index]:
                         job.check()
@@ -162,27 +164,27 @@ class Chain(Resident):
                         known |= outputs
                         for name in link.spent:
                             del known[name]
-                        self.pieces_run += 1
+                        self.partitions_run += 1
                     if link is links[-1]:  # at once, since a chunk's outputs together can be huge
                         known = values.pop(index)
                         results.append(finish(index, {name: known[name] for name in graph.outputs}))
             return results
 
         needed = self._recall(links, samples.sample_keys[0], {})
-        for _ in ordered_map(self._runner, [links[position].piece for position in sorted(needed)]):
+        for _ in ordered_map(self._runner, [links[position].partition for position in sorted(needed)]):
             job.check()
-        chunks = _chunks(len(samples), self._cutter.cost, first_alone)
+        chunks = _chunks(len(samples), self._partitioner.cost, first_alone)
         if first_alone:
             yield from run_chunk(next(chunks))
         for results in ordered_map(run_chunk, chunks):
             yield from results
 
-    def _recall(self, links: list[_Link], sample_key: str, values: Values) -> set[int]:
-        """Add what is known of one sample to `values`, and return the pieces that still have to run."""
+    def _recall(self, links: list[_Partition], sample_key: str, values: Values) -> set[int]:
+        """Add what is known of one sample to `values`, and return the partitions that still have to run."""
         wanted: set[int] = set()
         to_run = set()
         for position in reversed(range(len(links))):
-            # Looking up every piece keeps the current chain's values ahead of abandoned ones in the cache.
+            # Looking up every partition keeps the current chain's values ahead of abandoned ones in the cache.
             known = self._values.get((links[position].key, sample_key))
             if known is not None:
                 values |= known

@@ -1,4 +1,4 @@
-"""Where a graph can be cut into pieces without changing its results.
+"""Where a graph can be cut into partitions without changing its results.
 
 Positions count the float model's top-level nodes: a cut at `p` lies just before node `p`. A rewritten node
 sits at the position of its origin, so positions mean the same under every recipe.
@@ -13,8 +13,8 @@ import numpy as np
 
 from qbench.graph.graph import Graph, Node
 
-MAX_PIECES = 64
-MIN_PIECE_COST = 2e7  # multiply-adds; below this, calling a piece costs more than skipping it saves
+MAX_PARTITIONS = 64
+MIN_PARTITION_COST = 2e7  # multiply-adds; below this, calling a partition costs more than skipping it saves
 
 _QUANTIZERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "MatMulNBits", "DynamicQuantizeLSTM"})
 # Float tensors after these are kept in a blocked layout, in which later operators round differently.
@@ -40,7 +40,7 @@ def _spans(placed: list[Placed]) -> dict[str, tuple[Placed, list[Placed]]]:
     return spans
 
 
-class Cutting(enum.IntEnum):
+class PartitionMode(enum.IntEnum):
     """Which tensors may cross a cut, from the most to the fewest."""
 
     ANYWHERE = 0  # results may differ by float rounding, magnified by later quantizers
@@ -49,7 +49,7 @@ class Cutting(enum.IntEnum):
     NOWHERE = 3
 
 
-class Cutter:
+class Partitioner:
     """Cuts graphs rewritten from one float model: once in each window of about equal cost."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Cutter:
         costs: Mapping[str, float],
         tensor_bytes: Mapping[str, float],
         budget_bytes: float,
-        min_piece_cost: float = MIN_PIECE_COST,
+        min_partition_cost: float = MIN_PARTITION_COST,
     ) -> None:
         """`costs` (by node), `tensor_bytes` and `budget_bytes` (for all cuts together) are for one sample."""
         self._positions = {node.name: position for position, node in enumerate(graph.nodes)}
@@ -70,7 +70,7 @@ class Cutter:
 
         spent = np.cumsum([0, *(costs.get(node.name, 0) + 1 for node in graph.nodes)])
         self.cost = float(spent[-1])  # of one sample
-        count = int(np.clip(self.cost // min_piece_cost, 1, MAX_PIECES))
+        count = int(np.clip(self.cost // min_partition_cost, 1, MAX_PARTITIONS))
         while True:
             self._window_of = (spent[:-1] * count // spent[-1]).astype(int)
             self._windows = [np.flatnonzero(self._window_of == w) for w in np.unique(self._window_of)[1:]]
@@ -81,8 +81,8 @@ class Cutter:
     def _placed(self, graph: Graph) -> list[Placed]:
         return [(self._positions[node.origin], node) for node in graph.nodes]
 
-    def _allowed(self, graph: Graph, cutting: Cutting) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
-        allowed, placed = np.full(len(self._live), cutting < Cutting.NOWHERE), self._placed(graph)
+    def _allowed(self, graph: Graph, mode: PartitionMode) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+        allowed, placed = np.full(len(self._live), mode < PartitionMode.NOWHERE), self._placed(graph)
         halves = {name for name, kind in graph.types.items() if kind.dtype == _HALF}
         blocked: set[str] = set()
         last_quantizer = -1
@@ -100,9 +100,9 @@ class Cutter:
                 pass  # such values cannot leave a session as arrays
             elif dtype in (_INT8, _HALF):
                 pass  # ONNX Runtime turns int8 into uint8, and float16 into float32, only within a graph
-            elif dtype.kind != "f" or cutting == Cutting.ANYWHERE:
+            elif dtype.kind != "f" or mode == PartitionMode.ANYWHERE:
                 continue
-            elif cutting == Cutting.BETWEEN_FUSIONS and (name not in blocked or start > last_quantizer):
+            elif mode == PartitionMode.BETWEEN_FUSIONS and (name not in blocked or start > last_quantizer):
                 if writer.op == "LayerNormalization" or start > last_quantizer:
                     continue
                 uses = [(position, node) for position, node in readers if node.op != "Shape"]
@@ -110,29 +110,31 @@ class Cutter:
                     far_apart = self._window_of[uses[-1][0]] - self._window_of[uses[0][0]] > 1
                     if far_apart or any(node.op in _FUSION_STARTS for _, node in uses):
                         continue
-                    unsafe_until = uses[0][0]  # once one reader shares its piece, it looks as in the whole
+                    unsafe_until = uses[0][0]  # once one reader shares its partition, it looks as in the whole
             allowed[start + 1 : unsafe_until + 1] = False
         return allowed
 
-    def split(self, graph: Graph, cutting: Cutting) -> list[Graph]:
-        """Return the pieces in order. Each takes what it needs from the feed and from earlier pieces."""
-        allowed = self._allowed(graph, cutting)
+    def split(self, graph: Graph, mode: PartitionMode) -> list[Graph]:
+        """Return the partitions in order. Each takes what it needs from the feed and from earlier partitions."""
+        allowed = self._allowed(graph, mode)
         cuts = []
         for window in self._windows:
             choices = window[allowed[window]]
             if choices.size:
                 cuts.append(choices[self._live[choices].argmin()])
-        piece_at = np.searchsorted(cuts, np.arange(len(self._live)), side="right").tolist()
-        groups = [tuple(g) for _, g in itertools.groupby(graph.nodes, lambda n: piece_at[self._positions[n.origin]])]
+        partition_at = np.searchsorted(cuts, np.arange(len(self._live)), side="right").tolist()
+        groups = [
+            tuple(g) for _, g in itertools.groupby(graph.nodes, lambda n: partition_at[self._positions[n.origin]])
+        ]
         if len(groups) < 2:
             return [graph]
 
-        pieces = []
+        partitions = []
         needed = set(graph.outputs)
         for nodes in reversed(groups):
             written = {name: None for node in nodes for name in node.outputs}
             read = {name: None for node in nodes for name in node.reads() if name not in written}
-            pieces.append(
+            partitions.append(
                 replace(
                     graph,
                     nodes=nodes,
@@ -143,4 +145,4 @@ class Cutter:
                 )
             )
             needed.update(read)
-        return pieces[::-1]
+        return partitions[::-1]

@@ -1,4 +1,4 @@
-"""The session of one piece of a graph."""
+"""The session of one partition of a graph."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,27 +12,27 @@ from qbench.support.cache import Once
 from qbench.support.errors import QbenchError
 
 
-def _load_for_any_shapes(piece: Graph, backend: Backend) -> Runner:
-    types = distrusting(piece, list(piece.types)).types
-    free = {name: piece.type_of(name)._replace(shape=None) for name in piece.inputs}
-    return backend.load(replace(piece, types={**types, **free}), Allocator.HEAP)
+def _load_for_any_shapes(partition: Graph, backend: Backend) -> Runner:
+    types = distrusting(partition, list(partition.types)).types
+    free = {name: partition.type_of(name)._replace(shape=None) for name in partition.inputs}
+    return backend.load(replace(partition, types={**types, **free}), Allocator.HEAP)
 
 
-class PieceRunner:
-    """ONNX Runtime holds a piece's inputs to shapes that, inside the whole model, were only hints.
+class PartitionRunner:
+    """ONNX Runtime holds a partition's inputs to shapes that, inside the whole model, were only hints.
 
     They can be wrong: declared ones go stale, and ONNX infers some sizes otherwise than the kernels compute them.
     So what the first session refuses goes to a second. The first keeps the shapes, on which fusions depend.
     """
 
-    def __init__(self, piece: Graph, backend: Backend) -> None:
-        self._piece = piece
-        self._runner = backend.load(piece, Allocator.HEAP)
-        self._lenient = Once(partial(_load_for_any_shapes, piece, backend))
+    def __init__(self, partition: Graph, backend: Backend) -> None:
+        self._partition = partition
+        self._runner = backend.load(partition, Allocator.HEAP)
+        self._lenient = Once(partial(_load_for_any_shapes, partition, backend))
 
     def run(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """`values` may hold more than the piece's inputs."""
-        feed = {name: values[name] for name in self._piece.inputs}
+        """`values` may hold more than the partition's inputs."""
+        feed = {name: values[name] for name in self._partition.inputs}
         try:
             return self._runner.run(feed)
         except QbenchError:

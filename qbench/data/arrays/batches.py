@@ -15,7 +15,7 @@ from qbench.support.cache import Array
 from qbench.support.errors import QbenchError, blaming
 
 
-class _Cutter:
+class _InputBatches:
     """One input's array, as a sequence of that input's values."""
 
     def __init__(self, array: Array | StoredArray, wanted: Shape | None, what: str) -> None:
@@ -46,7 +46,7 @@ def cut_arrays(values: Mapping[str, Any], labels: Any, inputs: Inputs, place: st
     for name, wanted in inputs.items():
         value, what = values[name], f"{place}: input {name!r}"
         arrays[name] = value if isinstance(value, StoredArray) else to_array(value, what)
-        cutters[name] = _Cutter(arrays[name], wanted.shape, what)
+        cutters[name] = _InputBatches(arrays[name], wanted.shape, what)
 
     varying = {name: cutter for name, cutter in cutters.items() if arrays[name].shape} or cutters
     if len({cutter.count for cutter in varying.values()}) > 1:
@@ -74,7 +74,7 @@ def cut_arrays(values: Mapping[str, Any], labels: Any, inputs: Inputs, place: st
     return Stream(samples(), leading.count, [leftover_note(leftover, leading.step)] if leftover else [])
 
 
-def _cut_labels(labels: Any, leading: _Cutter, shape: tuple[int, ...], place: str) -> _Cutter | list[Any]:
+def _cut_labels(labels: Any, leading: _InputBatches, shape: tuple[int, ...], place: str) -> _InputBatches | list[Any]:
     array = labels if isinstance(labels, StoredArray) else label_array(labels)
     if leading.whole:
         return [np.asarray(array)]
@@ -82,10 +82,10 @@ def _cut_labels(labels: Any, leading: _Cutter, shape: tuple[int, ...], place: st
     examples = leading.length * rows if leading.stacked else leading.length
     free: Shape = (None,) * len(array.shape[1:])
     if leading.stacked and array.shape[:2] == (leading.count, rows):
-        return _Cutter(array, free, place)
+        return _InputBatches(array, free, place)
     if array.shape[:1] != (examples,):
         raise QbenchError(
             f"{place} has {counted(examples, 'example')}, but {counted((array.shape or (1,))[0], 'label')}. "
             "Give one label per example."
         )
-    return _Cutter(array, (rows, *free), place)
+    return _InputBatches(array, (rows, *free), place)

@@ -16,7 +16,7 @@ from qbench.graph.shapes import infer_types
 from qbench.importers.load import Source
 from qbench.quantization.integer_io import IntegerIO
 from qbench.quantization.operators import OPS, spec_of
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.qtensor import QParams
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 
@@ -99,28 +99,30 @@ class _Quantizers:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
 
-    def _grid(self, node: Node, first: int) -> Grid | None:
+    def _qparams(self, node: Node, first: int) -> QParams | None:
         scale, zero_point = (self._graph.constant(node.input(first + offset)) for offset in (0, 1))
         if scale is None or scale.size != 1:
             return None
         if zero_point is None:
             dtype = onnx.helper.tensor_dtype_to_np_dtype(node.attribute("output_dtype") or onnx.TensorProto.UINT8)
             zero_point = np.zeros((), dtype)
-        return Grid(scale.item(), zero_point.item(), zero_point.dtype.name) if zero_point.dtype.kind in "iu" else None
+        return (
+            QParams(scale.item(), zero_point.item(), zero_point.dtype.name) if zero_point.dtype.kind in "iu" else None
+        )
 
-    def grid_of(self, integers: str) -> Grid | None:
+    def qparams_of(self, integers: str) -> QParams | None:
         """Found on the node that wrote the integers or, past nodes that only move them, further back."""
         node = self._graph.producers.get(integers)
         if node is None or node.op in ("DequantizeLinear", "DynamicQuantizeLinear"):
             return None
         if node.op in ("QuantizeLinear", "QLinearConcat"):
-            return self._grid(node, int(node.op == "QuantizeLinear"))
+            return self._qparams(node, int(node.op == "QuantizeLinear"))
         if node.op.startswith("QLinear"):
-            return self._grid(node, 6 if node.op == "QLinearConv" else len(node.inputs) - 2)
+            return self._qparams(node, 6 if node.op == "QLinearConv" else len(node.inputs) - 2)
         if node.op == "QGemm":
-            return self._grid(node, 7)
+            return self._qparams(node, 7)
         spec = spec_of(node, self._graph)
-        return self.grid_of(node.inputs[0]) if spec and spec.kind == "move" else None
+        return self.qparams_of(node.inputs[0]) if spec and spec.kind == "move" else None
 
     def stored(self, tensor: str) -> tuple[Array, np.dtype[np.generic]] | None:
         """The constant that a tensor is computed from, and the type that it is narrowed to on the way."""
@@ -144,11 +146,15 @@ class _Quantizers:
             return f"w{node.attribute('bits', 4)}"
         is_integer = weight is not None and "int" in weight.name and weight.itemsize == 1
         bits = 4 if weight is not None and weight.name.endswith("int4") else 8
-        grids = [self._grid(w, 1) for w in writers if w and w.op == "DequantizeLinear" and not self.stored(w.inputs[0])]
+        tensor_qparams = [
+            self._qparams(w, 1) for w in writers if w and w.op == "DequantizeLinear" and not self.stored(w.inputs[0])
+        ]
         is_wrapped = any(reader.op == "QuantizeLinear" for reader in self._graph.readers(node.outputs[0]))
-        if grids and (is_integer or (len(grids) > 1 and node.op == "MatMul") or (is_wrapped and weight is None)):
-            return f"w{bits}a{16 if grids[0] and grids[0].dtype.endswith('16') else 8}"
-        if node.op.startswith(("QLinear", "QGemm", "MatMulInteger", "ConvInteger")) or self.grid_of(node.outputs[0]):
+        if tensor_qparams and (
+            is_integer or (len(tensor_qparams) > 1 and node.op == "MatMul") or (is_wrapped and weight is None)
+        ):
+            return f"w{bits}a{16 if tensor_qparams[0] and tensor_qparams[0].dtype.endswith('16') else 8}"
+        if node.op.startswith(("QLinear", "QGemm", "MatMulInteger", "ConvInteger")) or self.qparams_of(node.outputs[0]):
             return "w8a8"
         if is_integer:
             return f"w{bits}"
@@ -208,8 +214,8 @@ class _Matcher:
             *(node.outputs[0] for node in quantizers),
             *(node.inputs[0] for node in writers),
         ):
-            if grid := self._quantizers.grid_of(name):
-                return TensorView(name, grid)
+            if qparams := self._quantizers.qparams_of(name):
+                return TensorView(name, qparams)
         return next((TensorView(name) for name in aliases if self._graph.is_float(name)), None)
 
     def node_view(self, node: Node) -> NodeView:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from qbench.graph.builder import Editor
+from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import Constant, Graph, Node, RawAttribute, TensorType, expand
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -18,14 +18,14 @@ def widen_half(graph: Graph) -> Graph:
     # No Cast converts a sequence, and a reinterpreted float has to keep its width.
     if any(kind.other for kind in graph.types.values()) or any(n.op == "BitCast" for n in graph.by_name.values()):
         return graph
-    editor = Editor(graph)
+    builder = GraphBuilder(graph)
     halves = {name: kind for name, kind in graph.types.items() if kind.dtype == np.float16}
-    wide = {name: editor.fresh(f"{name}/float") for name in (*graph.inputs, *graph.outputs) if name in halves}
+    wide = {name: builder.fresh(f"{name}/float") for name in (*graph.inputs, *graph.outputs) if name in halves}
     for name, value in graph.constants.items():
         if value.array.dtype == np.float16:
-            editor.constants[wide.get(name, name)] = Constant(value.array.astype(np.float32))
+            builder.constants[wide.get(name, name)] = Constant(value.array.astype(np.float32))
     for name, kind in halves.items():
-        editor.types[wide.get(name, name)] = TensorType(np.dtype(np.float32), kind.shape)
+        builder.types[wide.get(name, name)] = TensorType(np.dtype(np.float32), kind.shape)
 
     def rewrite(node: Node) -> list[Node]:
         for key, value in node.attributes:
@@ -37,12 +37,12 @@ def widen_half(graph: Graph) -> Graph:
         return [node._replace(inputs=inputs, outputs=outputs)]
 
     for name in filter(wide.__contains__, graph.inputs):
-        editor.add("Cast", [name], wide[name], to=onnx.TensorProto.FLOAT)
-    nodes = [*editor.take(), *expand(graph.nodes, rewrite)]
+        builder.add("Cast", [name], wide[name], to=onnx.TensorProto.FLOAT)
+    nodes = [*builder.take(), *expand(graph.nodes, rewrite)]
     for name in wide:
         if name in graph.producers:
-            editor.add("Cast", [wide[name]], name, to=onnx.TensorProto.FLOAT16)
-    return editor.finish([*nodes, *editor.take()])
+            builder.add("Cast", [wide[name]], name, to=onnx.TensorProto.FLOAT16)
+    return builder.finish([*nodes, *builder.take()])
 
 
 def _widen_attribute(attribute: RawAttribute) -> RawAttribute:
@@ -52,19 +52,19 @@ def _widen_attribute(attribute: RawAttribute) -> RawAttribute:
     return RawAttribute(proto.SerializeToString())
 
 
-def cast_around_layer(node: Node, editor: Editor) -> bool:
+def cast_around_layer(node: Node, builder: GraphBuilder) -> bool:
     """Compute one layer in float32, in a model whose other nodes keep their own float type."""
-    graph = editor.graph
+    graph = builder.graph
     weights = [graph.constants[name].array for name in node.inputs[:2] if name in graph.constants]
     if node.op not in _LAYERS or not weights or weights[0].dtype not in (np.float16, np.float64):
         return False
 
     def as_float32(name: str) -> str:
         if (array := graph.constant(name)) is not None:
-            return editor.constant(f"{name}/float", array.astype(np.float32))
-        return name and editor.make("Cast", [name], f"{name}/float", to=onnx.TensorProto.FLOAT)
+            return builder.constant(f"{name}/float", array.astype(np.float32))
+        return name and builder.make("Cast", [name], f"{name}/float", to=onnx.TensorProto.FLOAT)
 
-    result = editor.fresh(f"{node.outputs[0]}/float")
-    editor.append(node._replace(inputs=tuple(map(as_float32, node.inputs)), outputs=(result,)))
-    editor.add("Cast", [result], node.outputs[0], to=helper.np_dtype_to_tensor_dtype(weights[0].dtype))
+    result = builder.fresh(f"{node.outputs[0]}/float")
+    builder.append(node._replace(inputs=tuple(map(as_float32, node.inputs)), outputs=(result,)))
+    builder.add("Cast", [result], node.outputs[0], to=helper.np_dtype_to_tensor_dtype(weights[0].dtype))
     return True

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qbench.graph.builder import Editor
+from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import Graph, Node, RawAttribute, expand
 from qbench.graph.passes.float_types import cast_around_layer, widen_half
 from qbench.graph.passes.opset import raise_opset
@@ -42,19 +42,19 @@ def _simplified(graph: Graph) -> Graph:
     return _tie_tables(infer_types(graph))
 
 
-def _apply(graph: Graph, step: Callable[[Node, Editor], bool]) -> Graph:
-    """Run a step, which returns True after appending a node's replacement to the editor."""
-    editor = Editor(graph)
+def _apply(graph: Graph, step: Callable[[Node, GraphBuilder], bool]) -> Graph:
+    """Run a step, which returns True after appending a node's replacement to the builder."""
+    builder = GraphBuilder(graph)
 
     def rewrite(node: Node) -> list[Node]:
-        return editor.take() if not node.domain and step(node, editor) else [node]
+        return builder.take() if not node.domain and step(node, builder) else [node]
 
-    return editor.finish(expand(graph.nodes, rewrite))
+    return builder.finish(expand(graph.nodes, rewrite))
 
 
-def _standard_gemm(node: Node, editor: Editor) -> bool:
+def _standard_gemm(node: Node, builder: GraphBuilder) -> bool:
     """Fold alpha and beta into the constants, and split off a bias that is not one value per column."""
-    graph = editor.graph
+    graph = builder.graph
     if node.op != "Gemm" or node.inputs[1] not in graph.constants or not graph.is_float(node.inputs[1]):
         return False
     data, weight, bias = node.inputs[0], node.inputs[1], node.input(2)
@@ -62,31 +62,31 @@ def _standard_gemm(node: Node, editor: Editor) -> bool:
     matrix, offsets = graph.constants[weight].array, graph.constant(bias)
     columns = matrix.shape[0 if node.attribute("transB") else 1]
     if alpha != 1:
-        weight = editor.constant(weight, matrix * alpha)
+        weight = builder.constant(weight, matrix * alpha)
     node = node.with_attributes(alpha=None, beta=None)._replace(inputs=(data, weight))
     if not bias or beta == 0:
-        editor.append(node)
+        builder.append(node)
     elif offsets is not None and offsets.shape[:-1] in ((), (1,)):
         if beta != 1 or offsets.shape != (columns,):
-            bias = editor.constant(bias, np.broadcast_to(offsets.reshape(-1) * beta, columns).copy())
-        editor.append(node._replace(inputs=(data, weight, bias)))
+            bias = builder.constant(bias, np.broadcast_to(offsets.reshape(-1) * beta, columns).copy())
+        builder.append(node._replace(inputs=(data, weight, bias)))
     else:
-        product = editor.fresh(f"{node.outputs[0]}/product")
-        editor.append(node._replace(outputs=(product,)))
+        product = builder.fresh(f"{node.outputs[0]}/product")
+        builder.append(node._replace(outputs=(product,)))
         if beta != 1 and offsets is not None:
-            bias = editor.constant(bias, offsets * beta)
+            bias = builder.constant(bias, offsets * beta)
         elif beta != 1:
-            bias = editor.make("Mul", [bias, editor.constant(f"{node.name}/beta", beta)], f"{bias}/scaled")
-        editor.add("Add", [product, bias], node.outputs[0])
+            bias = builder.make("Mul", [bias, builder.constant(f"{node.name}/beta", beta)], f"{bias}/scaled")
+        builder.add("Add", [product, bias], node.outputs[0])
     return True
 
 
-def _fold_into_layer(node: Node, editor: Editor) -> bool:
-    return _fold_batch_norm(node, editor) or _fold_channel_arithmetic(node, editor)
+def _fold_into_layer(node: Node, builder: GraphBuilder) -> bool:
+    return _fold_batch_norm(node, builder) or _fold_channel_arithmetic(node, builder)
 
 
-def _fold_batch_norm(node: Node, editor: Editor) -> bool:
-    graph = editor.graph
+def _fold_batch_norm(node: Node, builder: GraphBuilder) -> bool:
+    graph = builder.graph
     if node.op != "BatchNormalization" or any(node.outputs[1:]) or node.attribute("training_mode"):
         return False
     layer = graph.producers.get(node.inputs[0])
@@ -103,16 +103,16 @@ def _fold_batch_norm(node: Node, editor: Editor) -> bool:
     bias = ((graph.constants[layer.inputs[2]].array if layer.input(2) else 0) - mean) * factor + shift
     inputs = (
         layer.inputs[0],
-        editor.constant(f"{layer.name}/weight", weight.astype(np.float32)),
-        editor.constant(f"{layer.name}/bias", bias.astype(np.float32)),
+        builder.constant(f"{layer.name}/weight", weight.astype(np.float32)),
+        builder.constant(f"{layer.name}/bias", bias.astype(np.float32)),
     )
-    editor.append(layer._replace(inputs=inputs, outputs=node.outputs[:1]))  # the old layer is pruned
+    builder.append(layer._replace(inputs=inputs, outputs=node.outputs[:1]))  # the old layer is pruned
     return True
 
 
-def _fold_channel_arithmetic(node: Node, editor: Editor) -> bool:
+def _fold_channel_arithmetic(node: Node, builder: GraphBuilder) -> bool:
     """Fold a gain or shift for each channel into the Conv before it. Frozen batch norms are exported that way."""
-    graph = editor.graph
+    graph = builder.graph
     if node.op not in ("Add", "Sub", "Mul", "Div"):
         return False
     is_swapped = node.op in ("Add", "Mul") and node.inputs[0] in graph.constants
@@ -133,15 +133,15 @@ def _fold_channel_arithmetic(node: Node, editor: Editor) -> bool:
     bias = graph.constants[layer.inputs[2]].array if layer.input(2) else np.zeros(len(weight), np.float32)
     kernel = layer.inputs[1]
     if is_gain:
-        kernel = editor.constant(f"{layer.name}/weight", apply(weight, values.reshape(-1, *[1] * (weight.ndim - 1))))
-    inputs = layer.inputs[0], kernel, editor.constant(f"{layer.name}/bias", apply(bias, values))
-    editor.append(layer._replace(inputs=inputs, outputs=node.outputs))  # the old layer is pruned
+        kernel = builder.constant(f"{layer.name}/weight", apply(weight, values.reshape(-1, *[1] * (weight.ndim - 1))))
+    inputs = layer.inputs[0], kernel, builder.constant(f"{layer.name}/bias", apply(bias, values))
+    builder.append(layer._replace(inputs=inputs, outputs=node.outputs))  # the old layer is pruned
     return True
 
 
-def _fold_padding(node: Node, editor: Editor) -> bool:
+def _fold_padding(node: Node, builder: GraphBuilder) -> bool:
     """Move a zero Pad into the Conv that reads it, where it does not interrupt the integers."""
-    graph = editor.graph
+    graph = builder.graph
     pad = graph.producers.get(node.input(0)) if node.op == "Conv" else None
     if not pad or pad.op != "Pad" or pad.attribute("mode", b"constant") != b"constant" or pad.input(3):
         return False
@@ -153,23 +153,23 @@ def _fold_padding(node: Node, editor: Editor) -> bool:
         return False
     pads = sides[:, 2:].reshape(-1) + node.attribute("pads", 0)
     node = node.with_attributes(pads=tuple(pads.tolist()), auto_pad=None)
-    editor.append(node._replace(inputs=(pad.inputs[0], *node.inputs[1:])))
+    builder.append(node._replace(inputs=(pad.inputs[0], *node.inputs[1:])))
     return True
 
 
-def _mean_as_pool(node: Node, editor: Editor) -> bool:
+def _mean_as_pool(node: Node, builder: GraphBuilder) -> bool:
     """Write a mean over an image as GlobalAveragePool, which has integer and blocked-layout kernels."""
-    graph = editor.graph
+    graph = builder.graph
     if node.op != "ReduceMean" or graph.rank(node.inputs[0]) != 4 or not graph.is_float(node.inputs[0]):
         return False
     axes = node.attribute("axes", graph.constant(node.input(1)))
     if axes is None or isinstance(axes, RawAttribute) or sorted(axis % 4 for axis in axes) != [2, 3]:
         return False
     keeps = node.attribute("keepdims", 1)
-    pooled = node.outputs[0] if keeps else editor.fresh(f"{node.outputs[0]}/pooled")
-    editor.append(Node(node.name, "GlobalAveragePool", node.inputs[:1], (pooled,)))
+    pooled = node.outputs[0] if keeps else builder.fresh(f"{node.outputs[0]}/pooled")
+    builder.append(Node(node.name, "GlobalAveragePool", node.inputs[:1], (pooled,)))
     if not keeps:
-        editor.add("Flatten", [pooled], node.outputs[0])
+        builder.add("Flatten", [pooled], node.outputs[0])
     return True
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper, version_converter
 
-from qbench.graph.builder import Editor
+from qbench.graph.builder import GraphBuilder
 from qbench.graph.deserialize import flat_node
 from qbench.graph.graph import Constant, Graph, Node, TensorType, expand
 from qbench.graph.serialize import node_proto, value_info
@@ -69,20 +69,20 @@ def _as_upsampling(resize: Node) -> Node:
     )
 
 
-def _resize_of_opset_10(node: Node, editor: Editor) -> list[Node]:
+def _resize_of_opset_10(node: Node, builder: GraphBuilder) -> list[Node]:
     """Its nearest mode rounds up on an axis that shrinks and down on one that grows. ONNX's converter misses that."""
     data, scales = node.inputs
-    no_region = editor.constant("no_region", np.zeros(0, np.float32))
+    no_region = builder.constant("no_region", np.zeros(0, np.float32))
     node = node.with_attributes(coordinate_transformation_mode=b"asymmetric")
-    known = editor.graph.constant(scales)
+    known = builder.graph.constant(scales)
     if node.attribute("mode", b"nearest") == b"nearest":
         if known is None or known.min() < 1:
-            one = editor.constant("one", np.float32(1))
-            shrinking, scales = (editor.make(op, [scales, one], f"{node.name}/scales") for op in ("Min", "Max"))
+            one = builder.constant("one", np.float32(1))
+            shrinking, scales = (builder.make(op, [scales, one], f"{node.name}/scales") for op in ("Min", "Max"))
             options: dict[str, Any] = dict(node.attributes, nearest_mode=b"ceil")
-            data = editor.make("Resize", [data, no_region, shrinking], f"{node.name}/shrunk", **options)
+            data = builder.make("Resize", [data, no_region, shrinking], f"{node.name}/shrunk", **options)
         node = node.with_attributes(nearest_mode=b"floor")
-    return [*editor.take(), node._replace(inputs=(data, no_region, scales))]
+    return [*builder.take(), node._replace(inputs=(data, no_region, scales))]
 
 
 def raise_opset(graph: Graph, opset: int) -> Graph:
@@ -90,14 +90,14 @@ def raise_opset(graph: Graph, opset: int) -> Graph:
     old = graph.opsets.get("", opset)
     if old >= opset:
         return graph
-    editor = Editor(graph)
-    editor.opsets[""] = opset
+    builder = GraphBuilder(graph)
+    builder.opsets[""] = opset
 
     def rewrite(node: Node) -> list[Node]:
         if node.op == "Scan" and old < 9:
             raise QbenchError(f"Node {node.name!r} is a Scan of opset 8, which has no later form. Export at opset 11.")
         if node.op == "Resize" and not node.domain and old == 10:
-            return _resize_of_opset_10(node, editor)
+            return _resize_of_opset_10(node, builder)
         if node.domain or node.bodies or not _has_changed(node.op, old, opset):
             return [node]
         # A rewritten node reads dequantized copies, whose types are not listed.
@@ -105,13 +105,13 @@ def raise_opset(graph: Graph, opset: int) -> Graph:
         types = tuple(_FLOAT if kind.is_unknown else kind for kind in types)
         nodes, constants = _convert(node, types, old, opset)
         names = {name: name for name in ("", *node.inputs, *node.outputs)}
-        names |= {name: editor.constant(f"{node.name}/argument", value) for name, value in constants.items()}
+        names |= {name: builder.constant(f"{node.name}/argument", value) for name, value in constants.items()}
         result = []
         for new in nodes:
-            names |= {name: editor.fresh(f"{node.name}/{new.op}") for name in new.outputs if name not in names}
+            names |= {name: builder.fresh(f"{node.name}/{new.op}") for name in new.outputs if name not in names}
             inputs, outputs = (tuple(names[name] for name in group) for group in (new.inputs, new.outputs))
-            name = node.name if new.name == node.name else editor.fresh(f"{node.name}/{new.op}")
+            name = node.name if new.name == node.name else builder.fresh(f"{node.name}/{new.op}")
             result.append(new._replace(name=name, inputs=inputs, outputs=outputs, origin=node.origin))
         return result
 
-    return editor.finish(expand(graph.nodes, rewrite))
+    return builder.finish(expand(graph.nodes, rewrite))

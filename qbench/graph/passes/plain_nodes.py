@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import helper
 
-from qbench.graph.builder import Editor
+from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import MICROSOFT, Graph, Node, expand
 
 _PLAIN_ACTIVATIONS = (b"", b"Relu", b"Tanh", b"Sigmoid")
@@ -40,42 +40,42 @@ def drop_copies(graph: Graph) -> Graph:
 
 def unfuse(graph: Graph) -> Graph:
     """Write ONNX Runtime's fused float layers, which have no integer kernels, in standard operators."""
-    editor = Editor(graph)
+    builder = GraphBuilder(graph)
 
     def rewrite(node: Node) -> list[Node]:
         step = {"FusedConv": _unfuse_layer, "FusedGemm": _unfuse_layer, "FusedMatMul": _unfuse_matmul}.get(node.op)
-        return editor.take() if step and node.domain == MICROSOFT and step(node, editor) else [node]
+        return builder.take() if step and node.domain == MICROSOFT and step(node, builder) else [node]
 
-    return editor.finish(expand(graph.nodes, rewrite)) if MICROSOFT in graph.opsets else graph
+    return builder.finish(expand(graph.nodes, rewrite)) if MICROSOFT in graph.opsets else graph
 
 
-def _unfuse_layer(node: Node, editor: Editor) -> bool:
+def _unfuse_layer(node: Node, builder: GraphBuilder) -> bool:
     activation = node.attribute("activation", b"")
     # A FusedConv lists its activation's parameters, and a FusedGemm names them.
     named = (node.attribute(f"activation_{name}") for name in ("alpha", "beta"))
     parameters = node.attribute("activation_params", tuple(itertools.takewhile(lambda p: p is not None, named)))
     steps: list[tuple[str, list[str], dict[str, float]]] = [("Add", [node.input(3)], {})] if node.input(3) else []
-    if activation == b"Clip" and editor.opsets[""] >= 11:
-        dtype = editor.graph.type_of(node.inputs[1]).dtype or np.float32  # unknown for a computed kernel
-        steps.append(("Clip", [editor.constant(f"{node.name}/bound", np.array(p, dtype)) for p in parameters], {}))
+    if activation == b"Clip" and builder.opsets[""] >= 11:
+        dtype = builder.graph.type_of(node.inputs[1]).dtype or np.float32  # unknown for a computed kernel
+        steps.append(("Clip", [builder.constant(f"{node.name}/bound", np.array(p, dtype)) for p in parameters], {}))
     elif activation in (b"LeakyRelu", b"HardSigmoid") and parameters:
         steps.append((activation.decode(), [], dict(zip(("alpha", "beta"), parameters, strict=False))))
     elif activation not in _PLAIN_ACTIVATIONS:
         return False
     elif activation:
         steps.append((activation.decode(), [], {}))
-    tensors = [*(editor.fresh(f"{node.outputs[0]}/unfused") for _ in steps), node.outputs[0]]
+    tensors = [*(builder.fresh(f"{node.outputs[0]}/unfused") for _ in steps), node.outputs[0]]
     attributes = tuple(item for item in node.attributes if not item[0].startswith("activation"))
-    editor.append(Node(node.name, node.op.removeprefix("Fused"), node.inputs[:3], (tensors[0],), attributes))
+    builder.append(Node(node.name, node.op.removeprefix("Fused"), node.inputs[:3], (tensors[0],), attributes))
     for (op, operands, options), before, after in zip(steps, tensors, tensors[1:], strict=False):
-        editor.add(op, [before, *operands], after, "", **options)
+        builder.add(op, [before, *operands], after, "", **options)
     return True
 
 
-def _unfuse_matmul(node: Node, editor: Editor) -> bool:
-    matrix = editor.graph.constant(node.inputs[1])
+def _unfuse_matmul(node: Node, builder: GraphBuilder) -> bool:
+    matrix = builder.graph.constant(node.inputs[1])
     if matrix is None or matrix.ndim != 2 or any(map(node.attribute, ("transA", "transBatchA", "transBatchB"))):
         return False
     matrix = (matrix.T if node.attribute("transB") else matrix) * matrix.dtype.type(node.attribute("alpha", 1))
-    editor.append(Node(node.name, "MatMul", (node.inputs[0], editor.constant(node.inputs[1], matrix)), node.outputs))
+    builder.append(Node(node.name, "MatMul", (node.inputs[0], builder.constant(node.inputs[1], matrix)), node.outputs))
     return True

@@ -10,7 +10,7 @@ from qbench.importers.caffe2.builder import INFERENCE_OPSET, ShapeError, shape_o
 from qbench.importers.caffe2.legacy import CAFFE2, LegacyNode
 from qbench.importers.caffe2.operators import ANY, INT32, OPERATORS, PLAIN, UINT8, Operator
 from qbench.importers.caffe2.standard import convert_standard
-from qbench.importers.caffe2.tensors import QdqBuilder, Quantized
+from qbench.importers.caffe2.tensors import Quantized, QuantizedBuilder
 from qbench.support.errors import QbenchError, warn
 
 OPSET = 13
@@ -42,9 +42,9 @@ def to_qdq(model: onnx.ModelProto) -> onnx.ModelProto:
         raise QbenchError(f"The model has no {CAFFE2} operators, so there is nothing to convert.")
     conversion = _Conversion(model)
     converted = conversion.run()
-    for doubt in dict.fromkeys(node.doubt for node in conversion.nodes if node.doubt):
-        nodes = _listed([node for node in conversion.nodes if node.doubt == doubt])
-        warn(f"In {nodes}, {doubt}. Compare the results with PyTorch's.", stacklevel=2)
+    for warning in dict.fromkeys(node.warning for node in conversion.nodes if node.warning):
+        nodes = _listed([node for node in conversion.nodes if node.warning == warning])
+        warn(f"In {nodes}, {warning}. Compare the results with PyTorch's.", stacklevel=2)
     return converted
 
 
@@ -77,7 +77,7 @@ class _Conversion:
         self._model = model
         versions = (entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS)
         self._opset = next(versions, _EXPORTER_OPSET)
-        self._out = QdqBuilder(model.graph, max(OPSET, self._opset))
+        self._out = QuantizedBuilder(model.graph, max(OPSET, self._opset))
         # What each tensor of the file has become. One that is not quantized keeps its name.
         self._tensors: dict[str, Quantized | str] = {name: name for name in self._out.types}
         names = Names()

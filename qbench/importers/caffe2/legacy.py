@@ -14,7 +14,7 @@ ATEN = "org.pytorch.aten"
 _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 
 
-class Grid(NamedTuple):
+class LegacyParams(NamedTuple):
     """real = (q - zero_point) * scale"""
 
     scale: float
@@ -27,7 +27,7 @@ class LegacyNode:
     def __init__(self, proto: onnx.NodeProto, name: str) -> None:
         self.proto = proto
         self.name = name
-        self.doubt = ""  # what the export may have lost here without a trace
+        self.warning = ""  # what the export may have lost here without a trace
         self._attributes = {attribute.name: attribute for attribute in proto.attribute}
         self._read: set[str] = set()
 
@@ -75,9 +75,9 @@ class LegacyNode:
             raise QbenchError(f"its attribute {name!r} is {values}, but each value must be at least {low}")
         return values
 
-    def grid(self, highest_zero_point: int = 255) -> Grid:
+    def qparams(self, highest_zero_point: int = 255) -> LegacyParams:
         """The parameters of the node's output."""
         scale = float(self._get("Y_scale", AttributeProto.FLOAT))
         if not 0 < scale < math.inf:
             raise QbenchError(f"its attribute 'Y_scale' is {scale}, but must be positive and finite")
-        return Grid(scale, self.integer("Y_zero_point", 0, highest_zero_point))
+        return LegacyParams(scale, self.integer("Y_zero_point", 0, highest_zero_point))

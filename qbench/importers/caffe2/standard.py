@@ -10,11 +10,11 @@ from qbench.graph.graph import Constant, Graph
 from qbench.graph.passes.opset import raise_opset
 from qbench.graph.serialize import node_proto
 from qbench.importers.caffe2.legacy import LegacyNode
-from qbench.importers.caffe2.tensors import QdqBuilder, Quantized
+from qbench.importers.caffe2.tensors import Quantized, QuantizedBuilder
 from qbench.support.errors import QbenchError
 
 # On a quantized tensor, PyTorch gives the results of these their input's scale and zero point.
-_KEEPS_GRID = frozenset(
+_KEEPS_QPARAMS = frozenset(
     {"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Split", "Gather", "Concat"}
     | {"Identity", "Expand", "Tile", "Pad", "DepthToSpace", "Upsample", "Resize", "Relu", "Clip"}
     | {"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "ReduceMax", "ReduceMin", "ReduceMean"}
@@ -24,7 +24,7 @@ _GIVES_INDICES = frozenset({"ArgMax", "ArgMin"})
 
 
 def convert_standard(
-    out: QdqBuilder, node: LegacyNode, inputs: Sequence[Quantized | str], opset: int
+    out: QuantizedBuilder, node: LegacyNode, inputs: Sequence[Quantized | str], opset: int
 ) -> list[Quantized | str]:
     """Write a node of `opset` at the builder's opset, and return its outputs."""
     proto = onnx.NodeProto()
@@ -39,8 +39,10 @@ def convert_standard(
         out.store(tensor)
         return [tensor.name]
 
-    grids = {x.grid for x in inputs if isinstance(x, Quantized)}
-    if len(grids) > 1 or (grids and proto.op_type not in _KEEPS_GRID | _READS_SHAPE | _GIVES_INDICES):
+    tensor_qparams = {x.qparams for x in inputs if isinstance(x, Quantized)}
+    if len(tensor_qparams) > 1 or (
+        tensor_qparams and proto.op_type not in _KEEPS_QPARAMS | _READS_SHAPE | _GIVES_INDICES
+    ):
         raise QbenchError("it computes on quantized tensors, but the file has no scale for its result")
     for index, x in enumerate(inputs):
         if isinstance(x, Quantized):
@@ -48,13 +50,13 @@ def convert_standard(
             proto.input[index] = x.name if proto.op_type in _READS_SHAPE else out.dequantize(x)
     # Of the results, only the values are quantized: not MaxPool's indices, for one.
     value_count = len(proto.output) if proto.op_type == "Split" else 1
-    quantized = range(value_count if grids and proto.op_type in _KEEPS_GRID else 0)
+    quantized = range(value_count if tensor_qparams and proto.op_type in _KEEPS_QPARAMS else 0)
     for index in quantized:
         proto.output[index] = out.fresh(f"{proto.op_type}_output")
     _append_upgraded(out, proto, opset)
     results: list[Quantized | str] = list(proto.output)
     for index in quantized:
-        results[index] = out.quantize(proto.output[index], next(iter(grids)))
+        results[index] = out.quantize(proto.output[index], next(iter(tensor_qparams)))
     return results
 
 
@@ -67,7 +69,7 @@ def _check_schema(node: onnx.NodeProto, opset: int) -> None:
         raise QbenchError(f"it is not a valid {node.op_type} ({str(error).splitlines()[0]})") from error
 
 
-def _append_upgraded(out: QdqBuilder, node: onnx.NodeProto, opset: int) -> None:
+def _append_upgraded(out: QuantizedBuilder, node: onnx.NodeProto, opset: int) -> None:
     if onnx.defs.get_schema(node.op_type, out.opset).since_version <= opset:
         out.append(node)
         return
@@ -80,7 +82,7 @@ def _append_upgraded(out: QdqBuilder, node: onnx.NodeProto, opset: int) -> None:
         out.append(node_proto(new._replace(inputs=inputs, outputs=outputs), {}))
 
 
-def _upgrade_alone(out: QdqBuilder, proto: onnx.NodeProto, opset: int) -> Graph:
+def _upgrade_alone(out: QuantizedBuilder, proto: onnx.NodeProto, opset: int) -> Graph:
     """Convert one node at a time, since ONNX's converter needs types that Caffe2 nodes would hide."""
     node = flat_node(proto)
     constants = {name: Constant(array) for name in node.reads() if (array := out.array(name)) is not None}

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from qbench.importers.caffe2.builder import Builder, ShapeError
-from qbench.importers.caffe2.legacy import Grid
+from qbench.importers.caffe2.legacy import LegacyParams
 
 Axes = tuple[int, ...]  # a permutation, or () for the one that changes nothing
 
@@ -22,7 +22,7 @@ class Quantized:
     """
 
     name: str
-    grid: Grid
+    qparams: LegacyParams
     axes: Axes = ()
 
     def transposed(self, axes: Sequence[int]) -> "Quantized":
@@ -30,12 +30,12 @@ class Quantized:
         return replace(self, axes=() if list(combined) == sorted(combined) else combined)
 
 
-class QdqBuilder(Builder):
+class QuantizedBuilder(Builder):
     """Adds Q and DQ nodes. Its methods work on tensors as they are stored, unless they mention `axes`."""
 
     def __init__(self, source: onnx.GraphProto, opset: int) -> None:
         super().__init__(source, opset)
-        self._dequantized: dict[tuple[str, Grid], str] = {}
+        self._dequantized: dict[tuple[str, LegacyParams], str] = {}
         self._written: dict[Quantized, Quantized] = {}
         self._after_dequantize: set[str] = set()
 
@@ -47,45 +47,45 @@ class QdqBuilder(Builder):
     def is_int32(self, x: Quantized) -> bool:
         return bool(self.types[x.name].tensor_type.elem_type == onnx.TensorProto.INT32)
 
-    def _parameters(self, grid: Grid, dtype: type[np.integer[Any]] = np.uint8) -> list[str]:
-        scale, zero_point = np.float32(grid.scale), dtype(grid.zero_point)
+    def _parameters(self, qparams: LegacyParams, dtype: type[np.integer[Any]] = np.uint8) -> list[str]:
+        scale, zero_point = np.float32(qparams.scale), dtype(qparams.zero_point)
         return [self.constant("scale", scale), self.constant("zero_point", zero_point)]
 
-    def quantize(self, name: str, grid: Grid, axes: Axes = ()) -> Quantized:
+    def quantize(self, name: str, qparams: LegacyParams, axes: Axes = ()) -> Quantized:
         """Quantize the result of an operator that is meant to run on integers."""
-        return Quantized(self.make("QuantizeLinear", [name, *self._parameters(grid)]), grid, axes)
+        return Quantized(self.make("QuantizeLinear", [name, *self._parameters(qparams)]), qparams, axes)
 
-    def quantize_float(self, name: str, grid: Grid, axes: Axes = ()) -> Quantized:
+    def quantize_float(self, name: str, qparams: LegacyParams, axes: Axes = ()) -> Quantized:
         """Quantize a tensor whose producers must keep running in float."""
         if name in self._after_dequantize:
             # ONNX Runtime 1.32 merges two Q/DQ pairs in a row into one with a new range, and quantizes
             # the weights of a float layer between DQ and Q. It does not see through a Sum of one term.
             name = self.make("Sum", [name])
-        return self.quantize(name, grid, axes)
+        return self.quantize(name, qparams, axes)
 
     def dequantize(self, x: Quantized, output: str = "") -> str:
-        if output or (x.name, x.grid) not in self._dequantized:
-            parameters = self._parameters(x.grid, np.int32 if self.is_int32(x) else np.uint8)
+        if output or (x.name, x.qparams) not in self._dequantized:
+            parameters = self._parameters(x.qparams, np.int32 if self.is_int32(x) else np.uint8)
             real = self.make("DequantizeLinear", [x.name, *parameters], output)
             if output:
                 return real
-            self._dequantized[x.name, x.grid] = real
-        return self._dequantized[x.name, x.grid]
+            self._dequantized[x.name, x.qparams] = real
+        return self._dequantized[x.name, x.qparams]
 
-    def requantize(self, x: Quantized, grid: Grid) -> Quantized:
-        return x if x.grid == grid else self.quantize_float(self.dequantize(x), grid, x.axes)
+    def requantize(self, x: Quantized, qparams: LegacyParams) -> Quantized:
+        return x if x.qparams == qparams else self.quantize_float(self.dequantize(x), qparams, x.axes)
 
     def apply(
-        self, op: str, inputs: Sequence[Quantized | str], grid: Grid, axes: Axes = (), **attributes: Any
+        self, op: str, inputs: Sequence[Quantized | str], qparams: LegacyParams, axes: Axes = (), **attributes: Any
     ) -> Quantized:
         """Write DequantizeLinear, `op` and QuantizeLinear, which a runtime fuses into an integer kernel."""
         names = [self.dequantize(x) if isinstance(x, Quantized) else x for x in inputs]
-        return self.quantize(self.make(op, names, **attributes), grid, axes)
+        return self.quantize(self.make(op, names, **attributes), qparams, axes)
 
     def arranged(self, x: Quantized) -> Quantized:
         """The same tensor with no `axes` pending, so stored as the file sees it."""
         if x.axes and x not in self._written:
-            self._written[x] = self.apply("Transpose", [x], x.grid, perm=x.axes)
+            self._written[x] = self.apply("Transpose", [x], x.qparams, perm=x.axes)
         return self._written.get(x, x)
 
     def aligned(self, tensors: Sequence[Quantized]) -> list[Quantized]:

@@ -48,7 +48,7 @@ class Metric:
     higher_is_better: bool = True
     is_share: bool = False  # from 0 to 1, and shown in percent
     against_float: bool = False  # the float model's own outputs stand in for labels
-    doubt: Callable[[Array], str] = lambda _: ""  # what is suspect in the float model's rows, if anything
+    warning: Callable[[Array], str] = lambda _: ""  # what is suspect in the float model's rows, if anything
     reads: Collection[str] = ()  # the outputs that it measures
     chance: float | None = None  # of a share, what guessing gives
     # The change that the default budget allows, from the float model's score and rows, if not the usual one.
@@ -97,10 +97,10 @@ def rows_for_mean(values: Array, valid: Array | None = None) -> Array:
     return np.column_stack([np.where(valid, values, 0).sum(1, dtype=float), valid.sum(1)])
 
 
-def chance_doubt(name: str, total: Callable[[Array], Array], chance: float) -> Callable[[Array], str]:
+def chance_warning(name: str, total: Callable[[Array], Array], chance: float) -> Callable[[Array], str]:
     """Doubt a share that is surely nearer to guessing than to perfection, and not surely above guessing."""
 
-    def doubt(rows: Array) -> str:
+    def warning(rows: Array) -> str:
         value = float(total(rows.sum(0)))
         if len(rows) < _FEWEST_TO_JUDGE_CHANCE or not 0 <= value <= 1:
             return ""
@@ -112,7 +112,7 @@ def chance_doubt(name: str, total: Callable[[Array], Array], chance: float) -> C
             f"about {chance:.1%}. Check the preprocessing, and that the labels are this model's."
         )
 
-    return doubt
+    return warning
 
 
 def misfit(metric: str, wanted: str, label: Array | None) -> QbenchError:

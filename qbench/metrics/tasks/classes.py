@@ -6,7 +6,7 @@ import numpy as np
 
 from qbench.data.store import Sample
 from qbench.metrics.task import Outputs, Task, token_mask
-from qbench.metrics.tasks.base import Metric, chance_doubt, is_numeric, mean, misfit, rows_for_mean
+from qbench.metrics.tasks.base import Metric, chance_warning, is_numeric, mean, misfit, rows_for_mean
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 
@@ -98,7 +98,7 @@ def top(k: int, task: Task, example: Outputs) -> Metric:
         name,
         measure,
         is_share=True,
-        doubt=chance_doubt(name, mean, chance),
+        warning=chance_warning(name, mean, chance),
         reads=[task.output or ""],
         chance=chance,
         skips="negative",
@@ -158,7 +158,7 @@ def mean_iou(task: Task, example: Outputs, is_labelled: bool) -> Metric:
         _mean_iou,
         is_share=True,
         against_float=not is_labelled,
-        doubt=chance_doubt("mIoU", _mean_iou, chance),
+        warning=chance_warning("mIoU", _mean_iou, chance),
         reads=[task.output or ""],
         chance=chance,
         skips="255 or negative",

@@ -7,7 +7,7 @@ import numpy as np
 
 from qbench.data.store import Sample
 from qbench.metrics.task import Boxes, Outputs
-from qbench.metrics.tasks.base import Metric, chance_doubt, misfit
+from qbench.metrics.tasks.base import Metric, chance_warning, misfit
 from qbench.metrics.tasks.boxes import Found, decode, overlaps
 from qbench.support.cache import Array
 
@@ -64,13 +64,15 @@ def matched_boxes(where: Boxes, is_labelled: bool, min_score: float, min_iou: fl
         truths = _truths(sample.label, len(pictures)) if is_labelled else decode(where, reference, min_score)
         return np.array(list(map(row, pictures, truths)), float)
 
-    def doubt(rows: Array) -> str:
+    def warning(rows: Array) -> str:
         if rows[:, 1].any():
-            return chance_doubt(_NAME, _f1, 0)(rows)
+            return chance_warning(_NAME, _f1, 0)(rows)
         return (
             f"The float model finds no box with a score of {min_score:g} or more, so nothing can match. "
             "Check the preprocessing, or lower min_score."
         )
 
     reads = list(filter(None, [where.boxes, where.scores, where.classes]))
-    return Metric(_NAME, measure, _f1, is_share=True, against_float=not is_labelled, doubt=doubt, reads=reads, chance=0)
+    return Metric(
+        _NAME, measure, _f1, is_share=True, against_float=not is_labelled, warning=warning, reads=reads, chance=0
+    )

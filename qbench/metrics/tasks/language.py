@@ -42,7 +42,7 @@ def perplexity(predictions: Predictions, example: Outputs) -> Metric:
         own = np.take_along_axis(logits, np.maximum(targets, 0)[..., None], -1)[..., 0]
         return rows_for_mean(log_totals(logits) - own, targets >= 0)
 
-    def doubt(rows: Array) -> str:
+    def warning(rows: Array) -> str:
         if not rows[:, 1].any():
             return "No sample has two tokens, so there is no next token to measure perplexity on."
         value = float(_total(rows.sum(0)))
@@ -55,7 +55,7 @@ def perplexity(predictions: Predictions, example: Outputs) -> Metric:
         measure,
         _total,
         higher_is_better=False,
-        doubt=doubt,
+        warning=warning,
         reads=[predictions.output],
         skips="negative",
         count_skipped=count_negative,

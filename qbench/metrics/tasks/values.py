@@ -59,7 +59,7 @@ def regression_error(name: str, output: str, is_labelled: bool) -> Metric:
     def total(sums: Array) -> Array:
         return np.sqrt(np.maximum(mean(sums), 0)) if name == "RMSE" else mean(sums)
 
-    def doubt(rows: Array) -> str:
+    def warning(rows: Array) -> str:
         _, count, errors, labels, squares = rows.sum(0)
         spread = squares - labels**2 / count
         if len(rows) < _FEWEST_TO_JUDGE_FIT or not 0 < spread <= errors:
@@ -81,7 +81,7 @@ def regression_error(name: str, output: str, is_labelled: bool) -> Metric:
         total,
         higher_is_better=False,
         against_float=not is_labelled,
-        doubt=doubt,
+        warning=warning,
         reads=[output],
         allowance=allowance if is_labelled else no_default_limit,
         skips="not a number",

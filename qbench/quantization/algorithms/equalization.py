@@ -18,20 +18,20 @@ from qbench.calibration.statistics import Statistics
 from qbench.calibration.summary import Summary
 from qbench.graph.graph import Node
 from qbench.quantization.activations import (
-    Key,
+    TensorBits,
     overlap,
     range_by_hand,
     settings_of,
-    shared_grids,
+    shared_qparams,
     useful_range,
     widened,
 )
-from qbench.quantization.algorithms.smoothing import Member, Problem, Reader, solve
+from qbench.quantization.algorithms.smoothing import Consumer, Member, Problem, solve
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.layer import Layer
 from qbench.quantization.layers import Layers
 from qbench.quantization.operators import UNBOUNDED, Bounds
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.qtensor import QParams
 from qbench.support.cache import Cache
 from qbench.support.progress import Job
 
@@ -53,7 +53,7 @@ class Equalizer:
         if not any(choice.settings.equalize for choice in assignment.choices.values()):
             return {}
         affines: dict[str, Affine] = {}
-        groups = shared_grids(assignment) if ranges else []
+        groups = shared_qparams(assignment) if ranges else []
         by_hand = {name: range_by_hand(group, ranges) for group in groups for name, _ in group}
         problems = _Groups(assignment, layers, fixed, self._statistics, job).problems(by_hand)
         missing = [problem for problem in problems if self._solved.get(problem) is None]
@@ -63,23 +63,23 @@ class Equalizer:
             affines |= self._solved.get(problem) or {}
         return affines
 
-    def aligned(self, affines: Mapping[str, Affine], grids: Mapping[Key, Grid]) -> dict[str, Affine]:
+    def aligned(self, affines: Mapping[str, Affine], tensor_qparams: Mapping[TensorBits, QParams]) -> dict[str, Affine]:
         """Nudge the offsets so that each channel's mean falls on a step.
 
         Many channels rest at one value, as an edge filter does on flat ground. Between steps, that value
         would be off the same way everywhere.
         """
 
-        def align(tensor: str, affine: Affine, grid: Grid) -> Affine:
+        def align(tensor: str, affine: Affine, qparams: QParams) -> Affine:
             summary = self._statistics.known(tensor)
             assert summary and summary.channels and affine.offsets is not None
-            mean, steps = summary.channels.mean, affine.factors * np.float32(grid.scale)
+            mean, steps = summary.channels.mean, affine.factors * np.float32(qparams.scale)
             return replace(affine, offsets=mean + np.rint((affine.offsets - mean) / steps) * steps)
 
         result = dict(affines)
         for tensor, affine in affines.items():
-            if affine.offsets is not None and (grid := grids.get((tensor, 8))):
-                result[tensor] = self._aligned.fetch((tensor, affine, grid), partial(align, tensor, affine, grid))
+            if affine.offsets is not None and (qparams := tensor_qparams.get((tensor, 8))):
+                result[tensor] = self._aligned.fetch((tensor, affine, qparams), partial(align, tensor, affine, qparams))
         return result
 
 
@@ -104,8 +104,8 @@ class _Groups:
         self._parents: dict[str, str] = {}
         for (tensor, _), nodes in assignment.users.items():
             self._users[tensor] += nodes
-        for name, step in assignment.steps.items():
-            if step.operands or (step.spec.arithmetic == "dynamic" and not step.host):
+        for name, step in assignment.configs.items():
+            if step.operands or (step.spec.arithmetic == "dynamic" and not step.fused_into):
                 self._visit(graph.by_name[name])
 
     def _summary(self, tensor: str) -> Summary | None:
@@ -119,7 +119,7 @@ class _Groups:
 
     def _visit(self, node: Node) -> None:
         assignment = self._assignment
-        step, result = assignment.steps[node.name], assignment.result_of(node)
+        step, result = assignment.configs[node.name], assignment.result_of(node)
         inputs = [node.inputs[index] for index in step.operands or (0,)]
         outputs = [tensor for tensor in (result, *node.outputs[1:]) if tensor in assignment.stored]
         last = self._graph.producers[result] if result else node
@@ -170,9 +170,9 @@ class _Groups:
         if not settings.equalize or (is_capped and settings.symmetric) or not all(map(self._fits, tensors)):
             return None
 
-        def reader(layer: Layer) -> Reader:
-            step, own = assignment.steps[layer.node.name], assignment.choices[layer.node.name].settings
-            return Reader(layer, step.spec.weight_bits or 8, own.per_channel, own.rounding == "compensated")
+        def reader(layer: Layer) -> Consumer:
+            step, own = assignment.configs[layer.node.name], assignment.choices[layer.node.name].settings
+            return Consumer(layer, step.spec.weight_bits or 8, own.per_channel, own.rounding == "compensated")
 
         def member(tensor: str) -> Member:
             limits = widened(given, settings.symmetric) if (given := by_hand.get(tensor)) else None
@@ -186,7 +186,7 @@ class _Groups:
 
         members = tuple(map(member, tensors))
         is_free = all(
-            tensor in assignment.stored and all(assignment.steps[n.name].bits for n in self._graph.readers(tensor))
+            tensor in assignment.stored and all(assignment.configs[n.name].bits for n in self._graph.readers(tensor))
             for tensor in tensors
         )
         if not is_free and assignment.structure.target.placement == "everywhere":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbench.calibration.hessian import Moments
+from qbench.calibration.hessian import HessianStatistics
 from qbench.support.cache import Array
 
 _BLOCK = 64
@@ -16,7 +16,7 @@ _DAMPING = 0.01
 _DAMPING_PER_SHORTAGE = 0.25  # with few rows for each column, the measured correlations are partly noise
 
 
-class Feedback(NamedTuple):
+class Gptq(NamedTuple):
     """All that rounding needs from a layer's input, for each group."""
 
     order: Array  # the columns, strongest first
@@ -25,11 +25,11 @@ class Feedback(NamedTuple):
     mean: Array
 
 
-def feedback_from(moments: Moments, centred: bool) -> Feedback:
+def gptq_from(hessian: HessianStatistics, centred: bool) -> Gptq:
     """`centred` leaves the mean error to bias correction, and spends the rounding on the rest."""
     from scipy.linalg import cholesky
 
-    matrix = moments.matrix(centred)
+    matrix = hessian.matrix(centred)
     groups, columns, _ = matrix.shape
     power = np.maximum(np.einsum("gii->gi", matrix), 0)
     # A column that calibration never saw move may still move in use.
@@ -43,7 +43,7 @@ def feedback_from(moments: Moments, centred: bool) -> Feedback:
     matrix /= deviation[:, :, None]
     matrix /= deviation[:, None, :]
 
-    damping = _DAMPING + _DAMPING_PER_SHORTAGE * columns / moments.rows
+    damping = _DAMPING + _DAMPING_PER_SHORTAGE * columns / hessian.rows
     while True:
         np.einsum("gii->gi", matrix)[:] = 1 + damping
         try:
@@ -54,7 +54,7 @@ def feedback_from(moments: Moments, centred: bool) -> Feedback:
     lower *= deviation[:, :, None]
     lower /= np.einsum("gii->gi", lower)[:, None, :].copy()
     # Reversed, the lower factor of the weakest-first matrix is the upper one of the strongest-first.
-    return Feedback(weakest_first[:, ::-1], np.ascontiguousarray(lower[:, ::-1, ::-1]), power, moments.mean)
+    return Gptq(weakest_first[:, ::-1], np.ascontiguousarray(lower[:, ::-1, ::-1]), power, hessian.mean)
 
 
 def round_compensated(
@@ -62,7 +62,7 @@ def round_compensated(
     scale: Array,
     zero_point: Array,
     limits: tuple[int, int],
-    feedback: Feedback,
+    gptq: Gptq,
     factors: Array | None,
 ) -> Array:
     """Return the integers, as floats, for a weight shaped (groups, outputs, columns).
@@ -70,7 +70,7 @@ def round_compensated(
     `scale` and `zero_point` are (groups, outputs, 1 or columns). `factors` (groups, columns) is what the
     weight's columns were multiplied by since the input was measured.
     """
-    order = feedback.order
+    order = gptq.order
     groups = np.arange(len(weight))[:, None]
 
     def by_column(values: Array) -> Array:
@@ -88,8 +88,8 @@ def round_compensated(
     for start in range(0, errors.shape[1], _BLOCK):
         end = min(start + _BLOCK, errors.shape[1])
         # Up to `start`, `errors` holds the rounded columns' errors; from there on, still the weights.
-        wanted = errors[:, start:end] + feedback.shares[:, :start, start:end].swapaxes(1, 2) @ errors[:, :start]
-        inner = np.ascontiguousarray(feedback.shares[:, start:end, start:end].swapaxes(1, 2))
+        wanted = errors[:, start:end] + gptq.shares[:, :start, start:end].swapaxes(1, 2) @ errors[:, :start]
+        inner = np.ascontiguousarray(gptq.shares[:, start:end, start:end].swapaxes(1, 2))
         for offset, column in enumerate(range(start, end)):
             value = wanted[:, offset] + (inner[:, offset, None, :offset] @ errors[:, start:column])[:, 0]
             rounded = np.rint(value / steps[:, column]) + points[:, column]

@@ -19,7 +19,7 @@ _STRENGTHS = (0.25, 0.5, 0.75, 1)
 _MARGIN = 0.01  # of the typical channel's size, added to each so that a dead one gets a usable factor
 
 
-class Reader(NamedTuple):
+class Consumer(NamedTuple):
     layer: Layer
     bits: int
     per_channel: bool
@@ -30,8 +30,8 @@ class Member(NamedTuple):
     tensor: str
     useful: Bounds  # and within `by_hand`
     by_hand: Bounds | None
-    readers: tuple[Reader, ...]
-    writer: Reader | None
+    readers: tuple[Consumer, ...]
+    writer: Consumer | None
 
 
 class Problem(NamedTuple):
@@ -46,7 +46,7 @@ class Problem(NamedTuple):
 class _Weights:
     """What a reader's error depends on."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Consumer) -> None:
         view = reader.layer.view()
         sample = view[:, :: -(-view.shape[1] // _MAX_ROWS)]
         self.reader, self.positions = reader, view.shape[3]

@@ -3,57 +3,59 @@
 import numpy as np
 
 from qbench.graph.graph import Node, TensorType
-from qbench.quantization.integer_io import Entry
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.integer_io import InputQuantizer
+from qbench.quantization.qtensor import QParams
 from qbench.rewrite.context import Context
 from qbench.rewrite.emitters.products import integer_product
 from qbench.rewrite.emitters.static import padded_input
 from qbench.rewrite.emitters.stored import FLOAT, stored_values, zero_points
 
 
-def write_entry(context: Context, name: str, entry: Entry) -> None:
+def write_input_quantizer(context: Context, name: str, entry: InputQuantizer) -> None:
     """Give the input its integer type, and compute from it the tensor at which the model goes on."""
-    plan, editor, forms, tensor = context.plan, context.editor, context.forms, entry.tensor
+    plan, builder, qdq, tensor = context.plan, context.builder, context.qdq, entry.tensor
     shape = plan.graph.type_of(name).shape
     if shape and entry.port.transpose:
         shape = tuple(shape[axis] for axis in entry.port.transpose)
-    editor.types[name] = TensorType(np.dtype(entry.port.dtype), shape)
+    builder.types[name] = TensorType(np.dtype(entry.port.dtype), shape)
     integers = name
     if entry.transpose:
-        integers = editor.make("Transpose", [name], f"{tensor}_pixels", perm=entry.transpose)
-        forms.typed(integers, tensor, entry.port.dtype)
+        integers = builder.make("Transpose", [name], f"{tensor}_pixels", perm=entry.transpose)
+        qdq.typed(integers, tensor, entry.port.dtype)
 
     if entry.is_direct:
-        dtype = plan.grids[tensor, 8].dtype
+        dtype = plan.tensor_qparams[tensor, 8].dtype
         if dtype != entry.port.dtype:  # the same steps, 128 higher or lower
-            given, wanted = (Grid(1.0, np.iinfo(kind).min, kind) for kind in (entry.port.dtype, dtype))
-            integers = forms.quantize(tensor, forms.dequantize(tensor, integers, given), wanted)
-        forms.hold(tensor, 8, integers)
+            given, wanted = (QParams(1.0, np.iinfo(kind).min, kind) for kind in (entry.port.dtype, dtype))
+            integers = qdq.quantize(tensor, qdq.dequantize(tensor, integers, given), wanted)
+        qdq.hold(tensor, 8, integers)
         return
     rank = plan.graph.rank(tensor) or 0
     shape = (-1, *[1] * (rank - 2)) if entry.axis == 1 else (-1,) if len(entry.factors) > 1 else ()
     factors, offsets = (
-        editor.constant(f"{tensor}_{label}", values.astype(np.float32).reshape(shape))
+        builder.constant(f"{tensor}_{label}", values.astype(np.float32).reshape(shape))
         for label, values in (("factors", entry.factors), ("offsets", entry.offsets))
     )
-    scaled = editor.make("Mul", [editor.make("Cast", [integers], f"{tensor}_f", to=FLOAT), factors], f"{tensor}_scaled")
-    editor.add("Add", [scaled, offsets], context.output(tensor))
+    scaled = builder.make(
+        "Mul", [builder.make("Cast", [integers], f"{tensor}_f", to=FLOAT), factors], f"{tensor}_scaled"
+    )
+    builder.add("Add", [scaled, offsets], context.output(tensor))
 
 
 def write_accumulators(context: Context, node: Node) -> None:
     """The last layer's int32 sums, as the output."""
-    editor, (weight,) = context.editor, context.plan.weights[node.name]
+    builder, (weight,) = context.builder, context.plan.weights[node.name]
     output = context.plan.assignment.result_of(node)
-    assert weight.plan.input_grid
-    zero_point = context.forms.parameters(node.inputs[0], weight.plan.input_grid)[1]
+    assert weight.plan.input_qparams
+    zero_point = context.qdq.parameters(node.inputs[0], weight.plan.input_qparams)[1]
     node, integers = padded_input(context, node, weight)
-    sums = output if weight.bias is None else editor.fresh(f"{output}_sums")
+    sums = output if weight.bias is None else builder.fresh(f"{output}_sums")
     if weight.layer.is_conv:
         inputs = (integers, stored_values(context, weight), zero_point, *zero_points(context, weight))
-        editor.append(node._replace(op="ConvInteger", inputs=inputs, outputs=(sums,)))
+        builder.append(node._replace(op="ConvInteger", inputs=inputs, outputs=(sums,)))
     else:
         integer_product(context, node, weight, integers, zero_point, sums)
     if weight.bias is not None:
         bias = weight.bias.reshape(-1, *[1] * (weight.layer.constant.array.ndim - 2))
-        context.add_bias(node, sums, editor.constant(f"{node.name}/bias", bias), output)
-    context.forms.typed(output, output, np.int32)
+        context.add_bias(node, sums, builder.constant(f"{node.name}/bias", bias), output)
+    context.qdq.typed(output, output, np.int32)

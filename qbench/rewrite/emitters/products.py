@@ -12,49 +12,49 @@ def integer_product(
     context: Context, node: Node, weight: QuantizedWeight, integers: str, zero_point: str, output: str
 ) -> None:
     """The int32 sums of a MatMul or Gemm."""
-    editor = context.editor
+    builder = context.builder
     if node.attribute("transA"):
-        integers = editor.make("Transpose", [integers], f"{integers}_transposed")
+        integers = builder.make("Transpose", [integers], f"{integers}_transposed")
     if not node.attribute("transB"):
         matrix = stored_values(context, weight)
     elif weight.twin or weight.plan.is_shared:
-        matrix = editor.make("Transpose", [stored_values(context, weight)], f"{name_of(weight)}_transposed")
+        matrix = builder.make("Transpose", [stored_values(context, weight)], f"{name_of(weight)}_transposed")
     else:
-        matrix = editor.constant(f"{name_of(weight)}_quantized", weight.values.transposed)
+        matrix = builder.constant(f"{name_of(weight)}_quantized", weight.values.transposed)
     inputs = integers, matrix, zero_point, *zero_points(context, weight)
-    editor.append(Node(node.name, "MatMulInteger", inputs, (output,)))
+    builder.append(Node(node.name, "MatMulInteger", inputs, (output,)))
 
 
 def _product_and_bias(context: Context, node: Node, weight: QuantizedWeight) -> tuple[str, str]:
     """Return the name for the product, and the bias to add to it, if there is one."""
     output, bias = context.output(context.plan.assignment.result_of(node)), context.float_bias(node, weight)
-    return context.editor.fresh(f"{node.name}/p") if bias else output, bias
+    return context.builder.fresh(f"{node.name}/p") if bias else output, bias
 
 
 def write_dynamic(context: Context, node: Node) -> None:
     """In standard operators, which ONNX Runtime fuses into DynamicQuantizeMatMul, bias included."""
-    editor, (weight,) = context.editor, context.plan.weights[node.name]
-    integers, input_scale, zero_point = context.forms.ranged(node.inputs[0])
-    sums = editor.fresh(f"{node.name}/i")
+    builder, (weight,) = context.builder, context.plan.weights[node.name]
+    integers, input_scale, zero_point = context.qdq.ranged(node.inputs[0])
+    sums = builder.fresh(f"{node.name}/i")
     integer_product(context, node, weight, integers, zero_point, sums)
-    weight_scale = editor.constant(f"{name_of(weight)}_scale", weight.vector_scale)
-    cast = editor.make("Cast", [sums], f"{node.name}/f", to=FLOAT)
+    weight_scale = builder.constant(f"{name_of(weight)}_scale", weight.vector_scale)
+    cast = builder.make("Cast", [sums], f"{node.name}/f", to=FLOAT)
     product, bias = _product_and_bias(context, node, weight)
-    editor.add("Mul", [cast, editor.make("Mul", [input_scale, weight_scale], f"{node.name}/s")], product)
+    builder.add("Mul", [cast, builder.make("Mul", [input_scale, weight_scale], f"{node.name}/s")], product)
     if bias:
         context.add_bias(node, product, bias, context.output(context.plan.assignment.result_of(node)))
 
 
 def write_four_bit(context: Context, node: Node) -> None:
-    editor, (weight,) = context.editor, context.plan.weights[node.name]
-    data = context.forms.as_float(node.inputs[0])
+    builder, (weight,) = context.builder, context.plan.weights[node.name]
+    data = context.qdq.as_float(node.inputs[0])
     if node.attribute("transA"):
-        data = editor.make("Transpose", [data], f"{data}_transposed")
+        data = builder.make("Transpose", [data], f"{data}_transposed")
     product, bias = _product_and_bias(context, node, weight)
     replacement = Node(node.name, "MatMulNBits", (data, *packed_blocks(context, weight)), (product,), domain=MICROSOFT)
     columns, summed = weight.rows.shape
     # Level 4 multiplies in int8 blocks: the only one that is faster than float, for about 1% more error.
-    editor.append(
+    builder.append(
         replacement.with_attributes(K=summed, N=columns, bits=4, block_size=weight.plan.block_size, accuracy_level=4)
     )
     if bias:
@@ -62,16 +62,16 @@ def write_four_bit(context: Context, node: Node) -> None:
 
 
 def write_dynamic_lstm(context: Context, node: Node) -> None:
-    editor = context.editor
-    inputs = [context.forms.as_float(node.input(index)) for index in range(8)]
+    builder = context.builder
+    inputs = [context.qdq.as_float(node.input(index)) for index in range(8)]
     for weight in context.plan.weights[node.name]:
         name, values = name_of(weight), weight.values.array
-        inputs[weight.layer.weight.position] = editor.constant(f"{name}_quantized", values.swapaxes(1, 2).copy())
+        inputs[weight.layer.weight.position] = builder.constant(f"{name}_quantized", values.swapaxes(1, 2).copy())
         scale = np.stack([weight.vector_scale] * len(values))  # once for each direction
         inputs += [
-            editor.constant(f"{name}_scale", scale),
-            editor.constant(f"{name}_zero_point", np.zeros(scale.shape, np.int8)),
+            builder.constant(f"{name}_scale", scale),
+            builder.constant(f"{name}_zero_point", np.zeros(scale.shape, np.int8)),
         ]
     outputs = tuple(map(context.output, node.outputs))
     replacement = node._replace(op="DynamicQuantizeLSTM", domain=MICROSOFT, inputs=tuple(inputs), outputs=outputs)
-    editor.append(replacement.with_attributes(layout=None))
+    builder.append(replacement.with_attributes(layout=None))

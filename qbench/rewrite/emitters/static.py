@@ -3,7 +3,7 @@
 import numpy as np
 
 from qbench.graph.graph import Node
-from qbench.quantization.qtensor import Grid
+from qbench.quantization.qtensor import QParams
 from qbench.quantization.weights import QuantizedWeight
 from qbench.rewrite.context import Context
 from qbench.rewrite.emitters.stored import dequantized_weight
@@ -11,8 +11,8 @@ from qbench.rewrite.qdq_builder import BARRIER
 
 
 def write_static(context: Context, node: Node) -> None:
-    plan, editor, forms = context.plan, context.editor, context.forms
-    step, spec = plan.steps[node.name], plan.assignment.structure.roles[node.name].spec
+    plan, builder, qdq = context.plan, context.builder, context.qdq
+    step, spec = plan.configs[node.name], plan.assignment.structure.roles[node.name].spec
     assert step.bits and spec
     weight = plan.weights.get(node.name, (None,))[0]
     result = plan.assignment.result_of(node)
@@ -21,11 +21,11 @@ def write_static(context: Context, node: Node) -> None:
     for index, tensor in enumerate(node.inputs):
         if index == 0 and weight:
             node, integers = padded_input(context, node, weight)
-            inputs[0] = forms.dequantize(tensor, integers, plan.grids[tensor, step.bits])
+            inputs[0] = qdq.dequantize(tensor, integers, plan.tensor_qparams[tensor, step.bits])
         elif index in step.operands:
-            inputs[index] = forms.through_grid(tensor, step.bits)
+            inputs[index] = qdq.through_grid(tensor, step.bits)
         else:
-            inputs[index] = forms.as_float(tensor)
+            inputs[index] = qdq.as_float(tensor)
     bias = ""
     if weight:
         inputs[weight.layer.weight.position] = dequantized_weight(context, weight)
@@ -34,31 +34,31 @@ def write_static(context: Context, node: Node) -> None:
         inputs[spec.bias :], bias = [bias], ""
 
     clamp = _clamp_of(context, node, result)
-    grid = plan.grids.get((result, step.bits))
+    qparams = plan.tensor_qparams.get((result, step.bits))
     is_stored = result in plan.assignment.stored
-    if clamp and grid and is_stored and plan.target.placement != "inputs":
+    if clamp and qparams and is_stored and plan.target.placement != "inputs":
         low, high = plan.assignment.structure.input_range(clamp)
         if result in plan.affines:  # whose factors keep the grid within the bounds; only zero stays in place
             low, high = (bound and np.copysign(np.inf, bound) for bound in (low, high))
-        clamp = None if grid.implies(low, high) else clamp
+        clamp = None if qparams.implies(low, high) else clamp
     needs_barrier = not bias and not is_stored and _would_become_gemm(context, node)
 
     last = context.output(result)
-    after_bias = editor.fresh(f"{result}_unclamped") if clamp else last
-    product = editor.fresh(f"{result}_product") if bias or needs_barrier else after_bias
+    after_bias = builder.fresh(f"{result}_unclamped") if clamp else last
+    product = builder.fresh(f"{result}_product") if bias or needs_barrier else after_bias
     others = tuple(map(context.output, node.outputs[1:]))
-    editor.append(node._replace(inputs=tuple(inputs), outputs=(product, *others)))
+    builder.append(node._replace(inputs=tuple(inputs), outputs=(product, *others)))
     if bias:
         context.add_bias(node, product, bias, after_bias)
     elif needs_barrier:
-        editor.add(BARRIER, [product], after_bias)
+        builder.add(BARRIER, [product], after_bias)
     if clamp:
         # A QDQ file gets no quantizer that it lacks. The kernel might overflow on weights that it never ran before.
         is_as_in_file = plan.assignment.structure.file and (not weight or weight.plan.fixed)
-        if grid and is_stored and not is_as_in_file:
+        if qparams and is_stored and not is_as_in_file:
             # The kernel needs a quantizer right after it. The clamped tensor's grid loses nothing that counts.
-            after_bias = forms.dequantize(result, forms.quantize(result, after_bias, grid), grid)
-        editor.append(clamp._replace(inputs=(after_bias, *clamp.inputs[1:]), outputs=(last,)))
+            after_bias = qdq.dequantize(result, qdq.quantize(result, after_bias, qparams), qparams)
+        builder.append(clamp._replace(inputs=(after_bias, *clamp.inputs[1:]), outputs=(last,)))
 
 
 def _clamp_of(context: Context, node: Node, result: str) -> Node | None:
@@ -70,19 +70,19 @@ def _would_become_gemm(context: Context, node: Node) -> bool:
     """ONNX Runtime fuses MatMul + Add into a Gemm, which then runs in float unless its bias is int32."""
     graph = context.plan.graph
     reader = graph.only_reader(node.outputs[0]) if node.op == "MatMul" else None
-    if not reader or reader.op != "Add" or context.plan.steps[reader.name].operands:
+    if not reader or reader.op != "Add" or context.plan.configs[reader.name].operands:
         return False
     return any((graph.rank(name) or 0) <= 2 for name in reader.inputs)
 
 
 def _bias(context: Context, node: Node, weight: QuantizedWeight) -> str:
-    editor = context.editor
+    builder = context.builder
     if weight.bias is None or not weight.plan.integer_bias:
         return context.float_bias(node, weight)
-    integers = editor.constant(f"{node.name}/bias_quantized", weight.integer_bias[0])
-    scale = editor.constant(f"{node.name}/bias_scale", weight.integer_bias[1])
+    integers = builder.constant(f"{node.name}/bias_quantized", weight.integer_bias[0])
+    scale = builder.constant(f"{node.name}/bias_scale", weight.integer_bias[1])
     axis = 0 if weight.plan.per_channel else None
-    return editor.make("DequantizeLinear", [integers, scale], f"{node.name}/bias", axis=axis)
+    return builder.make("DequantizeLinear", [integers, scale], f"{node.name}/bias", axis=axis)
 
 
 def padded_input(context: Context, node: Node, weight: QuantizedWeight) -> tuple[Node, str]:
@@ -90,24 +90,26 @@ def padded_input(context: Context, node: Node, weight: QuantizedWeight) -> tuple
 
     A kernel pads with the zero point. Once channels have offsets, each needs its own integer for zero.
     """
-    editor, tensor = context.editor, node.inputs[0]
-    grid, affine = weight.plan.input_grid, weight.plan.input_affine
-    assert isinstance(grid, Grid)
-    integers = context.forms.integers(tensor, np.dtype(grid.dtype).itemsize * 8)
+    builder, tensor = context.builder, node.inputs[0]
+    qparams, affine = weight.plan.input_qparams, weight.plan.input_affine
+    assert isinstance(qparams, QParams)
+    integers = context.qdq.integers(tensor, np.dtype(qparams.dtype).itemsize * 8)
     if not affine or affine.offsets is None or not weight.layer.is_padded:
         return node, integers
-    zeros = grid.quantize(-affine.offsets / affine.factors)
-    if (zeros == grid.zero_point).all():
+    zeros = qparams.quantize(-affine.offsets / affine.factors)
+    if (zeros == qparams.zero_point).all():
         return node, integers
 
     def ints(label: str, *values: int) -> str:
-        return editor.constant(f"{tensor}_{label}", np.array(values, np.int64))
+        return builder.constant(f"{tensor}_{label}", np.array(values, np.int64))
 
     pads = node.attribute("pads")
     amounts = ints("pads", 0, 0, *pads[: len(pads) // 2], 0, 0, *pads[len(pads) // 2 :])
     planes = []
     for channel, zero in enumerate(zeros):
         bounds = ints("start", channel), ints("end", channel + 1), ints("axis", 1)
-        plane = editor.make("Slice", [integers, *bounds], f"{tensor}_channel")
-        planes.append(editor.make("Pad", [plane, amounts, editor.constant(f"{tensor}_mean", zero)], f"{tensor}_plane"))
-    return node.with_attributes(pads=None), editor.make("Concat", planes, f"{tensor}_padded", axis=1)
+        plane = builder.make("Slice", [integers, *bounds], f"{tensor}_channel")
+        planes.append(
+            builder.make("Pad", [plane, amounts, builder.constant(f"{tensor}_mean", zero)], f"{tensor}_plane")
+        )
+    return node.with_attributes(pads=None), builder.make("Concat", planes, f"{tensor}_padded", axis=1)

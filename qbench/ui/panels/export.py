@@ -15,7 +15,7 @@ from qbench.session.script import Opening, script
 from qbench.support.files import Stamp
 from qbench.support.progress import Job
 from qbench.ui.forms import fields_of
-from qbench.ui.view_state import Scene, ScenePanel
+from qbench.ui.view_state import ViewPanel, ViewState
 
 P = TypeVar("P", bound=Path)
 
@@ -43,11 +43,11 @@ _TIMING = {
 }
 
 
-class Exporter(ScenePanel):
+class Exporter(ViewPanel):
     name = "export"
 
-    def __init__(self, scene: Scene, opening: Opening) -> None:
-        super().__init__(scene)
+    def __init__(self, view_state: ViewState, opening: Opening) -> None:
+        super().__init__(view_state)
         self._opening, stem = opening, Path(self.session.baseline.source.name).stem
         self._paths = {
             "model": f"{stem}-int8.onnx",
@@ -93,22 +93,22 @@ class Exporter(ScenePanel):
             self._own.add(Stamp.of(path := write(job)))
             return path
 
-        self.scene.run(label, work, then)
+        self.view_state.run(label, work, then)
 
     def _wrote(self, path: Path) -> None:
-        self.desk.tell("note", f"Wrote {path}")
+        self.event_loop.tell("note", f"Wrote {path}")
 
     def _show_export(self, export: Export) -> None:
         self._written = export
         self._wrote(export.path)
         if (verdict := export.comparison.verdict).missed:
-            self.desk.tell("warning", f"Wrote {export.path}, but the budget is {verdict.text}.")
+            self.event_loop.tell("warning", f"Wrote {export.path}, but the budget is {verdict.text}.")
 
     def on_load(self) -> None:
-        self.scene.restore(Recipe.load(Path(self._paths["recipe"]).expanduser()))
+        self.view_state.restore(Recipe.load(Path(self._paths["recipe"]).expanduser()))
 
     def inputs(self) -> object:
-        return (self.state.revision, self._result()) if self.scene.shows(self.name) else None
+        return (self.state.revision, self._result()) if self.view_state.shows(self.name) else None
 
     def _result(self) -> object:
         if not (export := self._written):

@@ -5,17 +5,17 @@ from typing import Any
 
 from qbench.ui.graph import GraphView
 from qbench.ui.graph.view import Scale
-from qbench.ui.view_state import Scene, ScenePanel
+from qbench.ui.view_state import ViewPanel, ViewState
 
 
-class Colouring(ScenePanel):
+class ColouringPanel(ViewPanel):
     name = "colouring"
     _scale: Scale = "error"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self._view: GraphView = self.desk.page.graph
-        self._view.graph = scene.graph
+    def __init__(self, view_state: ViewState) -> None:
+        super().__init__(view_state)
+        self._view: GraphView = self.event_loop.page.graph
+        self._view.graph = view_state.graph
         self._view.unobserve_all("selected")  # of a panel that this one replaces
         self._view.observe(self._clicked, "selected")
         self._shared = ""  # the selection that both sides know
@@ -25,26 +25,30 @@ class Colouring(ScenePanel):
     def _clicked(self, change: Any) -> None:
         if change.new and change.new != self._shared:
             self._shared = change.new
-            self.desk.post(functools.partial(self.scene.on_nodes, [change.new]))
+            self.event_loop.post(functools.partial(self.view_state.on_nodes, [change.new]))
 
     def on_colour(self, scale: Scale) -> None:
         self._scale = scale
 
     def inputs(self) -> object:
-        return (self.state.nodes, self.scene.node, self.scene.harms) if self.scene.shows("graph") else None
+        return (
+            (self.state.nodes, self.view_state.node, self.view_state.harms) if self.view_state.shows("graph") else None
+        )
 
     def draw(self) -> object:
-        rows, harms = self.state.nodes, self.scene.harms
+        rows, harms = self.state.nodes, self.view_state.harms
         values: dict[Scale, Any] = {
             "error": {row.name: row.sqnr_db for row in rows},
             "sensitivity": {r.name: harms[r.name].harm for r in rows if r.name in harms and r.precision != "float"},
             "precision": {row.name: row.precision for row in rows},
         }
         self._view.colour_by(self._scale, values.get(self._scale))
-        self._shared = self.scene.node  # first, or the change would be taken for a click
+        self._shared = self.view_state.node  # first, or the change would be taken for a click
         self._view.selected = self._shared
         hint = (
-            "Rough figures: the run has not finished." if self.scene.harms_are_rough else "Nodes in float do no harm."
+            "Rough figures: the run has not finished."
+            if self.view_state.harms_are_rough
+            else "Nodes in float do no harm."
         )
         hint = hint if harms else "Press Sensitivity to measure it."
         return {"scale": self._scale, "hint": hint if self._scale == "sensitivity" else ""}

@@ -10,10 +10,10 @@ from qbench.recipe.recipe import Recipe
 from qbench.session.autosave import Autosave, Saved, choices
 from qbench.session.resuming import needs_reopening
 from qbench.session.tried import change_label
-from qbench.ui.view_state import Scene, ScenePanel
+from qbench.ui.view_state import ViewPanel, ViewState
 
 
-class Toolbar(ScenePanel):
+class Toolbar(ViewPanel):
     name = "toolbar"
 
     def on_move(self, steps: int) -> None:
@@ -58,7 +58,7 @@ def _effects(before: Comparison, after: Comparison) -> list[tuple[str, bool]]:
     return effects
 
 
-class Strip(ScenePanel):
+class Strip(ViewPanel):
     name = "strip"
 
     def inputs(self) -> object:
@@ -84,17 +84,17 @@ class Strip(ScenePanel):
         }
 
 
-class Resume(ScenePanel):
+class Resume(ViewPanel):
     """Saves the recipe whenever it is drawn."""
 
     name = "resume"
 
-    def __init__(self, scene: Scene, reopen: Callable[[Recipe], None]) -> None:
-        super().__init__(scene)
+    def __init__(self, view_state: ViewState, reopen: Callable[[Recipe], None]) -> None:
+        super().__init__(view_state)
         self._opened_on, self._reopen = self.session.recipe, reopen
         self._autosave = Autosave(self._opened_on)
         self._offers = self._earlier()
-        self._is_open = not self.desk.is_used
+        self._is_open = not self.event_loop.is_used
         self._drawn = self._opened_on
 
     def _earlier(self) -> dict[Saved, str]:
@@ -108,7 +108,7 @@ class Resume(ScenePanel):
 
     def _changes(self, recipe: Recipe) -> list[str]:
         before = self._opened_on
-        changes = [change_label(before, recipe.replace(preprocessing=before.preprocessing), self.scene.graph)]
+        changes = [change_label(before, recipe.replace(preprocessing=before.preprocessing), self.view_state.graph)]
         if recipe.metric != before.metric:
             changes.append(f"metric {recipe.metric or 'auto'}")
         if recipe.preprocessing and recipe.preprocessing != before.preprocessing:
@@ -120,7 +120,7 @@ class Resume(ScenePanel):
         if needs_reopening(recipe, self.session):
             self._reopen(recipe)
         else:
-            self.scene.restore(recipe)
+            self.view_state.restore(recipe)
             self._autosave = Autosave(self._drawn)  # so that the work that was open stays on offer
             self._offers = self._earlier()
         self.on_dismiss()
@@ -136,10 +136,10 @@ class Resume(ScenePanel):
 
     def draw(self) -> object:
         recipe = self.state.recipe
-        if recipe != self._drawn and self.desk.is_used:  # whoever edits here has seen the offer
+        if recipe != self._drawn and self.event_loop.is_used:  # whoever edits here has seen the offer
             self._is_open = False
         self._drawn = recipe
-        self._autosave.save(recipe, by_hand=self.desk.is_used)
+        self._autosave.save(recipe, by_hand=self.event_loop.is_used)
         offers = [
             (saved.path.name, text) for saved, text in self._offers.items() if choices(saved.recipe) != choices(recipe)
         ]

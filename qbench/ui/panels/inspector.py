@@ -16,7 +16,7 @@ from qbench.session.clipping import ClipRange
 from qbench.support.errors import QbenchError
 from qbench.ui.forms import fields_of
 from qbench.ui.panels.table import precisions_of, set_nodes
-from qbench.ui.view_state import ScenePanel
+from qbench.ui.view_state import ViewPanel
 
 _MEANINGS = {
     "type": "How the tensor is stored in the quantized model.",
@@ -39,7 +39,7 @@ def _facts(facts: dict[str, str]) -> list[tuple[str, str, str]]:
     return [(label, value, _MEANINGS[label]) for label, value in facts.items()]
 
 
-class Inspector(ScenePanel):
+class Inspector(ViewPanel):
     name = "inspector"
     _section = "activation"
     _log = True
@@ -51,52 +51,52 @@ class Inspector(ScenePanel):
         self._log = log
 
     def on_set(self, name: str, value: Any) -> None:
-        set_nodes(self.scene, self._nodes(), {name: value})
+        set_nodes(self.view_state, self._nodes(), {name: value})
 
     def on_clip(self, side: int, value: float | None, tensor: str = "") -> None:
         """Move one end of a tensor's range. By default, the tensor is the selected one."""
-        tensor, recipe = tensor or self.scene.tensor, self.session.recipe
+        tensor, recipe = tensor or self.view_state.tensor, self.session.recipe
         if not (calibrated := self._calibrated(tensor)):
             raise QbenchError(f"Tensor {tensor!r} has no quantizer, so it has no range to set.")
         clip = calibrated.under(self.session.baseline.planner.outline(recipe), recipe.ranges, tensor)
         self.session.set_range(tensor, clip.with_end(side, value))
 
     def on_reset(self) -> None:
-        self.session.set_range(self.scene.tensor, None)
+        self.session.set_range(self.view_state.tensor, None)
 
     def _nodes(self) -> tuple[str, ...]:
-        return self.scene.nodes or (self.scene.node,)
+        return self.view_state.nodes or (self.view_state.node,)
 
     def _calibrated(self, tensor: str) -> ClipRange | None:
         """Return the range of a tensor's quantizer in the latest model that was built."""
-        ends = charts.grid_ends(self.state.candidate.tensors.get(tensor)) if self.state.candidate else None
+        ends = charts.range_ends(self.state.candidate.tensors.get(tensor)) if self.state.candidate else None
         return None if ends is None else ClipRange.calibrated(ends.min(), ends.max())
 
     def _summary(self) -> Summary | None:
         baseline = self.session.baseline
-        return baseline.statistics.known(self.scene.tensor) if baseline.has_data else None
+        return baseline.statistics.known(self.view_state.tensor) if baseline.has_data else None
 
     def inputs(self) -> object:
-        state, scene = self.state, self.scene
-        if not state.candidate or not scene.node:
+        state, view_state = self.state, self.view_state
+        if not state.candidate or not view_state.node:
             return None
-        shown = scene.node, scene.nodes, scene.tensor, state.candidate, state.nodes
+        shown = view_state.node, view_state.nodes, view_state.tensor, state.candidate, state.nodes
         if self._section == "activation":
-            is_stale = "errors" in state.stale and not scene.is_rebuilding
+            is_stale = "errors" in state.stale and not view_state.is_rebuilding
             return *shown, self._summary(), state.errors, is_stale, state.recipe.ranges
         return *shown, self._section == "settings" and state.recipe
 
     def draw(self) -> object:
-        row = next(row for row in self.state.nodes if row.name == self.scene.node)
+        row = next(row for row in self.state.nodes if row.name == self.view_state.node)
         head = {name: getattr(row, name) for name in ("name", "op", "precision", "kernel", "reason")}
         body = {"activation": self._activation, "weights": self._weights, "settings": self._settings}
         return {"head": head, "section": self._section, "log": self._log} | body[self._section]()
 
     def _activation(self) -> dict[str, Any]:
-        state, graph, tensor = self.state, self.scene.graph, self.scene.tensor
+        state, graph, tensor = self.state, self.view_state.graph, self.view_state.tensor
         assert state.candidate
-        output = next(row.output for row in state.nodes if row.name == self.scene.node)
-        inputs = [name for name in graph.by_name[self.scene.node].inputs if name not in graph.constants]
+        output = next(row.output for row in state.nodes if row.name == self.view_state.node)
+        inputs = [name for name in graph.by_name[self.view_state.node].inputs if name not in graph.constants]
         roles = {tensor: "output", output: "output"} | dict.fromkeys(filter(graph.is_float, inputs), "input")
         shown: dict[str, Any] = {
             "tensor": tensor,
@@ -109,10 +109,10 @@ class Inspector(ScenePanel):
 
         facts = {"type": stored_type(graph, state.candidate, tensor)}
         facts["shape"] = "×".join(map(str, summary.shape)) or "scalar"
-        if view and view.grid and (clip := self._calibrated(tensor)):
-            (low, high), half = view.grid.range, view.grid.scale / 2
+        if view and view.qparams and (clip := self._calibrated(tensor)):
+            (low, high), half = view.qparams.range, view.qparams.scale / 2
             facts["type"] += ", equalized" * bool(view.affine)
-            facts |= {"scale": f"{view.grid.scale:.3g}", "zero point": str(view.grid.zero_point)}
+            facts |= {"scale": f"{view.qparams.scale:.3g}", "zero point": str(view.qparams.zero_point)}
             if not view.affine:
                 clipped = summary.histogram.clamped(*view.useful).share_outside(low - half, high + half)
                 facts["clipped"] = f"{100 * clipped:.2g}%"
@@ -137,9 +137,9 @@ class Inspector(ScenePanel):
 
     def _weights(self) -> dict[str, Any]:
         assert self.state.candidate
-        view = self.state.candidate.nodes[self.scene.node]
+        view = self.state.candidate.nodes[self.view_state.node]
         if not view.weights:
-            return {"empty": without_weights_text(self.scene.graph, self.scene.node, view)}
+            return {"empty": without_weights_text(self.view_state.graph, self.view_state.node, view)}
         try:
             exact, rounded = view.weights()
         except QbenchError as error:
@@ -156,7 +156,7 @@ class Inspector(ScenePanel):
             return {"empty": "This file is already quantized, so it has no settings to change."}
         recipe, nodes = self.state.recipe, self._nodes()
         forced = TARGETS[recipe.target].forced
-        choices = resolve(recipe, self.scene.graph, forced)
+        choices = resolve(recipe, self.view_state.graph, forced)
         distinct = list({choices[name].settings: None for name in nodes})
         fields = fields_of(distinct[0], fixed=forced)
         able = {"auto", *(p for menu in precisions_of(self.session, recipe, nodes) for p in menu)}

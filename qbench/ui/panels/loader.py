@@ -22,7 +22,7 @@ from qbench.support.errors import QbenchError
 from qbench.support.progress import Job, Progress
 from qbench.ui import files
 from qbench.ui.data_options import DataKind, DataOptions, unquoted
-from qbench.ui.event_loop import Desk, Panel
+from qbench.ui.event_loop import EventLoop, Panel
 from qbench.ui.sources import DEMO, data_kind, data_source, describe_model, describe_samples, model_source
 
 T = TypeVar("T")
@@ -72,13 +72,19 @@ class Loader(Panel):
 
     def __init__(
         self,
-        desk: Desk,
+        event_loop: EventLoop,
         opener: Opener,
         recipe: Recipe | None,
         show: Callable[[Session, Opening], None],
         discard: Callable[[Session], None],
     ) -> None:
-        self._desk, self._opener, self._show, self._discard, self._worker = desk, opener, show, discard, Worker()
+        self._event_loop, self._opener, self._show, self._discard, self._worker = (
+            event_loop,
+            opener,
+            show,
+            discard,
+            Worker(),
+        )
         self._recipe = recipe  # that the workbench will open on
         self._paths: dict[Slot, str] = dict.fromkeys(get_args(Slot), "")
         self._options, self._metric = DataOptions(), ""
@@ -95,7 +101,7 @@ class Loader(Panel):
     def _run(self, step: Step, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> Pending[Any]:
         def attempt(job: Job) -> T | Exception:
             try:
-                with self._desk.showing_warnings():
+                with self._event_loop.showing_warnings():
                     return work(job)
             except Exception as error:
                 if not isinstance(error, QbenchError) and not job.cancelled:
@@ -106,7 +112,7 @@ class Loader(Panel):
 
         def report(progress: Progress | None) -> None:
             if not progress or progress.done % max(progress.total // 50, 8) == 0:
-                self._desk.post(lambda: setattr(self._desk, "progress", progress))
+                self._event_loop.post(lambda: setattr(self._event_loop, "progress", progress))
 
         def finish() -> None:
             if self._jobs.get(step) is not pending.job:
@@ -122,8 +128,8 @@ class Loader(Panel):
 
         pending = self._worker.submit(attempt, report)
         self._jobs[step] = pending.job
-        self._desk.watch(label, pending, lambda _: None)
-        pending.future.add_done_callback(lambda _: self._desk.post(finish))
+        self._event_loop.watch(label, pending, lambda _: None)
+        pending.future.add_done_callback(lambda _: self._event_loop.post(finish))
         return pending
 
     def _fail(self, step: Step, error: Exception) -> None:
@@ -179,7 +185,7 @@ class Loader(Panel):
                 self._discard(session)
 
         pending = self._run("open", "Opening", work, lambda _: self._show(*opened.pop()))
-        pending.future.add_done_callback(lambda _: self._desk.post(discard_unless_shown))
+        pending.future.add_done_callback(lambda _: self._event_loop.post(discard_unless_shown))
 
     def _advance(self) -> None:
         for slot, path in self._paths.items():
@@ -254,11 +260,11 @@ class Loader(Panel):
         self._browser = None if folder is None else {"slot": slot, **files.listing(Path(folder), suffixes)}
 
     def on_upload(self, piece: memoryview, slot: Slot, name: str, offset: int, size: int) -> None:
-        self._desk.progress = None
+        self._event_loop.progress = None
         if path := files.receive(name, offset, piece, size):
             self.on_choose(slot, str(path))
         else:
-            self._desk.progress = Progress("Uploading", offset >> 20, size >> 20)
+            self._event_loop.progress = Progress("Uploading", offset >> 20, size >> 20)
 
     def on_open(self) -> None:
         """Open as soon as all is read. Whatever failed before is tried again."""

@@ -8,17 +8,17 @@ from qbench.plots.pictures import damage_text, preview
 from qbench.recipe.selection import ignored_outputs
 from qbench.session.examples import Example, class_name, worst_examples
 from qbench.support.cache import Cache
-from qbench.ui.view_state import Scene, ScenePanel
+from qbench.ui.view_state import ViewPanel, ViewState
 
 _PAGE = 12
 _ORDER = ("missed", "inconclusive", "met")
 
 
-class Samples(ScenePanel):
+class Samples(ViewPanel):
     name = "samples"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, view_state: ViewState) -> None:
+        super().__init__(view_state)
         self._previews = Cache[dict[str, str]](512)
         self._counts = {"changed": _PAGE, "worst": _PAGE}
 
@@ -26,13 +26,13 @@ class Samples(ScenePanel):
         self._counts[group] += 2 * _PAGE
 
     def on_judge(self, output: str, is_judged: bool) -> None:
-        ignored = ignored_outputs(self.session.recipe, self.scene.graph.outputs)
+        ignored = ignored_outputs(self.session.recipe, self.view_state.graph.outputs)
         others = [name for name in ignored if name != output]
         self.session.configure({"ignore_outputs": others if is_judged else [*others, output]})
 
     def _output_rows(self, comparison: Comparison) -> list[dict[str, Any]]:
         """Return a row for each output, with the check that it fares worst in, and then one for each slice."""
-        outputs, rows = self.scene.graph.outputs, []
+        outputs, rows = self.view_state.graph.outputs, []
         ignored = ignored_outputs(self.state.recipe, outputs)
         for name in dict.fromkeys([*outputs, *comparison.outputs]):
             checks = [check for check in comparison.verdict.checks if name in check.outputs]
@@ -49,7 +49,7 @@ class Samples(ScenePanel):
 
     def inputs(self) -> object:
         comparison = self.state.comparison
-        if not self.scene.shows(self.name) or not comparison or not comparison.is_final:
+        if not self.view_state.shows(self.name) or not comparison or not comparison.is_final:
             return None
         return comparison, "comparison" in self.state.stale, self.state.recipe.ignore_outputs
 

@@ -12,7 +12,7 @@ from qbench.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning
 from qbench.tuning.sensitivity import Harm
 from qbench.tuning.trials import Objective
 from qbench.ui.forms import field, fields_of
-from qbench.ui.view_state import Scene, ScenePanel
+from qbench.ui.view_state import ViewPanel, ViewState
 
 _PARTIAL_S = 0.5
 _UNFINISHED = "Sensitivity was cancelled. Harms marked ≈ rest on a few samples, and a node with none was not tried."
@@ -25,44 +25,46 @@ _LIMITS = {
 }
 
 
-class Search(ScenePanel):
+class SearchPanel(ViewPanel):
     name = "search"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, view_state: ViewState) -> None:
+        super().__init__(view_state)
         self._values: dict[str, Any] = {"minimize": "latency", "time_limit_s": DEFAULT_TIME_LIMIT_S}
         self._budget = self._recipes_budget = self.state.recipe.budget
 
     def on_sensitivity(self) -> None:
-        shown, choices, recipe = 0.0, self.scene.choices, self.session.recipe
+        shown, choices, recipe = 0.0, self.view_state.choices, self.session.recipe
 
         def show(harms: list[Harm]) -> None:
             nonlocal shown
             if time.monotonic() > shown + _PARTIAL_S:
                 shown = time.monotonic()
-                self.desk.post(functools.partial(self.scene.show_harms, harms, are_rough=True))
+                self.event_loop.post(functools.partial(self.view_state.show_harms, harms, are_rough=True))
 
         def select_worst(harms: list[Harm]) -> None:
-            self.scene.show_harms(harms)
-            in_float = {row.name for row in self.scene.state.nodes if row.precision == "float"}
+            self.view_state.show_harms(harms)
+            in_float = {row.name for row in self.view_state.state.nodes if row.precision == "float"}
             worst = next((harm.name for harm in harms if harm.samples and harm.name not in in_float), None)
             if not worst:
-                self.desk.tell("note", "No node does harm under this recipe, since none is quantized.")
-            elif self.scene.choices == choices:  # or the user's next edit would reach a node that they did not choose
-                self.scene.on_nodes([worst])
+                self.event_loop.tell("note", "No node does harm under this recipe, since none is quantized.")
+            elif (
+                self.view_state.choices == choices
+            ):  # or the user's next edit would reach a node that they did not choose
+                self.view_state.on_nodes([worst])
 
         def tell_if_rough() -> None:
-            if self.scene.harms_are_rough:
-                self.desk.tell("warning", _UNFINISHED)
+            if self.view_state.harms_are_rough:
+                self.event_loop.tell("warning", _UNFINISHED)
 
         def work(job: Job) -> list[Harm]:
             try:
                 return self.session.sensitivity(recipe, job, show)
             except Cancelled:
-                self.desk.post(tell_if_rough)
+                self.event_loop.post(tell_if_rough)
                 raise
 
-        self.scene.run("Sensitivity", work, select_worst)
+        self.view_state.run("Sensitivity", work, select_worst)
 
     def on_option(self, name: str, value: Any) -> None:
         if name in _LIMITS:
@@ -79,15 +81,17 @@ class Search(ScenePanel):
     def on_tune(self) -> None:
         def tell(tuning: Tuning) -> None:
             if tuning.recipe != self.session.recipe:
-                self.desk.tell("note", "Your edit ended the search. What it had tried is under Trade-off.")
+                self.event_loop.tell("note", "Your edit ended the search. What it had tried is under Trade-off.")
                 return
             comparison = tuning.comparison
             outcome = f"Auto-tune chose {tuning.label}, of {len(tuning.trials)} recipes."
             verdict = f"On {comparison.samples} {'' if tuning.was_interrupted else 'confirming '}samples"
             text = f"{outcome} {verdict}, the budget is {comparison.verdict.text}. {tuning.stopped}"
-            self.desk.tell("note" if tuning.met else "warning", text)
+            self.event_loop.tell("note" if tuning.met else "warning", text)
 
-        self.scene.run("Auto-tune", functools.partial(self.session.tune, budget=self._budget, **self._values), tell)
+        self.view_state.run(
+            "Auto-tune", functools.partial(self.session.tune, budget=self._budget, **self._values), tell
+        )
 
     def inputs(self) -> object:
         return (self.state.recipe.budget,)
@@ -102,48 +106,48 @@ class Search(ScenePanel):
         ]
 
 
-class Diagnoser(ScenePanel):
+class Diagnoser(ViewPanel):
     """A diagnosis holds for one node under one recipe."""
 
     name = "diagnosis"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, view_state: ViewState) -> None:
+        super().__init__(view_state)
         self._found: dict[str, Diagnosis] = {}
         self._recipe: Recipe | None = None
         self._job = Job()
 
     def on_diagnose(self) -> None:
-        recipe, node = self.session.recipe, self.scene.node
+        recipe, node = self.session.recipe, self.view_state.node
         if recipe != self._recipe:
             self._recipe, self._found = recipe, {}
         self._job.cancel()
         work = functools.partial(self.session.diagnose, recipe, node)
-        self._job = self.scene.run("Diagnosing", work, functools.partial(self._found.__setitem__, node))
+        self._job = self.view_state.run("Diagnosing", work, functools.partial(self._found.__setitem__, node))
 
     def _current(self, node: str) -> Diagnosis | None:
         return self._found.get(node) if self._recipe == self.session.recipe else None
 
     def _harm(self) -> str:
-        node = self.scene.node
-        if not (harm := self.scene.harms.get(node)) or not harm.harm > 0:
+        node = self.view_state.node
+        if not (harm := self.view_state.harms.get(node)) or not harm.harm > 0:
             return ""
-        if found := self.scene.harm_caveats.get(node):
+        if found := self.view_state.harm_caveats.get(node):
             return found.text
         return f"Harm {harm.harm:.2g}, mostly from {'weights' if harm.weights > harm.activations else 'activations'}"
 
     def on_fix(self, node: str) -> None:
         if (diagnosis := self._current(node)) and diagnosis.recipe:
-            self.scene.restore(diagnosis.recipe)
+            self.view_state.restore(diagnosis.recipe)
 
     def inputs(self) -> object:
-        return self.scene.node, self.state.revision, len(self._found), self._harm()
+        return self.view_state.node, self.state.revision, len(self._found), self._harm()
 
     def draw(self) -> object:
         if self._recipe != self.session.recipe:  # the edit should not wait for an answer that is out of date
             self._job.cancel()
-        shown: dict[str, Any] = {"node": self.scene.node, "harm": self._harm()}
-        if found := self._current(self.scene.node):
+        shown: dict[str, Any] = {"node": self.view_state.node, "harm": self._harm()}
+        if found := self._current(self.view_state.node):
             shown |= {
                 "text": found.text[:1].upper() + found.text[1:],
                 "fix": found.fix,

@@ -9,31 +9,31 @@ from qbench.recipe.precisions import Precision
 from qbench.recipe.recipe import Recipe
 from qbench.recipe.selection import selected
 from qbench.session.session import Session
-from qbench.ui.view_state import Scene, ScenePanel
+from qbench.ui.view_state import ViewPanel, ViewState
 
 
 def precisions_of(session: Session, recipe: Recipe, names: Sequence[str]) -> list[tuple[Precision, ...]]:
     """The precisions that each node can take."""
     structure, contrib = session.baseline.planner.structure(recipe), may_write_contrib(recipe)
-    hosts = (structure.hosts.get(name, name) for name in names)
+    hosts = (structure.fused_into.get(name, name) for name in names)
     known = structure.target.precisions
     return [tuple(p for p in known if not structure.objection(host, p, contrib)) for host in hosts]
 
 
-def set_nodes(scene: Scene, nodes: Sequence[str], settings: Mapping[str, Any]) -> None:
+def set_nodes(view_state: ViewState, nodes: Sequence[str], settings: Mapping[str, Any]) -> None:
     """Change the settings of some nodes. Of several, those that cannot take a precision are left as they are."""
-    session, precision, able = scene.session, settings.get("precision", "auto"), nodes
+    session, precision, able = view_state.session, settings.get("precision", "auto"), nodes
     # Selecting every node changes the recipe's defaults, which still leave alone what should stay float.
-    is_all = len(nodes) == len(scene.graph.by_name) > 1
+    is_all = len(nodes) == len(view_state.graph.by_name) > 1
     if len(nodes) > 1 and precision != "auto" and not is_all:
         menus = precisions_of(session, session.recipe, nodes)
         able = [name for name, menu in zip(nodes, menus, strict=True) if precision in menu] or nodes
     session.set("*" if is_all else able, None, settings)
     if left := len(nodes) - len(able):
-        scene.desk.tell("note", f"{left} of the {len(nodes)} nodes cannot be {precision}, and were left.")
+        view_state.event_loop.tell("note", f"{left} of the {len(nodes)} nodes cannot be {precision}, and were left.")
 
 
-class Outline(ScenePanel):
+class Outline(ViewPanel):
     """The columns that an edit does not change."""
 
     name = "outline"
@@ -42,28 +42,28 @@ class Outline(ScenePanel):
         return self.state.recipe.target, self.state.recipe.contrib_ops
 
     def draw(self) -> object:
-        nodes, is_fixed = self.scene.graph.by_name, self.session.fixed
+        nodes, is_fixed = self.view_state.graph.by_name, self.session.fixed
         able = [] if is_fixed else precisions_of(self.session, self.state.recipe, list(nodes))
         menus = list(dict.fromkeys(able))
         ops = [node.op for node in nodes.values()]
         return {"name": list(nodes), "op": ops, "menus": menus, "menu": list(map(menus.index, able))}
 
 
-class Nodes(ScenePanel):
+class Nodes(ViewPanel):
     name = "nodes"
 
     def on_set(self, nodes: Sequence[str], settings: Mapping[str, Any]) -> None:
-        set_nodes(self.scene, nodes, settings)
+        set_nodes(self.view_state, nodes, settings)
 
     def inputs(self) -> object:
         state = self.state
-        if not state.nodes or self.scene.is_rebuilding:
+        if not state.nodes or self.view_state.is_rebuilding:
             return None
-        return state.nodes, state.revision, state.stale - {"comparison", "latency"}, self.scene.harms
+        return state.nodes, state.revision, state.stale - {"comparison", "latency"}, self.view_state.harms
 
     def _harm_columns(self) -> dict[str, object]:
         """A node in float does no harm, but keeps its rank until the next run, so that no row jumps away."""
-        harms, caveats, names = self.scene.harms, self.scene.harm_caveats, self.scene.graph.by_name
+        harms, caveats, names = self.view_state.harms, self.view_state.harm_caveats, self.view_state.graph.by_name
         if not harms:
             return {}
         avoided = {name for name, caveat in caveats.items() if caveat.kind == "avoided"}
@@ -74,7 +74,7 @@ class Nodes(ScenePanel):
         return {**shown, "harmCaveat": [caveats.get(name) for name in names]}
 
     def draw(self) -> object:
-        state, graph = self.state, self.scene.graph
+        state, graph = self.state, self.view_state.graph
         by_name = {row.name: row for row in state.nodes}
         rows = [by_name[name] for name in graph.by_name]
         edited = {

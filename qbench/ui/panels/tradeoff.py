@@ -8,7 +8,7 @@ from qbench.plots.tradeoff import Cost, accuracies, index_of, tradeoff
 from qbench.session.tried import Tried, differences, with_node_choices_of
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
-from qbench.ui.view_state import ScenePanel
+from qbench.ui.view_state import ViewPanel
 
 _MAX_DIFFERENCES = 40
 
@@ -30,7 +30,7 @@ def _cells(trial: Tried, figure: str) -> tuple[str, ...]:
     return trial.label, *(column.get(label, "") for label in (figure, "size", "speed"))
 
 
-class Tradeoff(ScenePanel):
+class Tradeoff(ViewPanel):
     name = "tradeoff"
     _cost: Cost = "size"
     _figure: str | None = None
@@ -43,16 +43,16 @@ class Tradeoff(ScenePanel):
         """Take a recipe's settings and ranges. The budget and the export options stay as they are."""
         measured = self.state.tried[index].recipe
         restored = with_node_choices_of(self.session.recipe, measured)
-        kept = "; ".join(differences(measured, restored, self.scene.graph))
+        kept = "; ".join(differences(measured, restored, self.view_state.graph))
         try:
-            self.scene.restore(restored)
+            self.view_state.restore(restored)
         except QbenchError as error:
             raise QbenchError(
                 f"Recipe {index + 1} does not fit your options ({kept}). {error}" if kept else error
             ) from error
         if kept:
             text = f"Recipe {index + 1} was measured with other export options. Yours were kept: {kept}."
-            self.desk.tell("note", text)
+            self.event_loop.tell("note", text)
 
     def on_compare(self, index: int, wanted: bool) -> None:
         others = [other for other in self._compared if other != index]
@@ -61,7 +61,7 @@ class Tradeoff(ScenePanel):
     def on_time(self) -> None:
         """A recipe that was soon edited again has had no time to be timed."""
         untimed = [trial for trial in self.state.tried if not trial.latency]
-        self.scene.run("Timing recipes", functools.partial(self._time, untimed), lambda _: None)
+        self.view_state.run("Timing recipes", functools.partial(self._time, untimed), lambda _: None)
 
     def _time(self, trials: Sequence[Tried], job: Job) -> None:
         for trial in trials:
@@ -69,13 +69,13 @@ class Tradeoff(ScenePanel):
             self.session.live.add_tried(trial._replace(latency=latency))
 
     def inputs(self) -> object:
-        return (self.state.tried, self.state.revision) if self.scene.shows(self.name) else None
+        return (self.state.tried, self.state.revision) if self.view_state.shows(self.name) else None
 
     def _side_by_side(self) -> object:
         indices = sorted(self._compared)
         first, second = (self.state.tried[index] for index in indices)
         columns = _column(first), _column(second)
-        changes = differences(first.recipe, second.recipe, self.scene.graph)
+        changes = differences(first.recipe, second.recipe, self.view_state.graph)
         if (more := len(changes) - _MAX_DIFFERENCES) > 0:
             changes[-more:] = [f"and {more} more"]
         rows = [(label, *(column.get(label, "") for column in columns)) for label in columns[0] | columns[1]]
