@@ -15,7 +15,7 @@ def open_case(case, **options):
 
 
 def preview(bench):
-    """The figures that an edit would show, run in partitions, but on the confirming samples that an export is scored on."""
+    """Return the figures that an edit would show, but on the confirming samples that an export is scored on."""
     session = getattr(bench, "session", bench)
     evaluator = session.evaluator
     return session.call(

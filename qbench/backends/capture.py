@@ -35,7 +35,7 @@ class ActivationCapture:
     """
 
     def __init__(self, graph: Graph, tensors: Collection[str], backend: Backend, in_partitions: bool = True) -> None:
-        """In partitions, few tensors are in memory at once. That is for float graphs, as a cut changes their rounding."""
+        """Partitions keep few tensors in memory at once, but suit only float graphs, as a cut changes rounding."""
         self._wanted, self._stages = frozenset(tensors), list[_Stage]()
         graph = self._graph = with_seeded_draws(graph)
         read_later = frozenset[str]()

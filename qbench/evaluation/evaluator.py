@@ -91,7 +91,7 @@ class Evaluator:
         on_partial: Callable[[Comparison], None] | None = None,
         feeds: int | None = None,
     ) -> Comparison:
-        """Score a candidate in partitions, on all samples or at least the first `feeds`, going on where it last stopped."""
+        """Score a candidate in partitions, on all samples or the first `feeds`, reusing earlier scores."""
         if samples is None:
             return self._comparison(candidate, Scores(), None)
         if candidate.plan is None:

@@ -73,7 +73,7 @@ class EventLoop(Panel):
             self.page.publish(panel.name, None)
 
     def post(self, action: Callable[[], object]) -> None:
-        """Run an action on the event loop's thread. Apart from `close`, no other method may be called from another thread."""
+        """Run an action on the event loop's thread. Only this and `close` may be called from other threads."""
         self._queue.put(action)
 
     def tell(self, kind: Literal["note", "warning", "failure"], text: str) -> None:

@@ -1,4 +1,4 @@
-"""The memory that partitions use. Each test has a process of its own, whose memory and allocator nothing else touches."""
+"""The memory that partitions use. Each test has its own process, whose memory nothing else touches."""
 
 import multiprocessing
 import re
