@@ -1,6 +1,6 @@
 """The scratch pad on which a pass builds a changed copy of a graph."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,16 +13,15 @@ from qbench.graph.names import Names
 class GraphBuilder:
     """Collects new nodes, constants and types under names that clash with nothing in the graph."""
 
-    def __init__(self, graph: Graph, table: Callable[..., dict[Any, Any]] = dict) -> None:
-        """`table` makes each dict that the builder writes to."""
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.constants: dict[str, Constant] = table(graph.constants)
-        self.types: dict[str, TensorType] = table(graph.types)
+        self.constants: dict[str, Constant] = dict(graph.constants)
+        self.types: dict[str, TensorType] = dict(graph.types)
         self.opsets = dict(graph.opsets)
         self.origin = ""  # stamped on the nodes that `add` makes
         self._pending: list[Node] = []
-        self._names = Names(graph.names, table)
-        self._stored: dict[tuple[str, str], str] = table()
+        self._names = Names(graph.names)
+        self._stored: dict[tuple[str, str], str] = {}
 
     def fresh(self, name: str) -> str:
         return self._names.fresh(name)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from qbench.quantization.operators import LOOKUP
 from qbench.quantization.structure import MASK, Structure
 from qbench.recipe.precisions import PRECISIONS, STATIC, Precision, PrecisionSpec
 from qbench.recipe.selection import Choice
-from qbench.support.replay import Ledger, Memory
 
 BY_HAND = "set to float"
 _FLOAT_IN_FILE = "the file has it in float"
@@ -21,6 +20,7 @@ _MAX_HALF = float(np.finfo(np.float16).max)
 _MAX_CONCAT_RATIO = 16  # past this, the narrowest input would keep under 4 of its 8 bits
 _MAX_RESULT_RATIO = 10  # past this, the narrowest channel would be left with under 25 dB
 
+T = TypeVar("T")
 Observe = Callable[[str], Summary | None]
 
 
@@ -42,11 +42,15 @@ class NodeConfig(NamedTuple):
         return PRECISIONS[self.precision].activation_bits
 
 
+def _each(visit: Callable[[T], None], items: Iterable[T]) -> None:
+    for item in items:
+        visit(item)
+
+
 class Assignment:
     """`observe` gives calibration statistics; without them, only the graph's shape is considered.
 
     `demanded` are tensors that the user wants on a grid, such as those with a range set by hand.
-    `memory` holds earlier assignments made with the same statistics, of which only what differs is redone.
     """
 
     def __init__(
@@ -56,34 +60,31 @@ class Assignment:
         demanded: Iterable[str],
         contrib_ops: bool,
         observe: Observe | None,
-        memory: Memory,
     ) -> None:
         self.structure, self._graph, self._placement = structure, structure.graph, structure.target.placement
         self._contrib_ops, self._observe = contrib_ops, observe or (lambda _: None)
-        ledger = Ledger(memory, (structure, contrib_ops, observe is None))
-        self.choices: Mapping[str, Choice] = ledger.table(choices)
-        self._demanded = ledger.table(dict.fromkeys([*demanded, *structure.file.activations], True))
-        self._forms: dict[tuple[str, int | str | None], bool] = ledger.table()  # in which tensors are at hand
-        self.configs: dict[str, NodeConfig] = ledger.table()
-        self.stored: dict[str, int] = ledger.table()  # the tensors that exist only as integers, and their bits
-        self.users: dict[tuple[str, int], tuple[str, ...]] = ledger.table()  # the nodes around each grid
+        self.choices = choices
+        self._demanded = {*demanded, *structure.file.activations}
+        self._forms: set[tuple[str, int | str | None]] = set()  # in which tensors are at hand
+        self.configs: dict[str, NodeConfig] = {}
+        self.stored: dict[str, int] = {}  # the tensors that exist only as integers, and their bits
+        self.users: dict[tuple[str, int], tuple[str, ...]] = {}  # the nodes around each quantized tensor
 
         nodes = self._graph.by_name.values()
-        ledger.each(self._choose, nodes)
-        ledger.each(self._join_bias, structure.bias_adds)
-        ledger.each(self._note_operands, nodes)
-        ledger.each(self._drop_if_unfed, nodes)
+        for node in nodes:
+            self.configs[node.name] = self._first_choice(node)
+        _each(self._join_bias, structure.bias_adds)
+        _each(self._note_operands, nodes)
+        _each(self._drop_if_unfed, nodes)
         if self._placement == "kernels":
-            ledger.each(self._drop_if_unread, reversed(nodes))
-        ledger.each(self._join_clamp, structure.clamps)
+            _each(self._drop_if_unread, reversed(nodes))
+        _each(self._join_clamp, structure.clamps)
         if self._placement == "inputs":
-            ledger.each(self._place_on_inputs, nodes)
-        ledger.each(self._store_weights, [name for name, role in structure.roles.items() if role.is_indirect])
-        ledger.each(self._find_quantized_inputs, nodes)
-        ledger.each(self._find_quantized_outputs, nodes)
-        ledger.each(self._keep_file_quantizer, structure.file.activations)
-        # Plain dicts are quicker to read.
-        self.choices, self.configs, self.stored, self.users = choices, {**self.configs}, {**self.stored}, {**self.users}
+            _each(self._place_on_inputs, nodes)
+        _each(self._store_weights, [name for name, role in structure.roles.items() if role.is_indirect])
+        _each(self._find_quantized_inputs, nodes)
+        _each(self._find_quantized_outputs, nodes)
+        _each(self._keep_file_quantizer, structure.file.activations)
 
     def wanted(self, name: str) -> Precision:
         precision = self.choices[name].settings.precision
@@ -100,9 +101,6 @@ class Assignment:
         """False for a MatMul whose bias Add was given a precision of its own."""
         add = self.structure.bias_adds.get(name)
         return add is None or self.configs[add.name].fused_into == name
-
-    def _choose(self, node: Node) -> None:
-        self.configs[node.name] = self._first_choice(node)
 
     def _first_choice(self, node: Node) -> NodeConfig:
         structure, role = self.structure, self.structure.roles[node.name]
@@ -276,7 +274,7 @@ class Assignment:
     def _note_operands(self, node: Node) -> None:
         config = self.configs[node.name]
         for index in () if self._is_propagated(node.name) else config.operands:
-            self._forms[node.inputs[index], config.bits] = True
+            self._forms.add((node.inputs[index], config.bits))
 
     def _drop_if_unfed(self, node: Node) -> None:
         """A node does not follow neighbours that have all gone another way."""
@@ -286,7 +284,7 @@ class Assignment:
             self.configs[node.name] = NodeConfig("float", "the nodes before it give float")
         else:
             for tensor in node.outputs:
-                self._forms[tensor, form] = True
+                self._forms.add((tensor, form))
 
     def _reads_integers(self, reader: Node, tensor: str) -> bool:
         return any(reader.inputs[index] == tensor for index in self.configs[reader.name].operands)

@@ -34,7 +34,6 @@ from qbench.recipe.targets import TARGETS
 from qbench.support.cache import Cache
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
-from qbench.support.replay import Memory
 
 
 @dataclass
@@ -55,7 +54,6 @@ class Planner:
         self.graph, self.statistics = graph, statistics
         self._ops = registered_ops()
         self._structures = Cache[tuple[Structure, Layers]](8)
-        self._assignments = Memory()
         budget = 2 * graph.weight_bytes + 2**26
         self._weights = WeightMaker(statistics, budget)
         self._constants = Cache[Constant](budget, lambda constant: constant.array.nbytes + 1024)
@@ -81,7 +79,7 @@ class Planner:
         structure = self.structure(recipe)
         choices = resolve(recipe, structure.graph, structure.target.forced)
         demanded = {*recipe.ranges, *(self.graph.outputs if recipe.integer_io else ())}
-        assignment = Assignment(structure, choices, demanded, may_write_contrib(recipe), observe, self._assignments)
+        assignment = Assignment(structure, choices, demanded, may_write_contrib(recipe), observe)
         check_assignment(assignment, recipe, has_data=self.statistics is not None)
         needed_opset(assignment, recipe)
         return assignment

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 from qbench.graph.graph import Graph, Node
 from qbench.quantization import integer_io as interface
@@ -15,7 +14,6 @@ from qbench.rewrite.emitters.products import write_dynamic, write_dynamic_lstm, 
 from qbench.rewrite.emitters.static import write_static
 from qbench.rewrite.emitters.stored import FLOAT, write_lookup, write_weight_only
 from qbench.rewrite.passes import PASSES
-from qbench.support.replay import Memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,16 +27,16 @@ class Built:
     halves: Mapping[str, str]  # the name of each tensor that is computed in fp16
 
 
-def build(plan: Plan, memory: Memory) -> Built:
-    """`memory` holds earlier builds, of which only what differs is redone."""
-    context = Context(plan, memory)
+def build(plan: Plan) -> Built:
+    """Write the quantized graph that a plan describes, and run its target's passes over it."""
+    context = Context(plan)
     builder = context.builder
     builder.origin = plan.graph.nodes[0].name if plan.graph.nodes else ""
     for name, entry in plan.entries.items():
         write_input_quantizer(context, name, entry)
     nodes = builder.take()
-    for written in context.ledger.each(partial(_write_node, context), plan.graph.nodes):
-        nodes += written
+    for node in plan.graph.nodes:
+        nodes += _write_node(context, node)
 
     metadata = {key: value for key, value in plan.graph.metadata.items() if not key.startswith("qbench.")}
     metadata[recipe.METADATA_KEY] = plan.recipe.to_json(indent=None)
@@ -48,7 +46,7 @@ def build(plan: Plan, memory: Memory) -> Built:
     for name in plan.target.passes:
         graph = PASSES[name](graph, plan)
     qdq = context.qdq
-    return Built(plan, graph, {**qdq.integers_of}, {**qdq.renamed}, {**qdq.halves_of})
+    return Built(plan, graph, qdq.integers_of, qdq.renamed, qdq.halves_of)
 
 
 def _write_node(context: Context, node: Node) -> tuple[Node, ...]:

@@ -1,34 +1,22 @@
 """What the writers of the several precisions share while a graph is rewritten."""
 
-import copy
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
 from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import Node
-from qbench.quantization.plan import Plan, may_write_contrib
+from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import QParams
 from qbench.quantization.weights import QuantizedWeight
 from qbench.rewrite.qdq_builder import QdqBuilder
-from qbench.support.replay import Ledger, Memory
-
-_PLAN_TABLES = ("tensor_qparams", "affines", "weights", "constants", "entries", "exits")
 
 
 class Context:
-    """All that writers read and write goes through the ledger, so that those which an edit leaves alone are skipped."""
+    """Holds the plan and the builders that every emitter writes through."""
 
-    def __init__(self, plan: Plan, memory: Memory) -> None:
-        self.ledger = ledger = Ledger(memory, (plan.assignment.structure, may_write_contrib(plan.recipe)))
-        assignment = copy.copy(plan.assignment)
-        assignment.configs, assignment.stored = ledger.table(assignment.configs), ledger.table(assignment.stored)
-        tables: dict[str, Any] = {name: ledger.table(getattr(plan, name)) for name in _PLAN_TABLES}
-        self.plan = replace(plan, assignment=assignment, **tables)
-        self.builder = GraphBuilder(plan.graph, ledger.table)
-        self.qdq = QdqBuilder(self.plan, self.builder, ledger)
-        self.folded = ledger.table({name: True for entry in plan.entries.values() for name in entry.folded})
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.builder = plan, GraphBuilder(plan.graph)
+        self.qdq = QdqBuilder(plan, self.builder)
+        self.folded = {name for entry in plan.entries.values() for name in entry.folded}
 
     def output(self, tensor: str) -> str:
         """The name under which a node writes a tensor's float values. An output's own name comes last."""

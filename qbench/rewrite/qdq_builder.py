@@ -15,7 +15,6 @@ from qbench.quantization.assignment import BY_HAND
 from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import QParams
 from qbench.support.cache import Array
-from qbench.support.replay import Ledger
 
 BARRIER = "Barrier"  # no ONNX operator, so a pass must replace it
 
@@ -36,14 +35,14 @@ def _constants_of(qparams: QParams) -> tuple[Constant, Constant]:
 class QdqBuilder:
     """Each form is made when it is first needed, and then serves the rest of its scope."""
 
-    def __init__(self, plan: Plan, builder: GraphBuilder, ledger: Ledger) -> None:
+    def __init__(self, plan: Plan, builder: GraphBuilder) -> None:
         self._plan, self._builder, self._graph = plan, builder, plan.graph
         self._stored = plan.assignment.stored
-        self._made: MutableMapping[Hashable, Any] = ledger.table()
+        self._made: MutableMapping[Hashable, Any] = {}
         self.is_nested = False
-        self.renamed: dict[str, str] = ledger.table()  # float tensors that gave up their names to their integers
-        self.integers_of: dict[tuple[str, int], str] = ledger.table()
-        self.halves_of: dict[str, str] = ledger.table()  # of the tensors that are computed in fp16
+        self.renamed: dict[str, str] = {}  # float tensors that gave up their names to their integers
+        self.integers_of: dict[tuple[str, int], str] = {}
+        self.halves_of: dict[str, str] = {}  # of the tensors that are computed in fp16
 
     @contextmanager
     def scope(self) -> Iterator[None]:

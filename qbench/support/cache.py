@@ -1,10 +1,10 @@
 """Content hashes, and values that are kept in memory."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
+import cachetools
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
@@ -68,30 +68,24 @@ class Cache(Generic[T]):
     """Drops the least recently used values once their total weight passes the budget. Thread-safe."""
 
     def __init__(self, budget: float, weigh: Callable[[T], float] = lambda _: 1) -> None:
-        self._budget, self._weigh = budget, weigh
-        self._entries: OrderedDict[Hashable, tuple[T, float]] = OrderedDict()
-        self._total = 0.0
+        self.budget = max(budget, 1)
+        # A value that is heavier than the whole budget is kept alone, since it is the one in use.
+        self._values = cachetools.LRUCache[Hashable, T](self.budget, lambda value: min(weigh(value), self.budget))
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> T | None:
         with self._lock:
-            if key not in self._entries:
-                return None
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
+            return self._values.get(key)
 
     def put(self, key: Hashable, value: T) -> T:
-        weight = self._weigh(value)
         with self._lock:
-            self._total += weight - self._entries.pop(key, (None, 0))[1]
-            self._entries[key] = value, weight
-            while self._total > self._budget and len(self._entries) > 1:
-                self._total -= self._entries.popitem(last=False)[1][1]
+            self._values.pop(key, None)
+            self._values[key] = value
         return value
 
     def drop(self, key: Hashable) -> None:
         with self._lock:
-            self._total -= self._entries.pop(key, (None, 0))[1]
+            self._values.pop(key, None)
 
     def fetch(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Return the value under `key`, computing it first if it is not there."""

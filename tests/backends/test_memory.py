@@ -63,7 +63,7 @@ def edit_twelve_times_and_close():
         bench.set_range("x", -3, 3 + number)
         bench.compare()
         used.append(megabytes())
-    values = bench.session.evaluator.preview._chain._values._total / 2**20
+    values = bench.session.evaluator.preview._executor._values._values.currsize / 2**20
     bench.close()
     return values, used, megabytes()
 

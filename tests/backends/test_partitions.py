@@ -22,9 +22,7 @@ from qbench.graph.serialize import skeleton
 from qbench.importers.load import load
 from qbench.quantization.planner import Planner
 from qbench.rewrite.build import build
-from qbench.rewrite.emitters.static import write_static
 from qbench.session.session import Session
-from qbench.support import replay
 from qbench.support import threads as parallel
 from qbench.support.progress import Cancelled, Job
 from tests.helpers import feeds_of, preview, run, sqnr_db
@@ -193,20 +191,16 @@ def test_live_outputs_equal_the_exported_file_s(tmp_path_factory, case, data):
 
 
 @given(cases(), st.data())
-def test_a_graph_that_is_rebuilt_in_part_equals_one_built_afresh(case, data):
-    with mock.patch.object(replay, "RUN_LENGTH", data.draw(st.integers(1, 3))):
-        session = open_in_partitions(case)
-        evaluator = session.evaluator
-        for _ in range(data.draw(st.integers(2, 8))):
-            random_edit(session, data.draw)
-            built = evaluator.build(session.recipe, Job())
-            fresh = build(
-                Planner(evaluator.baseline.graph, evaluator.baseline.statistics).plan(session.recipe, Job()),
-                replay.Memory(),
-            )
-            assert built.plan.configs == fresh.plan.configs
-            assert skeleton(built.graph)[0] == skeleton(fresh.graph)[0] and built.graph.key == fresh.graph.key
-            assert (built.integers, built.renamed, built.halves) == (fresh.integers, fresh.renamed, fresh.halves)
+def test_a_graph_that_is_planned_from_caches_equals_one_planned_afresh(case, data):
+    session = open_in_partitions(case)
+    baseline = session.baseline
+    for _ in range(data.draw(st.integers(2, 8))):
+        random_edit(session, data.draw)
+        built = session.evaluator.build(session.recipe, Job())
+        fresh = build(Planner(baseline.graph, baseline.statistics).plan(session.recipe, Job()))
+        assert built.plan.configs == fresh.plan.configs
+        assert skeleton(built.graph)[0] == skeleton(fresh.graph)[0] and built.graph.key == fresh.graph.key
+        assert (built.integers, built.renamed, built.halves) == (fresh.integers, fresh.renamed, fresh.halves)
 
 
 def long_chain():
@@ -236,16 +230,6 @@ def test_an_edit_reruns_only_what_follows_it_and_undo_nothing():
     assert 1 <= late <= 3 < early < whole
 
 
-def test_an_edit_rewrites_only_the_nodes_near_it(monkeypatch):
-    monkeypatch.setattr(replay, "RUN_LENGTH", 2)
-    session = open_in_partitions(long_chain())
-    session.candidate(session.recipe, Job())
-    session.set("conv3", None, {"precision": "float"})
-    with mock.patch("qbench.rewrite.build.write_static", wraps=write_static) as written:
-        session.candidate(session.recipe, Job())
-    assert {"conv2"} <= {call.args[1].name for call in written.call_args_list} <= {"conv2", "conv4"}
-
-
 def test_edits_that_are_undone_do_not_push_out_the_recipe_they_start_from():
     def last_of(names):
         session = open_in_partitions(long_chain())
@@ -258,12 +242,17 @@ def test_edits_that_are_undone_do_not_push_out_the_recipe_they_start_from():
     assert last_of(["conv0", "conv1", "conv2", "conv3", "conv7"]) == last_of(["conv7"])
 
 
+def bytes_kept(session):
+    kept = session.evaluator.preview.executor(Job())._values._values
+    return sum(array.nbytes for values in kept.values() for array in values.values())
+
+
 def test_many_edits_keep_no_more_values_than_a_few():
     session = open_in_partitions(long_chain())
     kept = []
     for number in range(8):
         partitions_run_by(session, partial(session.set_range, session.baseline.graph.inputs[0], (-3, 3 + number)))
-        kept.append(session.evaluator.preview.executor(Job())._values._total)
+        kept.append(bytes_kept(session))
     assert kept[0] < kept[1] == kept[-1]
 
 
@@ -288,7 +277,7 @@ def test_results_are_bit_for_bit_under_any_memory_budget(out):
         for name in ("conv6", "conv1", "conv4"):
             session.set(name, None, {"precision": "float"})
             live = [outputs["y"] for outputs in live_outputs(session)]
-        assert session.evaluator.preview.executor(Job())._values._total <= max(memory_mb * 2**20, 1024)
+        assert bytes_kept(session) <= max(memory_mb * 2**20, 1024)
         session.export(session.recipe, out, Job())
         assert sqnr_db(run(out, feeds_of(session, "search"))["y"], live) == np.inf
 

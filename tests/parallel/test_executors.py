@@ -353,7 +353,7 @@ def test_a_worker_lets_go_of_an_idle_model_and_gets_it_back(cnn, monkeypatch):
 
 def budgets():
     return [
-        value._values._budget
+        value._values.budget
         for own in station._stations.values()
         for value in own._unpacked.values()
         if isinstance(value, IncrementalExecutor)
