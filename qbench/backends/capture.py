@@ -35,7 +35,7 @@ class ActivationCapture:
     """
 
     def __init__(self, graph: Graph, tensors: Collection[str], backend: Backend, in_partitions: bool = True) -> None:
-        """Partitions keep few tensors in memory at once, but suit only float graphs, as a cut changes rounding."""
+        """Load the sessions. Partitions keep few tensors in memory, but change a quantized graph's rounding."""
         self._wanted, self._stages = frozenset(tensors), list[_Stage]()
         graph = self._graph = with_seeded_draws(graph)
         read_later = frozenset[str]()
@@ -50,7 +50,7 @@ class ActivationCapture:
     def run(
         self, feed: Mapping[str, Array], prepare: Callable[[Mapping[str, Array]], dict[str, Array]] = dict
     ) -> Iterator[tuple[str, Array]]:
-        """`prepare` turns the float model's feed into this graph's."""
+        """Yield each wanted tensor's name and values. `prepare` turns the float model's feed into this graph's."""
         known = prepare(feed) | seed_input(self._graph, feed)
         yield from (item for item in known.items() if item[0] in self._wanted)
         for stage, runner in zip(self._stages, self._runners, strict=True):
@@ -64,7 +64,7 @@ class ActivationCapture:
 
 
 def _partitions(graph: Graph, wanted: frozenset[str]) -> list[Graph]:
-    """With about as many tensors each. Cuts prefer tensors that are captured anyway, where no fusion is lost."""
+    """Split a graph into partitions with about as many wanted tensors each, cutting at those where it can."""
     costs = {
         node.name: _CAPTURE_COST * sum(name in wanted for inner in walk([node]) for name in inner.outputs)
         for node in graph.nodes

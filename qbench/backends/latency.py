@@ -17,7 +17,7 @@ _TURN_SECONDS = 0.004  # a fast model runs several times a turn, so that it is t
 
 @dataclass(frozen=True)
 class Latency:
-    """`speedup` is the median ratio of turns taken side by side, and `quantized_ms` follows from it."""
+    """Two models' run times. `speedup` is the median ratio of interleaved runs, and `quantized_ms` follows from it."""
 
     float_ms: float
     quantized_ms: float
@@ -25,7 +25,7 @@ class Latency:
 
 
 def _order(count: int, number: int) -> list[int]:
-    """Of the turns in a round. They rotate, and then do so mirrored, since who ran last has the CPU's cache."""
+    """Return the order of the models in a round. It rotates and mirrors, since the last to run has the CPU's cache."""
     sign = -1 if number // (2 * count) % 2 else 1
     order = [sign * (index + number // 2) % count for index in range(count)]
     return order[::-1] if number % 2 else order

@@ -47,7 +47,7 @@ class Backend(Protocol):
 
     @property
     def fingerprint(self) -> str:
-        """A key for caches, which is equal wherever a model gives equal results."""
+        """Return a cache key that is equal wherever a model gives equal results."""
 
     def describe(self) -> str:
         """Name the runtime and its device for a report."""

@@ -17,10 +17,10 @@ from typing import Any, TypeVar
 
 from qbench.data.store import SampleStore
 from qbench.importers.load import Source, load
-from qbench.parallel.broadcast import Courier, Task
+from qbench.parallel.broadcast import Broadcast, RemoteCall
 from qbench.parallel.executors import Channel
 from qbench.parallel.payloads import Packer, Resident
-from qbench.parallel.worker_cache import WORK, Order, Reply, release, serve
+from qbench.parallel.worker_cache import WORK, Reply, Request, release, serve
 from qbench.parallel.workers import Workers
 from qbench.support.errors import QbenchError, warn
 from qbench.support.progress import Job
@@ -34,10 +34,10 @@ _STALL_S = 120
 
 
 class _Work(Resident):
-    """A call's function, which may hold a session for as long as the call lasts."""
+    """Wraps the function of one `map`, so that each worker loads it, and any session that it holds, only once."""
 
-    def __init__(self, function: Callable[[Any], Any], call: int) -> None:
-        self.function, self.resident_key = function, f"{WORK}{call}"
+    def __init__(self, function: Callable[[Any], Any], round_number: int) -> None:
+        self.function, self.resident_key = function, f"{WORK}{round_number}"
 
     def __call__(self, item: object) -> Any:
         return self.function(item)
@@ -53,14 +53,16 @@ def _close(channel: Channel, folder: Path) -> None:
 
 
 class Cluster(Workers):
+    """Runs the work on an executor's workers. `describe` gives the versions that decide results on a machine."""
+
     def __init__(self, channel: Channel, source: Source, describe: Callable[[], Mapping[str, str]]) -> None:
         self._channel, self._packer, self._describe = channel, Packer(source), describe
-        self._folder = Path(tempfile.mkdtemp(prefix="qbench-parcels-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="qbench-payloads-"))
         self._closer = weakref.finalize(self, _close, channel, self._folder)
         atexit.register(self._closer)  # again, to come before Dask's own handlers
-        self._calls, self._heard_at = 0, math.inf
-        self._lanes: set[tuple[str, int]] = set()  # the threads that have answered so far
-        self._addresses: dict[str, str] = {}  # by place
+        self._round, self._heard_at = 0, math.inf
+        self._threads: set[tuple[str, int]] = set()  # the threads that have answered so far
+        self._addresses: dict[str, str] = {}  # by affinity
 
     def reachable(self, file: Path) -> Source:
         return load(file)
@@ -80,62 +82,62 @@ class Cluster(Workers):
     def map(self, work: Callable[[T], R], items: Iterable[T], job: Job) -> Iterator[R]:
         return self._run(work, items, job, lambda _: "")
 
-    def _run(self, work: Callable[[T], R], items: Iterable[T], job: Job, place: Callable[[T], str]) -> Iterator[R]:
-        self._calls += 1
-        packed = self._packer.pack(resident := _Work(work, self._calls))
-        new = (Task(self._packer.pack_call(resident, packed, item), place(item)) for item in items)
-        tasks, courier, self._heard_at = deque[Task](), Courier(self._packer, self._folder), time.monotonic()
+    def _run(self, work: Callable[[T], R], items: Iterable[T], job: Job, affinity: Callable[[T], str]) -> Iterator[R]:
+        self._round += 1
+        packed = self._packer.pack(resident := _Work(work, self._round))
+        new = (RemoteCall(self._packer.pack_call(resident, packed, item), affinity(item)) for item in items)
+        calls, broadcast, self._heard_at = deque[RemoteCall](), Broadcast(self._packer, self._folder), time.monotonic()
         try:
             while True:
                 # Enough to keep every known thread busy and to find more, and no more, since results wait in memory.
-                tasks += itertools.islice(new, max(2 * len(self._lanes) + 2 - len(tasks), 0))
-                if not tasks:
+                calls += itertools.islice(new, max(2 * len(self._threads) + 2 - len(calls), 0))
+                if not calls:
                     return
-                self._advance(tasks, courier)
+                self._advance(calls, broadcast)
                 job.check()
-                while tasks and tasks[0].is_done:
-                    yield tasks.popleft().reply.result  # type: ignore[union-attr]
+                while calls and calls[0].is_done:
+                    yield calls.popleft().reply.result  # type: ignore[union-attr]
         finally:
-            for task in tasks:
-                if task.future:
-                    task.future.cancel()
-            courier.clear()
+            for call in calls:
+                if call.future:
+                    call.future.cancel()
+            broadcast.clear()
 
-    def _advance(self, tasks: Iterable[Task], courier: Courier) -> None:
-        for task in tasks:
-            if not task.future and not task.is_done and courier.ready(task):
-                self._send(task)
-        running = {task.future: task for task in tasks if task.future}
+    def _advance(self, calls: Iterable[RemoteCall], broadcast: Broadcast) -> None:
+        for call in calls:
+            if not call.future and not call.is_done and broadcast.ready(call):
+                self._send(call)
+        running = {call.future: call for call in calls if call.future}
         wait(running, _POLL_S, FIRST_COMPLETED)
         for future in filter(Future.done, running):  # unlike `wait`, this counts those cancelled in a queue
             self._receive(running[future], future)
-            courier.returned(running[future])
+            broadcast.returned(running[future])
         if time.monotonic() > self._heard_at + _STALL_S:
             self._heard_at = math.inf
             warn(f"No worker has answered for {_STALL_S} s. Check that there are some, with enough memory.")
 
-    def _send(self, task: Task) -> None:
-        (content, needs), nonce = task.parcel, secrets.token_hex(8)
-        order = Order(self._folder, self._calls, content, tuple(needs), task.attached, self._describe, nonce)
-        address = task.reply.address if task.reply else self._addresses.get(task.place, "")
+    def _send(self, call: RemoteCall) -> None:
+        (content, needs), nonce = call.payload, secrets.token_hex(8)
+        request = Request(self._folder, self._round, content, tuple(needs), call.attached, self._describe, nonce)
+        address = call.reply.address if call.reply else self._addresses.get(call.affinity, "")
         try:
-            task.future = self._channel.submit(serve, order, address)
+            call.future = self._channel.submit(serve, request, address)
         except Exception as error:  # executors have no error type in common
             raise _failed(error) from error
 
-    def _receive(self, task: Task, future: Future[Reply]) -> None:
+    def _receive(self, call: RemoteCall, future: Future[Reply]) -> None:
         try:
             reply = future.result()
         except QbenchError:
             raise
         except Exception as error:
             raise _failed(error) from error
-        task.future, task.reply, self._heard_at = None, reply, time.monotonic()
-        if (reply.process, reply.thread) not in self._lanes:
+        call.future, call.reply, self._heard_at = None, reply, time.monotonic()
+        if (reply.process, reply.thread) not in self._threads:
             self._check_alike(reply.description)
-            self._lanes.add((reply.process, reply.thread))
-        if task.is_done and task.place:
-            self._addresses[task.place] = reply.address
+            self._threads.add((reply.process, reply.thread))
+        if call.is_done and call.affinity:
+            self._addresses[call.affinity] = reply.address
 
     def _check_alike(self, there: Mapping[str, str]) -> None:
         here = self._describe()

@@ -1,4 +1,4 @@
-"""What the Dask worker that is running this, if there is one, says of itself."""
+"""Facts about the Dask worker that is running this code, if there is one."""
 
 import contextlib
 import sys
@@ -15,11 +15,11 @@ def address() -> str:
 
 
 def scratch_folder() -> str | None:
-    """Which Dask clears even after a worker is killed."""
+    """Return the worker's scratch folder, which Dask clears even after a worker is killed."""
     return str(worker.local_directory) if (worker := _worker()) else None
 
 
 def within_limit(wanted_bytes: float, share: float) -> float:
-    """No more than a share of the worker's memory. Near its limit it would pause, and never go on."""
+    """Cap a size at a share of the worker's memory limit, near which the worker would pause for good."""
     limit = (worker := _worker()) and worker.memory_manager.memory_limit
     return min(wanted_bytes, share * limit) if limit else wanted_bytes

@@ -32,7 +32,7 @@ class Resident:
         return f"{type(self).__name__}-{secrets.token_hex(8)}"
 
 
-class Parcel(NamedTuple):
+class Payload(NamedTuple):
     content: bytes
     needs: dict[str, object]  # all that has to be on a worker to unpack it, by key
 
@@ -86,6 +86,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class Packer:
+    """Pickles work for one model, with keys in place of the model, large weights and resident objects."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
 
@@ -93,12 +95,12 @@ class Packer:
     def _own(self) -> dict[Constant, str]:
         return {constant: name for name, constant in self._source.normalized.constants.items()}
 
-    def pack_call(self, function: Resident, packed: Parcel, argument: object) -> Parcel:
-        """A function that has been packed before, and its argument."""
+    def pack_call(self, function: Resident, packed: Payload, argument: object) -> Payload:
+        """Pack an argument together with a reference to a function that has been packed before."""
         content, needs = self.pack((_Named(function.resident_key), argument))
-        return Parcel(content, {function.resident_key: function, **packed.needs, **needs})
+        return Payload(content, {function.resident_key: function, **packed.needs, **needs})
 
-    def pack(self, value: object) -> Parcel:
+    def pack(self, value: object) -> Payload:
         pickler = _Pickler(file := io.BytesIO(), value, self._source, self._own)
         try:
             pickler.dump(value)
@@ -112,10 +114,11 @@ class Packer:
         needs = dict(pickler.needs)
         for needed in pickler.needs.values():
             needs |= self.pack(needed).needs if isinstance(needed, Resident) else {}
-        return Parcel(file.getvalue(), needs)
+        return Payload(file.getvalue(), needs)
 
 
 def unpack(content: bytes, find: Callable[[str], Any]) -> Any:
+    """Unpickle a payload's content, looking up each key in it with `find`."""
     token = _finder.set(find)
     try:
         return pickle.loads(content)

@@ -1,4 +1,4 @@
-"""The worker's side: keeping what has been sent, and carrying out orders."""
+"""The worker's side: caching the payloads that have been sent, and serving requests."""
 
 import contextlib
 import gc
@@ -12,23 +12,23 @@ from typing import Any, NamedTuple
 
 from qbench.parallel import host
 from qbench.parallel.payloads import WEIGHTS, unpack
-from qbench.support.threads import on_one_lane
+from qbench.support.threads import single_threaded
 
 WORK = "work-"
-# For how many calls each kind of thing is kept after its last use. The model and its caches stay.
+# For how many rounds each kind of thing is kept after its last use. The model and its caches stay.
 _LIFETIMES = {WORK: 0, WEIGHTS: 3}
 _MODELS_KEPT = 6
 _IDLE_S = 900
 
 
-class Order(NamedTuple):
-    folder: Path  # the sender's, where it leaves parcels for the workers that can see it
-    call: int  # counts the sender's calls of `map`
+class Request(NamedTuple):
+    folder: Path  # the sender's, where it leaves payloads for the workers that can see it
+    round: int  # counts the sender's calls of `map`
     content: bytes  # a function and its argument
     needs: tuple[str, ...]
     attached: Mapping[str, bytes]
     describe: Callable[[], Mapping[str, str]]  # what decides results on a machine
-    nonce: str  # so that an executor which remembers results never takes two orders for one
+    nonce: str  # so that an executor which remembers results never takes two requests for one
 
 
 class Reply(NamedTuple):
@@ -41,7 +41,9 @@ class Reply(NamedTuple):
     result: Any = None
 
 
-class _Station:
+class _WorkerCache:
+    """Holds the payloads from one sender, and unpacks each when it is first needed."""
+
     def __init__(self) -> None:
         self.name = secrets.token_hex(8)
         self.expires_at = 0.0
@@ -50,19 +52,19 @@ class _Station:
         self._unpacked: dict[str, Any] = {}
         self._last_used: dict[str, int] = {}
 
-    def receive(self, order: Order) -> tuple[str, ...]:
-        """Take in what an order needs, and return what is still missing."""
-        for key, call in list(self._last_used.items()):
-            is_old = any(key.startswith(kind) and call + calls < order.call for kind, calls in _LIFETIMES.items())
-            if is_old and key not in order.needs:
+    def receive(self, request: Request) -> tuple[str, ...]:
+        """Take in what a request needs, and return what is still missing."""
+        for key, last in list(self._last_used.items()):
+            is_old = any(key.startswith(kind) and last + rounds < request.round for kind, rounds in _LIFETIMES.items())
+            if is_old and key not in request.needs:
                 for store in (self._last_used, self._packed, self._unpacked):
                     store.pop(key, None)
-        for key in order.needs:
+        for key in request.needs:
             with contextlib.suppress(OSError):
                 if key not in self._last_used:
-                    self._packed[key] = order.attached.get(key) or (order.folder / key).read_bytes()
-                self._last_used[key] = order.call
-        return tuple(key for key in order.needs if key not in self._last_used)
+                    self._packed[key] = request.attached.get(key) or (request.folder / key).read_bytes()
+                self._last_used[key] = request.round
+        return tuple(key for key in request.needs if key not in self._last_used)
 
     def find(self, key: str) -> Any:
         if key not in self._unpacked:
@@ -71,44 +73,45 @@ class _Station:
         return self._unpacked[key]
 
 
-_stations: dict[tuple[Path, int], _Station] = {}  # by sender and process, the most recently used last
+_caches: dict[tuple[Path, int], _WorkerCache] = {}  # by sender and process, the most recently used last
 _lock = threading.RLock()  # the garbage collector may call `release` at any point
 
 
 def release(folder: Path) -> None:
     """Drop all that came from one sender."""
     with _lock:
-        _stations.pop((folder, os.getpid()), None)
+        _caches.pop((folder, os.getpid()), None)
     gc.collect()
 
 
 def _release_when_idle(folder: Path) -> None:
-    """Most executors have no way to tell every worker that a sender is done."""
-    while (left := getattr(_stations.get((folder, os.getpid())), "expires_at", 0) - time.monotonic()) > 0:
+    """Drop a sender's cache once it is idle, since most executors cannot tell every worker that it is done."""
+    while (left := getattr(_caches.get((folder, os.getpid())), "expires_at", 0) - time.monotonic()) > 0:
         time.sleep(left)
     release(folder)
 
 
-def _station_for(folder: Path) -> _Station:
+def _cache_for(folder: Path) -> _WorkerCache:
     key = folder, os.getpid()
     with _lock:
-        known = _stations.pop(key, None)
-        station = _stations[key] = known or _Station()
-        station.expires_at = time.monotonic() + _IDLE_S
-        for old in list(_stations)[:-_MODELS_KEPT]:
-            del _stations[old]
+        known = _caches.pop(key, None)
+        cache = _caches[key] = known or _WorkerCache()
+        cache.expires_at = time.monotonic() + _IDLE_S
+        for old in list(_caches)[:-_MODELS_KEPT]:
+            del _caches[old]
     if not known:
         threading.Thread(target=_release_when_idle, args=[folder], name="qbench-expiry", daemon=True).start()
-    return station
+    return cache
 
 
-def serve(order: Order) -> Reply:
-    station = _station_for(order.folder)
-    with station.lock:
-        missing = station.receive(order)
-        who = station.name, threading.get_ident(), host.address()
-        reply = Reply(*who, os.access(order.folder, os.R_OK | os.X_OK), missing, order.describe())
+def serve(request: Request) -> Reply:
+    """Run a request on a worker, or reply with the keys of the payloads that it lacks."""
+    cache = _cache_for(request.folder)
+    with cache.lock:
+        missing = cache.receive(request)
+        who = cache.name, threading.get_ident(), host.address()
+        reply = Reply(*who, os.access(request.folder, os.R_OK | os.X_OK), missing, request.describe())
         if missing:
             return reply
-        work, item = unpack(order.content, station.find)
-    return reply._replace(result=on_one_lane(work, item))
+        work, item = unpack(request.content, cache.find)
+    return reply._replace(result=single_threaded(work, item))

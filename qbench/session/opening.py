@@ -28,7 +28,7 @@ from qbench.importers.load import Source, load
 from qbench.importers.pytorch import export_torch, is_torch_module
 from qbench.metrics.tasks import MetricChoice
 from qbench.metrics.tasks.options import as_scoring
-from qbench.parallel.executors import channel_to
+from qbench.parallel.executors import connect
 from qbench.quantization.file_quantizers import FileQuantizers
 from qbench.quantization.qdq_import import with_file_choices
 from qbench.recipe.recipe import Recipe
@@ -64,7 +64,7 @@ def open_session(
     scoring = as_scoring(recipe.metric if metric is None and recipe else metric)  # refuses a misspelt one, used or not
     if not isinstance(memory_mb, int | float) or not memory_mb >= 0:
         raise QbenchError(f"memory_mb must be a number of megabytes, not {memory_mb!r}.")
-    channel = None if executor is None else channel_to(executor)
+    channel = None if executor is None else connect(executor)
     other = None if quantized is None else load(quantized)
     source, splits = _open_inputs(model, data, validation, recipe, other, backend, job)
     if metric is None and recipe and splits and (splits.search.labelled or not scoring.needs_labels):

@@ -65,7 +65,7 @@ class LazyMapping(Mapping[str, T]):
 
 
 class Cache(Generic[T]):
-    """Drops the least recently used values once their total weight passes the budget. Thread-safe."""
+    """A thread-safe cache that drops the least recently used values once their total weight passes the budget."""
 
     def __init__(self, budget: float, weigh: Callable[[T], float] = lambda _: 1) -> None:
         self.budget = max(budget, 1)

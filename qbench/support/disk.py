@@ -1,4 +1,7 @@
-"""Arrays kept on disk between runs, by a hash of all that they came from. Any file may be deleted at any time."""
+"""Arrays kept on disk between runs, by a hash of all that they came from. Any file may be deleted at any time.
+
+The usual disk caches store pickles without a checksum, so a damaged file could change a result, or run code.
+"""
 
 import contextlib
 import json
@@ -37,10 +40,10 @@ def _bytes_of(array: Array) -> memoryview:
 
 
 class DiskCache:
-    """Drops the least recently used files to stay within its limit. Threads and processes may share it."""
+    """A folder of cached arrays that drops the least recently used. Threads and processes may share it."""
 
     def __init__(self, *scope: object, check_scope: Callable[[], None] = lambda: None) -> None:
-        """`scope` is a part of every key. `check_scope` raises if it no longer stands for what results come from."""
+        """Open the cache. `scope` is a part of every key, and `check_scope` raises once it is out of date."""
         self._check_scope = check_scope
         self._scope, self._limit = digest(_FORMAT, *scope), _limit_bytes()
         self._folder = Path(os.environ.get("QBENCH_CACHE_DIR") or platformdirs.user_cache_dir("qbench")).expanduser()

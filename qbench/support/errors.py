@@ -36,7 +36,7 @@ class QbenchWarning(UserWarning):
 
 @contextmanager
 def blaming(argument: str) -> Iterator[None]:
-    """Put an error in the block down to an argument, unless it already names another."""
+    """Attribute an error in the block to an argument, unless it already names another."""
     try:
         yield
     except QbenchError as error:

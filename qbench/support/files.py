@@ -23,7 +23,7 @@ _model_files = WeakKeyDictionary[object, tuple[Path, ...]]()
 
 @dataclass(frozen=True)
 class Stamp:
-    """What a file's status says of its content."""
+    """The parts of a file's status that change when its content does."""
 
     inode: int
     size: int
@@ -32,7 +32,7 @@ class Stamp:
 
     @classmethod
     def of(cls, path: Path) -> "Stamp | None":
-        """Return None if the file is gone."""
+        """Return a file's stamp, or None if the file is gone."""
         try:
             status = path.stat()
         except OSError:

@@ -21,7 +21,7 @@ class Progress(NamedTuple):
 
 
 class Job:
-    """Handed to slow functions, which call `track` or `check` between their steps."""
+    """Carries progress and cancellation. Slow functions call `track` or `check` between their steps."""
 
     def __init__(self, on_progress: Callable[[Progress], None] = lambda _: None) -> None:
         self._on_progress = on_progress
@@ -29,19 +29,19 @@ class Job:
         self._deadline, self._held_until = math.inf, 0.0
 
     def limited(self, seconds: float) -> "Job":
-        """A view of this job that also counts as cancelled once the time is up."""
+        """Return a view of this job that also counts as cancelled once the time is up."""
         view = copy.copy(self)
         view._deadline = min(self._deadline, time.monotonic() + seconds)
         return view
 
     def quiet(self) -> "Job":
-        """A view of this job for a small step, whose progress would drown that of the whole."""
+        """Return a view of this job for a small step, whose progress would drown that of the whole."""
         view = copy.copy(self)
         view._on_progress = lambda _: None
         return view
 
     def hold(self, seconds: float) -> None:
-        """Have the job rest at its next checks, until this long from now."""
+        """Pause the job at its next checks, until this many seconds from now."""
         self._held_until = time.monotonic() + seconds
 
     def cancel(self) -> None:

@@ -18,28 +18,28 @@ CORES: int = joblib.cpu_count()  # within the process's affinity and its contain
 DEFAULT_THREADS = CORES if (os.cpu_count() or 1) > CORES else 0
 
 # Each sample in flight holds its own activations, so further cores go to threads inside a run.
-MAX_LANES = 8
+MAX_CONCURRENT_SAMPLES = 8
 
-_is_on_one_lane = ContextVar("is_on_one_lane", default=False)
+_is_single_threaded = ContextVar("is_on_one_lane", default=False)
 
 
-def on_one_lane(function: Callable[[T], R], item: T) -> R:
-    """Call a function that would spread over the cores, when they are already shared out."""
-    token = _is_on_one_lane.set(True)
+def single_threaded(function: Callable[[T], R], item: T) -> R:
+    """Call a function without letting it spread over the cores, which are already shared out."""
+    token = _is_single_threaded.set(True)
     try:
         return function(item)
     finally:
-        _is_on_one_lane.reset(token)
+        _is_single_threaded.reset(token)
 
 
-def lanes_for(count: int) -> int:
-    """How many of `count` items are worked on at once."""
-    return 1 if _is_on_one_lane.get() else max(1, min(CORES, MAX_LANES, count))
+def concurrency_for(count: int) -> int:
+    """Return how many of `count` items are worked on at once."""
+    return 1 if _is_single_threaded.get() else max(1, min(CORES, MAX_CONCURRENT_SAMPLES, count))
 
 
 def threads_for(count: int) -> int:
-    """How many threads each run gets, when `count` samples are spread over the lanes."""
-    return CORES // lanes_for(count)
+    """Return how many threads each run gets when `count` samples are spread over the threads."""
+    return CORES // concurrency_for(count)
 
 
 def yield_cores() -> None:
@@ -49,16 +49,16 @@ def yield_cores() -> None:
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Like `map`, on several threads. Only a few results wait at a time, unlike with `Executor.map`."""
-    if (lanes := lanes_for(MAX_LANES)) == 1:
+    """Map a function over items on several threads, in order. Unlike `Executor.map`, it holds only a few results."""
+    if (concurrency := concurrency_for(MAX_CONCURRENT_SAMPLES)) == 1:
         yield from map(function, items)
         return
     pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(lanes, "qbench-lane")
+    pool = ThreadPoolExecutor(concurrency, "qbench-thread")
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > lanes + 1:
+            if len(pending) > concurrency + 1:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -134,8 +134,8 @@ os.cpu_count, os.sched_getaffinity = lambda: 64, lambda _: set(range(64))
 
 from qbench.demo import MODEL
 from qbench.backends.onnxruntime.backend import OnnxRuntime
-from qbench.support.threads import lanes_for
-print(lanes_for(100), OnnxRuntime().load(MODEL)._session.get_session_options().intra_op_num_threads)
+from qbench.support.threads import concurrency_for
+print(concurrency_for(100), OnnxRuntime().load(MODEL)._session.get_session_options().intra_op_num_threads)
 """
 
 

@@ -29,9 +29,7 @@ from qbench.backends.capture import ActivationCapture
 from qbench.backends.onnxruntime.session import OrtSession
 from qbench.backends.partitions.incremental import IncrementalExecutor
 from qbench.importers.load import load
-from qbench.parallel import dispatch, executors
-from qbench.parallel import payloads as parcels
-from qbench.parallel import worker_cache as station
+from qbench.parallel import dispatch, executors, payloads, worker_cache
 from qbench.support.progress import Cancelled
 from tests.helpers import open_case, small_cnn, small_transformer, unequal_cnn
 from tests.importers.test_loading import save_apart
@@ -63,8 +61,8 @@ def pool():
 @pytest.fixture
 def far_away(monkeypatch):
     """Workers cannot see the sender's files, as on other machines."""
-    order = dispatch.Order
-    monkeypatch.setattr(dispatch, "Order", lambda folder, *rest: order(Path(f"{folder}-elsewhere"), *rest))
+    request = dispatch.Request
+    monkeypatch.setattr(dispatch, "Request", lambda folder, *rest: request(Path(f"{folder}-elsewhere"), *rest))
 
 
 def wide_model():
@@ -121,9 +119,9 @@ def test_the_model_goes_to_each_far_worker_once(out, client, far_away):
     case, sent = wide_model(), Counter()
     submit = executors._Dask.submit
 
-    def counted(channel, function, order, address):
-        sent.update({"models": parcels.MODEL in order.attached, "bytes": len(pickle.dumps(order))})
-        return submit(channel, function, order, address)
+    def counted(channel, function, request, address):
+        sent.update({"models": payloads.MODEL in request.attached, "bytes": len(pickle.dumps(request))})
+        return submit(channel, function, request, address)
 
     with mock.patch.object(executors._Dask, "submit", counted):
         found = results(case, out, executor=client)
@@ -326,7 +324,7 @@ def test_a_stall_is_pointed_out_and_a_shutdown_ends_it(cnn, monkeypatch):
 
 
 def senders():
-    return {folder for folder, _ in station._stations}
+    return {folder for folder, _ in worker_cache._caches}
 
 
 def test_closing_frees_the_workers_and_leaves_the_cluster_open(cnn, client):
@@ -342,7 +340,7 @@ def test_closing_frees_the_workers_and_leaves_the_cluster_open(cnn, client):
 
 
 def test_a_worker_lets_go_of_an_idle_model_and_gets_it_back(cnn, monkeypatch):
-    monkeypatch.setattr(station, "_IDLE_S", 0.3)
+    monkeypatch.setattr(worker_cache, "_IDLE_S", 0.3)
     with ThreadPoolExecutor(1) as threads:
         bench = open_case(cnn, executor=threads)
         bench.compare()
@@ -354,7 +352,7 @@ def test_a_worker_lets_go_of_an_idle_model_and_gets_it_back(cnn, monkeypatch):
 def budgets():
     return [
         value._values.budget
-        for own in station._stations.values()
+        for own in worker_cache._caches.values()
         for value in own._unpacked.values()
         if isinstance(value, IncrementalExecutor)
     ]

@@ -72,5 +72,5 @@ def read_kernels(graph: Graph, config: SessionConfig) -> dict[str, Kernel]:
 
 
 def _performs(kernel: str, op: str) -> bool:
-    """Whether a kernel is a form of an operator, as QLinearConv is of Conv, and not a fusion around it."""
+    """Return whether a kernel is a form of an operator, as QLinearConv is of Conv, and not a fusion around it."""
     return op in kernel or (op.startswith(("MatMul", "Gemm")) and ("MatMul" in kernel or "Gemm" in kernel))

@@ -16,7 +16,7 @@ _RUNS = 5
 
 
 def node_times(graph: Graph, feeds: Sequence[Feed], config: SessionConfig) -> dict[str, float]:
-    """Median milliseconds a run, by the float model's node. Conversions count for the node they serve."""
+    """Return the median milliseconds of each float model's node in a run. Conversions count for the node they serve."""
     nodes = list(graph.by_name.values())
     with scratch_folder() as folder:
         runner = OrtSession(tagged(graph), config, profile_prefix=folder / "profile")

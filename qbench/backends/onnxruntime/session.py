@@ -60,7 +60,7 @@ class SessionConfig:
 
     @classmethod
     def of(cls, providers: Sequence[Provider] | None = None, custom_ops: CustomOps | None = None) -> Self:
-        """Make one from the arguments of `Workbench`, either of which may be one item in place of a list."""
+        """Make a config from the arguments of `Workbench`, either of which may be one item in place of a list."""
         names = [providers] if isinstance(providers, str) else providers
         paths = [custom_ops] if isinstance(custom_ops, str | os.PathLike) else custom_ops or []
         return cls(tuple(names or [CPU]), libraries=tuple(map(OpLibrary.of, paths)))
@@ -156,7 +156,7 @@ def _qbench_version() -> str:
 
 
 def versions() -> dict[str, str]:
-    """What decides a model's exact results, apart from its recipe."""
+    """Return the versions and the kind of CPU, which with the recipe decide a model's exact results."""
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     best = [name for name in ("AVX512VNNI", "AVX512F", "AVX2", "ASIMDDP") if features.get(name)][:1]
     return {

@@ -12,7 +12,7 @@ from qbench.support.errors import QbenchError
 
 
 def complete_types(graph: Graph, config: SessionConfig) -> Graph:
-    """Ask ONNX Runtime for those that the graph lacks."""
+    """Add the tensor types that the graph lacks, as ONNX Runtime reports them."""
     if _untyped(graph, graph.nodes):
         graph = replace(graph, types={**_reported_types(graph, config), **graph.types})
     if _untyped(graph, (inner for node in graph.nodes for body in node.bodies for inner in walk(body.nodes))):
@@ -27,7 +27,7 @@ def _untyped(graph: Graph, nodes: Iterable[Node]) -> list[str]:
 
 
 def _unnested(graph: Graph) -> Graph:
-    """The nodes of all scopes in one, since only a graph's outputs have their types reported. It is never run."""
+    """Move the nodes of all bodies to the top, since only a graph's outputs have their types reported."""
     nodes = tuple(node for node in graph.by_name.values() if not node.bodies)
     written = {name for node in nodes for name in node.outputs} | graph.constants.keys()
     inputs = tuple(dict.fromkeys(name for node in nodes for name in node.reads() if name not in written))

@@ -11,7 +11,7 @@ _BYTES = TensorType(np.dtype(np.uint8), (None,))
 
 
 class ValueArena:
-    """Gives a value the place of one that was dropped, and returns to the system when all of them are gone.
+    """A memory arena for cached activations, which reuses the space of dropped ones and is freed with the last.
 
     On the heap, the holes of dropped values are not used again, so every edit would fault in fresh pages.
     The arena is that of a session which only copies its input. Thread-safe.

@@ -14,6 +14,7 @@ _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 def with_channels_last(partitions: list[Graph], whole: Graph) -> list[Graph]:
+    """Return the partitions with Transposes that pass integer images between them channels-last."""
     images: dict[str, str] = {}
     for partition in partitions:
         if not images.keys().isdisjoint(partition.inputs) or any(

@@ -22,13 +22,13 @@ _BLOCKED_LAYOUT = frozenset({"Conv", "MaxPool", "AveragePool", "GlobalAveragePoo
 # No fusion reaches back through one of these to a tensor that has other readers too.
 _FUSION_STARTS = _QUANTIZERS | {"MatMul", "Gemm", "Conv", "LayerNormalization"}
 _INT8, _HALF = np.dtype(np.int8), np.dtype(np.float16)
-_NOT_NUMPY_S_OWN = 2  # as bfloat16 and the 4-bit types are
+_USER_DEFINED_DTYPE = 2  # as bfloat16 and the 4-bit types are
 
 Placed = tuple[int, Node]
 
 
 def _spans(placed: list[Placed]) -> dict[str, tuple[Placed, list[Placed]]]:
-    """For each tensor that is read at a later position than it is written: its writer and its readers."""
+    """Return the writer and the readers of each tensor that is read at a later position than it is written."""
     writers = {name: item for item in placed for name in item[1].outputs}
     reads = [(name, item) for item in placed for name in item[1].reads() if name in writers]
     spans: dict[str, tuple[Placed, list[Placed]]] = {
@@ -60,7 +60,7 @@ class Partitioner:
         budget_bytes: float,
         min_partition_cost: float = MIN_PARTITION_COST,
     ) -> None:
-        """`costs` (by node), `tensor_bytes` and `budget_bytes` (for all cuts together) are for one sample."""
+        """Choose the windows. `costs` (by node), `tensor_bytes` and `budget_bytes` (of all cuts) are per sample."""
         self._positions = {node.name: position for position, node in enumerate(graph.nodes)}
         self._live = np.zeros(len(graph.nodes) + 1)
         for name, ((start, _), readers) in _spans(self._placed(graph)).items():
@@ -82,6 +82,7 @@ class Partitioner:
         return [(self._positions[node.origin], node) for node in graph.nodes]
 
     def _allowed(self, graph: Graph, mode: PartitionMode) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+        """Return for each position whether a cut there leaves ONNX Runtime's fusions as they are."""
         allowed, placed = np.full(len(self._live), mode < PartitionMode.NOWHERE), self._placed(graph)
         halves = {name for name, kind in graph.types.items() if kind.dtype == _HALF}
         blocked: set[str] = set()
@@ -96,7 +97,7 @@ class Partitioner:
         for name, ((start, writer), readers) in _spans(placed).items():
             dtype = graph.type_of(name).dtype
             unsafe_until = readers[-1][0]
-            if dtype is None or dtype.isbuiltin == _NOT_NUMPY_S_OWN:
+            if dtype is None or dtype.isbuiltin == _USER_DEFINED_DTYPE:
                 pass  # such values cannot leave a session as arrays
             elif dtype in (_INT8, _HALF):
                 pass  # ONNX Runtime turns int8 into uint8, and float16 into float32, only within a graph

@@ -19,9 +19,10 @@ def _load_for_any_shapes(partition: Graph, backend: Backend) -> Runner:
 
 
 class PartitionRunner:
-    """ONNX Runtime holds a partition's inputs to shapes that, inside the whole model, were only hints.
+    """Runs one partition, even where the shapes of its inputs were inferred wrongly.
 
-    They can be wrong: declared ones go stale, and ONNX infers some sizes otherwise than the kernels compute them.
+    ONNX Runtime holds a partition's inputs to shapes that, inside the whole model, were only hints.
+    Declared ones go stale, and ONNX infers some sizes otherwise than the kernels compute them.
     So what the first session refuses goes to a second. The first keeps the shapes, on which fusions depend.
     """
 
@@ -31,7 +32,7 @@ class PartitionRunner:
         self._lenient = Once(partial(_load_for_any_shapes, partition, backend))
 
     def run(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """`values` may hold more than the partition's inputs."""
+        """Run the partition on those of `values` that it takes as inputs."""
         feed = {name: values[name] for name in self._partition.inputs}
         try:
             return self._runner.run(feed)
