@@ -53,7 +53,7 @@ def run(case: suite.Case, mode: str, folder: Path, verbose: bool) -> None:
     tuning = bench.tune(**BUDGETS[case.name] if mode == "targets" else {})
     seconds = time.perf_counter() - start
     for trial in tuning.trials if verbose else ():
-        print(f"    {trial.label}: {trial.load.value:.2f} of the budget, {trial.speedup:.2f}× float")
+        print(f"    {trial.label}: {trial.share_of_limit.value:.2f} of the budget, {trial.speedup:.2f}× float")
 
     # With a precision held the search has only a few recipes to pick from, and one point of top-1 needs every sample.
     evaluator, result = bench.session.evaluator, tuning.comparison

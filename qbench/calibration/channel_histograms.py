@@ -11,9 +11,9 @@ from qbench.calibration.summary import Channels, in_channels
 from qbench.support.cache import Array
 
 _BINS_PER_CHANNEL = 96
-# How far the records lie apart, over their size, in a network's first layers and in its last.
-_FICKLE = (0.25, 0.6)
-_SPARSE = (0.6, 0.75)  # and in features so sparse that any channel may be the next to peak
+# Volatility is how far a channel's extremes in different examples lie apart, over their size. These are its usual
+# values in a network's first and last layers, and in features so sparse that any channel may be the next to peak.
+_DENSE_VOLATILITY, _SPARSE_VOLATILITY = (0.25, 0.6), (0.6, 0.75)
 _RECORDS = 6  # how many examples' extremes are kept for each channel
 _MAX_PARTS = 16  # that a batch is split into, to tell its examples apart
 
@@ -22,7 +22,7 @@ def _bin_widths(channels: Channels) -> Array:
     return np.asarray((channels.maximum.astype(float) - channels.minimum) / _BINS_PER_CHANNEL)
 
 
-def _best(*records: Array) -> Array:
+def _largest(*records: Array) -> Array:
     return np.sort(np.concatenate(records, axis=1), axis=1)[:, -_RECORDS:]
 
 
@@ -35,7 +35,7 @@ class ChannelCounts(NamedTuple):
 
 
 def _narrowed(counts: Array, *records: Array) -> ChannelCounts:
-    return ChannelCounts(counts.astype(np.min_scalar_type(counts.max(initial=0))), _best(*records))
+    return ChannelCounts(counts.astype(np.min_scalar_type(counts.max(initial=0))), _largest(*records))
 
 
 class ChannelObserver:
@@ -62,7 +62,7 @@ class ChannelObserver:
             loops.count_by_channel(values, self._channels.minimum, self._densities, self._counts)
             self._records = np.concatenate([self._records, [-lows, highs]], axis=1)
             if self._records.shape[1] > 4 * _RECORDS:
-                self._records = _best(self._records)
+                self._records = _largest(self._records)
 
     def result(self) -> ChannelCounts:
         return _narrowed(self._counts, self._records)
@@ -89,10 +89,10 @@ class ChannelHistograms:
         for records, centre in zip(self._records, (-1, 1), strict=True):
             best, gap = records[-1], records[-1] - records[0]
             reach = np.maximum(best - centre * self._channels.mean, 1e-30)
-            fickleness = float(np.mean((gap / np.maximum(reach, gap))[gap > 0])) if gap.any() else 0
+            volatility = float(np.mean((gap / np.maximum(reach, gap))[gap > 0])) if gap.any() else 0
             typical, wide, widest = np.quantile(reach * self.gains, (0.5, 0.9, 1))
-            unseen = fickleness**2 * typical + np.interp(fickleness, _FICKLE, (0, 1)) ** 2 * wide
-            unseen += np.interp(fickleness, _SPARSE, (0, 1)) * widest
+            unseen = volatility**2 * typical + np.interp(volatility, _DENSE_VOLATILITY, (0, 1)) ** 2 * wide
+            unseen += np.interp(volatility, _SPARSE_VOLATILITY, (0, 1)) * widest
             ends.append(np.minimum(best + gap + unseen / self.gains, best.max()))
         return -ends[0], ends[1]
 

@@ -34,18 +34,9 @@ class Patches(NamedTuple):
             kernel, ones = weight.shape[2:], (1,) * (weight.ndim - 2)
             strides, dilations = node.attribute("strides", ones), node.attribute("dilations", ones)
             is_same = node.attribute("auto_pad", b"").startswith(b"SAME")
-            pads = node.attribute(
-                "pads", tuple((k - 1) * d // 2 * is_same for k, d in zip(kernel, dilations, strict=True)) * 2
-            )
-            patches = cls(
-                node.inputs[0],
-                node.attribute("group", 1),
-                math.prod(weight.shape[1:]),
-                kernel,
-                strides,
-                dilations,
-                pads,
-            )
+            halves = tuple((k - 1) * d // 2 * is_same for k, d in zip(kernel, dilations, strict=True))
+            pads, groups = node.attribute("pads", halves * 2), node.attribute("group", 1)
+            patches = cls(node.inputs[0], groups, math.prod(weight.shape[1:]), kernel, strides, dilations, pads)
         else:
             return None
         return patches if patches.columns <= MAX_COLUMNS else None
@@ -60,11 +51,8 @@ class Patches(NamedTuple):
         wanted = wanted if self.groups == 1 else -(-wanted // 4)  # many small groups need few rows each
         rank = len(self.kernel)
         if rank:
-            x = (
-                np.pad(x, [(0, 0), (0, 0), *zip(self.pads[:rank], self.pads[rank:], strict=True)])
-                if any(self.pads)
-                else x
-            )
+            if any(self.pads):
+                x = np.pad(x, [(0, 0), (0, 0), *zip(self.pads[:rank], self.pads[rank:], strict=True)])
             spans = [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
             windows = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(2, 2 + rank)))
             steps = (slice(None, None, step) for step in (1, 1, *self.strides, *self.dilations))
@@ -73,9 +61,9 @@ class Patches(NamedTuple):
             x = x.reshape(-1, self.columns)
         places = x.shape[: 1 + rank]
         count = math.prod(places)
-        chosen = (
-            np.sort(np.random.RandomState(seed).permutation(count)[:wanted]) if count > wanted else np.arange(count)
-        )
+        chosen = np.arange(count)
+        if count > wanted:
+            chosen = np.sort(np.random.RandomState(seed).permutation(count)[:wanted])
         rows = x[np.unravel_index(chosen, places)].reshape(len(chosen), self.groups, self.columns)
         return rows.swapaxes(0, 1)
 

@@ -113,7 +113,7 @@ def count_by_channel(values: Array, starts: Array, densities: Array, table: Arra
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def observer(values: Array, table: Array, lows: Array, highs: Array, sums: Array) -> bool:
+def count_and_scan(values: Array, table: Array, lows: Array, highs: Array, sums: Array) -> bool:
     """Count values, and scan their channels if all are finite. Return whether they are.
 
     It is one call, since each one waits to get the GIL back.

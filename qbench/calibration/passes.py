@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Protocol, Self, TypeVar
+from typing import Any
 
 from qbench.backends.capture import ActivationCapture
 from qbench.backends.protocol import Backend
+from qbench.calibration.channel_histograms import ChannelObserver
 from qbench.calibration.hessian import HessianObserver, HessianStatistics, Patches
+from qbench.calibration.summary import Observer
 from qbench.data.store import SampleStore
 from qbench.graph.graph import Graph
 from qbench.parallel.workers import Workers
@@ -14,32 +16,21 @@ from qbench.support.cache import Array, Once
 from qbench.support.progress import Job
 from qbench.support.threads import ordered_map
 
-
-class Mergeable(Protocol):
-    def merged(self, other: Self) -> Self: ...
+ObserverFactory = Callable[[], Observer | ChannelObserver]
 
 
-M = TypeVar("M", bound=Mergeable)
-M_co = TypeVar("M_co", bound=Mergeable, covariant=True)
-
-
-class Sink(Protocol[M_co]):
-    def add(self, array: Array) -> None: ...
-    def result(self) -> M_co: ...
-
-
-def _fill(
-    capture: Once[ActivationCapture], makers: Mapping[str, Callable[[], Sink[M]]], samples: SampleStore, _: int
-) -> Iterator[list[M] | None]:
+def _observe(
+    capture: Once[ActivationCapture], factories: Mapping[str, ObserverFactory], samples: SampleStore, _: int
+) -> Iterator[list[Any] | None]:
     """Yield None for each sample, and then the results."""
-    sinks, run = {name: make() for name, make in makers.items()}, capture().run
+    observers, run = {name: make() for name, make in factories.items()}, capture().run
 
     def add(index: int) -> None:
         for name, array in run(samples[index].feed):
-            sinks[name].add(array)
+            observers[name].add(array)
 
     yield from ordered_map(add, range(len(samples)))
-    yield [sinks.pop(name).result() for name in makers]
+    yield [observers.pop(name).result() for name in factories]
 
 
 def _sample_patches(
@@ -62,12 +53,15 @@ class Passes:
         self._graph, self._samples, self._workers = graph, samples, workers
         self._backend = backend.with_threads(workers.threads(len(samples)))
 
-    def gather(self, stage: str, makers: Mapping[str, Callable[[], Sink[M]]], job: Job) -> list[M]:
+    def gather(self, stage: str, factories: Mapping[str, ObserverFactory], job: Job) -> list[Any]:
         """Feed each tensor to the sink that its maker gives, and return their results."""
-        capture, count = Once(partial(ActivationCapture, self._graph, list(makers), self._backend)), len(self._samples)
-        done, totals = 0, list[M]()
+        capture, count = (
+            Once(partial(ActivationCapture, self._graph, list(factories), self._backend)),
+            len(self._samples),
+        )
+        done, totals = 0, list[Any]()
         job.report(stage, done, count)
-        for results in self._workers.over(partial(_fill, capture, makers), self._samples, job):
+        for results in self._workers.over(partial(_observe, capture, factories), self._samples, job):
             if results is None:
                 job.report(stage, done := done + 1, count)
             else:

@@ -51,7 +51,7 @@ class Statistics:
         )
         self._first_axis = channels_first(graph)
         self._summaries: dict[str, Summary] = {}
-        self._spreads: dict[str, ChannelHistograms] = {}
+        self._by_channel: dict[str, ChannelHistograms] = {}
         self._hessian: dict[Patches, HessianStatistics] = {}
         self.observable = frozenset(graph.activations)
         # A tensor that only feeds a Relu is rarely quantized, and leaving it out lets the two stay fused.
@@ -75,7 +75,7 @@ class Statistics:
         """A tensor's summary, if it has been gathered."""
         return self._summaries.get(tensor)
 
-    def _kept(self, key: object, gather: Callable[[], Rows]) -> Rows:
+    def _cached(self, key: object, gather: Callable[[], Rows]) -> Rows:
         if (rows := self._disk.get(key)) is None:
             rows = gather()
             if self._workers.are_alike:  # or they would pass for this machine's
@@ -91,25 +91,22 @@ class Statistics:
     def summary(self, tensor: str, job: Job) -> Summary:
         if tensor not in self._summaries:
             _, axes = key = self._totals_key(tensor)
-            makers = {name: partial(Observer, axis) for name, axis in axes.items()}
-            rows = self._kept(key, partial(self._passes.gather, "Calibrating", makers, job))
+            factories = {name: partial(Observer, axis) for name, axis in axes.items()}
+            rows = self._cached(key, partial(self._passes.gather, "Calibrating", factories, job))
             self._summaries |= {name: Totals(*row).summary(axes[name]) for name, row in zip(axes, rows, strict=True)}
         return self._summaries[tensor]
 
-    def spread(self, tensor: str, job: Job) -> ChannelHistograms:
+    def channel_histograms(self, tensor: str, job: Job) -> ChannelHistograms:
         """The histograms of the channels of a tensor whose summary has channels."""
-        if tensor not in self._spreads:
+        if tensor not in self._by_channel:
             known = {name: found for name in self._companions(tensor) if (found := self.summary(name, job).channels)}
-            makers = {name: partial(ChannelObserver, channels) for name, channels in known.items()}
-            gather = partial(self._passes.gather, "Calibrating channels", makers, job)
-            rows = self._kept(("channels", list(known)), gather)
-            self._spreads |= {
-                name: ChannelHistograms(
-                    channels, channel_gains(self.graph, name, len(channels.mean)), ChannelCounts(*row)
-                )
-                for (name, channels), row in zip(known.items(), rows, strict=True)
-            }
-        return self._spreads[tensor]
+            factories = {name: partial(ChannelObserver, channels) for name, channels in known.items()}
+            gather = partial(self._passes.gather, "Calibrating channels", factories, job)
+            rows = self._cached(("channels", list(known)), gather)
+            for (name, channels), row in zip(known.items(), rows, strict=True):
+                gains = channel_gains(self.graph, name, len(channels.mean))
+                self._by_channel[name] = ChannelHistograms(channels, gains, ChannelCounts(*row))
+        return self._by_channel[tensor]
 
     def histogram(
         self,
@@ -122,20 +119,20 @@ class Statistics:
         """Of the values that a tensor's grid has to cover: clamped to `low`..`high`, then through the affine."""
         summary = self.summary(tensor, job)
         if affine and summary.channels:
-            return self.spread(tensor, job).histogram(affine, low, high)
+            return self.channel_histograms(tensor, job).histogram(affine, low, high)
         return summary.histogram.clamped(low, high)
 
     def hessian(self, patches: Patches, job: Job) -> HessianStatistics | None:
         """Of a layer's input. None inside control flow, and where no finite values arrived."""
-        batch = next((batch for batch in self._moment_batches if patches in batch), None)
+        batch = next((batch for batch in self._hessian_batches if patches in batch), None)
         if batch and patches not in self._hessian:
             self._hessian.clear()  # before the next batch takes as much memory again
-            rows = self._kept(("moments", batch), partial(self._passes.hessian, batch, job))
+            rows = self._cached(("moments", batch), partial(self._passes.hessian, batch, job))
             self._hessian = {wanted: HessianStatistics(*row) for wanted, row in zip(batch, rows, strict=True)}
         return self._hessian[patches] if batch and self._hessian[patches].rows > 1 else None
 
     @cached_property
-    def _moment_batches(self) -> list[list[Patches]]:
+    def _hessian_batches(self) -> list[list[Patches]]:
         """The layers whose moments are gathered in one pass."""
         batches: list[list[Patches]] = [[]]
         for patches in dict.fromkeys(filter(None, (Patches.of(node, self.graph) for node in self.graph.nodes))):

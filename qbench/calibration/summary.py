@@ -108,7 +108,8 @@ class Observer:
             return
         shape, values = array.shape, in_channels(array, self._axis)
         with self._lock:
-            if not loops.observer(values, self._counts.table_for(values.size), *self._channels(values.shape[1])):
+            table = self._counts.table_for(values.size)
+            if not loops.count_and_scan(values, table, *self._channels(values.shape[1])):
                 values = in_channels(values[np.isfinite(values)], self._axis)
                 loops.scan_channels(values, *self._channels(0))  # kept apart, since the channels are lost
             self._rows += values.shape[0] * values.shape[2]

@@ -16,7 +16,7 @@ from qbench.support.cache import Array
 
 # A class has surely been damaged if chance would do as much to one of the classes once in 20 times. It may have
 # been, if chance would do so once in 10 times.
-_SURE_LUCK, _SUSPECT_LUCK = 0.05, 0.1
+_SURE_P_VALUE, _SUSPECT_P_VALUE = 0.05, 0.1
 
 
 def _sqnr(powers: Array) -> Interval:
@@ -51,8 +51,8 @@ def _totalled_limits(scores: Scores, scorer: Scorer, sqnrs: Mapping[str, Interva
         yield Limit(f"centred SQNR of {name}{index}", worst, bounds[1], " dB", "column", (name,))
     bound = limits.DEFAULT_MAX_CLASS_CHANGED
     for (name, noun), counts in scores.classes().items():
-        if (found := counts.worst(bound)) and found.luck < _SUSPECT_LUCK:
-            finding: Status = "missed" if found.luck < _SURE_LUCK else "inconclusive"
+        if (found := counts.worst(bound)) and found.p_value < _SUSPECT_P_VALUE:
+            finding: Status = "missed" if found.p_value < _SURE_P_VALUE else "inconclusive"
             figure = Interval(found.changed, found.changed if finding == "missed" else 0, 1)
             yield Limit(
                 f"changed cases of {noun} {found.label} in {name}", figure, bound, "%", "class", (name,), finding
@@ -122,4 +122,4 @@ def accuracy(scores: Scores, scorer: Scorer, ignored: Collection[str] = (), is_f
     if found["ignored"]:
         notes.append(f"Left out of the verdict: {', '.join(found['ignored'])}.")
     found["measured"] = tuple(limit for limit in measured if not set(limit.outputs) <= set(ignored))
-    return found | {"task_notes": tuple(filter(None, [found.get("warning"), *notes]))}
+    return found | {"notes": tuple(filter(None, [found.get("warning"), *notes]))}

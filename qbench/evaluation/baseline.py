@@ -68,13 +68,11 @@ class Baseline:
         reference = self.reference = Reference(source, self.sample_backend) if splits else None
         with _first_run(source, reference, splits):
             self.graph = backend.complete_types(source.normalized)
-            statistics = (
-                Statistics(self.graph, splits.calibration, backend, self.workers, source.check_weights)
-                if splits
-                else None
-            )
-            if statistics and channel is None:
-                statistics.warm_up()
+            statistics = None
+            if splits:
+                statistics = Statistics(self.graph, splits.calibration, backend, self.workers, source.check_weights)
+                if channel is None:
+                    statistics.warm_up()
         if reference and splits:
             _run_largest(reference, splits)
         self._metric_choice = metric
@@ -107,18 +105,15 @@ class Baseline:
             return ScalingCheck()
 
         def scorer_for(labelled: SampleStore) -> Scorer:
-            is_scored = labelled is self.splits.search
-            return (
-                self.scorer if is_scored else Scorer.fitted(reference, self.source.graph, labelled, self._metric_choice)
-            )
+            if labelled is self.splits.search:
+                return self.scorer
+            return Scorer.fitted(reference, self.source.graph, labelled, self._metric_choice)
 
         return check_scaling(self.splits, reference, scorer_for)
 
     def work(self, job: Job) -> dict[str, int]:
         """The multiply-adds of each layer, for the largest calibration sample."""
-        shapes = observed_shapes(self.statistics, job) if self.has_data else {}
-        return {
-            name: count
-            for name, node in self.graph.by_name.items()
-            if shapes and (count := multiply_adds(node, shapes))
-        }
+        if not self.has_data:
+            return {}
+        shapes = observed_shapes(self.statistics, job)
+        return {name: count for name, node in self.graph.by_name.items() if (count := multiply_adds(node, shapes))}

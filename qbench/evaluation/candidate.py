@@ -1,7 +1,7 @@
 """A quantized model in the float model's terms, whether qbench built it or another tool did."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -66,7 +66,7 @@ class Candidate:
     tensors: Mapping[str, TensorView]
     budget: Budget | None = None
     plan: Plan | None = None
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # the outputs that are left out of the verdict
     file_name: str = ""  # of one that was read from a quantized file
 
@@ -99,23 +99,22 @@ class Candidate:
 
 
 def _weight_pair(weight: QuantizedWeight) -> tuple[Array, Array]:
-    return folded(weight.layer, weight.plan)[0].reshape(weight.rows.shape), weight.dequantized().reshape(
-        weight.rows.shape
-    )
+    shape = weight.rows.shape
+    return folded(weight.layer, weight.plan)[0].reshape(shape), weight.dequantized().reshape(shape)
 
 
 def _node_view(name: str, built: Built) -> NodeView:
-    plan, step = built.plan, built.plan.configs[name]
+    plan, config = built.plan, built.plan.configs[name]
     weights = plan.weights.get(name, ())
     if weights:
         count = sum(w.rows.size * w.plan.bits // 8 + w.scale.nbytes for w in weights if not w.twin)
     else:
         constants = (plan.graph.constant(tensor) for tensor in plan.graph.by_name[name].inputs)
         count = sum(array.nbytes for array in constants if array is not None)
-        count //= 2 if step.spec.arithmetic == "half" or step.bits == 16 else 4 if step.operands else 1
-    runs_as = name if name in built.graph.by_name else step.fused_into
+        count //= 2 if config.spec.arithmetic == "half" or config.bits == 16 else 4 if config.operands else 1
+    runs_as = name if name in built.graph.by_name else config.fused_into
     pair = (lambda: _weight_pair(weights[0])) if weights else None
-    return NodeView(step.precision, step.reason, runs_as, runs_as != name, count, pair)
+    return NodeView(config.precision, config.reason, runs_as, runs_as != name, count, pair)
 
 
 def _tensor_views(built: Built) -> dict[str, TensorView]:
@@ -146,9 +145,9 @@ def from_built(built: Built) -> Candidate:
         )
     if plan.target.is_simulated:
         notes.append(f"Simulated: ONNX Runtime ran this file, not {plan.target.name}, whose rounding and speed differ.")
-    if any(step.precision == "w8" and roles[name].spec is not LOOKUP for name, step in plan.configs.items()):
+    if any(config.precision == "w8" and roles[name].spec is not LOOKUP for name, config in plan.configs.items()):
         notes.append("w8 layers are turned back into float on loading: that saves disk, not RAM or time.")
-    if any(step.precision == "fp16" for step in plan.configs.values()):
+    if any(config.precision == "fp16" for config in plan.configs.values()):
         notes.append("On a CPU, ONNX Runtime computes most fp16 nodes in float32, so only the weights' rounding shows.")
     # An edit's first figure needs neither.
     nodes = LazyMapping(lambda: {name: _node_view(name, built) for name in plan.configs})

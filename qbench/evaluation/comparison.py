@@ -1,12 +1,11 @@
 """A quantized model against its float model."""
 
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import InitVar, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from qbench.backends.latency import Latency
 from qbench.evaluation.candidate import FloatWeights
@@ -59,7 +58,7 @@ class Comparison:
     ignored: tuple[str, ...] = ()  # the outputs that are left out of the verdict
     budget: Budget | None = None
     warning: str = ""  # what is suspect in the float model's own score, such as that it is near chance
-    is_metric_telling: bool = True  # whether the float model does well enough for a change in its score to count
+    is_metric_informative: bool = True  # whether the float model does well enough for a change in its score to count
     is_metric_enough: bool = True  # whether it shows what happens to the outputs that it reads
     held_out: bool = True  # whether the samples are others than those that calibrated
     is_scaling_guessed: bool = False  # of images
@@ -69,10 +68,6 @@ class Comparison:
     scores: Sequence[Score] = field(default=(), compare=False)  # one for each feed
     timer: Callable[[], Latency | None] | None = field(default=None, compare=False)
     known_latency: Latency | None = field(default=None, compare=False)  # for one that has no timer
-    task_notes: InitVar[tuple[str, ...]] = ()  # put before the other notes
-
-    def __post_init__(self, task_notes: tuple[str, ...]) -> None:
-        object.__setattr__(self, "notes", tuple(dict.fromkeys([*task_notes, *self.notes])))
 
     @property
     def sqnr_db(self) -> float | None:
@@ -97,9 +92,7 @@ class Comparison:
     @property
     def drop(self) -> Interval | None:
         """How much worse the metric got, as a value with its 95% interval."""
-        if not (self.change and self.measure and self.measure.higher_is_better):
-            return self.change
-        return Interval(*(x + 0.0 for x in self.change.negated()))  # or no change would print as -0
+        return self.change.negated() if self.change and self.measure and self.measure.higher_is_better else self.change
 
     @property
     def is_final(self) -> bool:
@@ -116,7 +109,7 @@ class Comparison:
     @property
     def accuracy_limits(self) -> list[Limit]:
         """The budget's limits on accuracy, and the default ones for all that those do not measure."""
-        trusts_metric = self.is_metric_telling and self.is_metric_enough
+        trusts_metric = self.is_metric_informative and self.is_metric_enough
         return within_budget(self.measured, self.budget, self.guessed_scores, trusts_metric)
 
     def _caveat(self) -> str:
@@ -126,7 +119,7 @@ class Comparison:
             return "the images' scaling is a guess (give mean and std)"
         if self.warning and has_metric:
             return f"the float model's own {self.metric_name} is no better than chance"
-        if self.budget and self.budget.max_drop is not None and not (has_metric and self.is_metric_telling):
+        if self.budget and self.budget.max_drop is not None and not (has_metric and self.is_metric_informative):
             return f"the float model's {self.metric_name} on these samples is too low for max_drop to mean anything"
         return "" if self.held_out else "these samples also calibrated"
 
@@ -135,13 +128,11 @@ class Comparison:
         """The outcome against the budget: its `status`, a `text` that names the deciding figure, and all its
         `checks`.
         """
-        budget, size = self.budget, Interval(*[self.size_bytes / 1e6] * 3)
-        limits = (
-            [Limit("size", size, budget.max_size_mb, " MB", "size", is_given=True)]
-            if budget and budget.max_size_mb
-            else []
-        )
-        verdict = judge([*limits, *self.accuracy_limits], self.samples, self._caveat() if self.samples else "")
+        budget, limits = self.budget, self.accuracy_limits
+        if budget and budget.max_size_mb:
+            size = Interval(*[self.size_bytes / 1e6] * 3)
+            limits.insert(0, Limit("size", size, budget.max_size_mb, " MB", "size", is_given=True))
+        verdict = judge(limits, self.samples, self._caveat() if self.samples else "")
         is_unproven = not self.samples and budget and budget.limits_accuracy
         return UNMEASURED if is_unproven and not verdict.missed else verdict
 
@@ -154,6 +145,7 @@ class Comparison:
             "sqnr_db": self.sqnr_interval,
             "kl": self.kl_interval,
             "agreement": self.agreement_interval,
+            "change": self.change,
         }
         checks = [
             {"check": check.check, "outputs": check.outputs, "label": check.label, "status": check.status}
@@ -162,7 +154,7 @@ class Comparison:
         ]
         figures = {name: getattr(self, name) for name in names} | {
             "change": self.change and self.change.value,
-            "intervals": {name: i and i[1:] for name, i in (intervals | {"change": self.change}).items()},
+            "intervals": {name: i and i[1:] for name, i in intervals.items()},
             "outputs": {name: interval.value for name, interval in self.outputs.items()},
             "latency": latency and vars(latency),
             "float_weights": self.float_weights._asdict(),
@@ -180,11 +172,7 @@ class Comparison:
 
 
 def strict_json(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: strict_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict_json(item) for item in value]
-    return None if isinstance(value, float) and not np.isfinite(value) else value
+    return json.loads(json.dumps(value), parse_constant=lambda _: None)
 
 
 class Figure(NamedTuple):

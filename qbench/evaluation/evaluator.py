@@ -99,13 +99,12 @@ class Evaluator:
         key = candidate.key, samples.key, self.preview.mode
         scores = self._scores.get(key) or Scores()
         missing = samples[len(scores) : feeds]
+        model = self.preview.in_partitions(candidate, job, bool(on_partial))
         if not missing:
-            self.preview.in_partitions(candidate, job).keep()
+            model.keep()
         shown = -math.inf
         try:
-            for score in self._scored(
-                self.preview.in_partitions(candidate, job, bool(on_partial)), missing, "Comparing", job
-            ):
+            for score in self._scored(model, missing, "Comparing", job):
                 scores.add(score)
                 if on_partial and time.monotonic() > shown + _PARTIAL_SECONDS and len(scores) < len(samples):
                     on_partial(self._comparison(candidate, scores, samples))
@@ -133,18 +132,18 @@ class Evaluator:
     def _comparison(self, candidate: Candidate, scores: Scores, samples: SampleStore | None) -> Comparison:
         baseline = self.baseline
         notes = [float_weights_text(candidate.float_weights), *candidate.notes]
-        if samples is not None and samples is baseline.splits.search is not baseline.splits.confirm:
-            others = baseline.splits.confirm.examples
-            notes.append(f"These samples guide edits and searches. Export confirms on {others:,} others.")
-        if samples is not None and self._is_random:
-            notes.append("Random operators get the same draws in both models while scoring. The file stays random.")
         if samples is not None:
-            preprocessing = [f"Data: {samples.preprocessing.describe()}"] if samples.preprocessing else []
-            notes += dict.fromkeys(
-                [*preprocessing, *baseline.splits.calibration.notes, *samples.notes, *baseline.splits.notes]
-            )
-            notes += baseline.scaling.notes
+            splits = baseline.splits
+            if samples is splits.search is not splits.confirm:
+                others = splits.confirm.examples
+                notes.append(f"These samples guide edits and searches. Export confirms on {others:,} others.")
+            if self._is_random:
+                notes.append("Random operators get the same draws in both models while scoring. The file stays random.")
+            if samples.preprocessing:
+                notes.append(f"Data: {samples.preprocessing.describe()}")
+            notes += [*splits.calibration.notes, *samples.notes, *splits.notes, *baseline.scaling.notes]
         is_final = samples is not None and len(scores) == len(samples)
+        figures = accuracy(scores, baseline.scorer, candidate.ignored, is_final) if scores else {}
         comparison = Comparison(
             size_bytes=candidate.size_bytes,
             float_size_bytes=baseline.source.size_bytes,
@@ -153,10 +152,10 @@ class Evaluator:
             budget=candidate.budget,
             contrib_ops=candidate.contrib_ops,
             float_weights=candidate.float_weights,
-            notes=tuple(notes),
+            notes=tuple(dict.fromkeys([*figures.pop("notes", ()), *notes])),
             is_scaling_guessed=baseline.scaling.is_guessed,
             held_out=samples is None or baseline.splits.held_out,
-            **(accuracy(scores, baseline.scorer, candidate.ignored, is_final) if scores else {}),
+            **figures,
         )
         if comparison.warning and not self._has_warned:
             self._has_warned = True

@@ -15,11 +15,8 @@ def check_recipe(recipe: Recipe, baseline: Baseline) -> None:
     check_measurable(recipe, baseline, graph)
     if not recipe.shapes or not baseline.has_data:
         return
-    for samples in (
-        baseline.splits.search,
-        baseline.splits.confirm,
-        baseline.splits.calibration,
-    ):
+    splits = baseline.splits
+    for samples in (splits.search, splits.confirm, splits.calibration):
         for name, array in (item for index in samples.distinct_layouts() for item in samples[index].feed.items()):
             if not fits(array.shape, shape := graph.type_of(name).shape):
                 raise QbenchError(

@@ -52,7 +52,7 @@ def limit_parts(limit: Limit) -> tuple[str, str]:
     is_exact = limit.figure.value == math.inf and limit.unit == " dB"
     value = "exact" if is_exact else f"{three_digits(limit.figure.value * factor)}{limit.unit}"
     bound = limit.bound * factor
-    excuse = ", or within sampling error" if limit.finding == "met" and limit.load.value > 1 else ""
+    excuse = ", or within sampling error" if limit.finding == "met" and limit.share_of_limit.value > 1 else ""
     return value, f"at {relation} {f'{bound:g}' if limit.finding is None else three_digits(bound)}{excuse}"
 
 

@@ -39,12 +39,12 @@ class ScalingCheck(NamedTuple):
 def check_scaling(splits: Splits, reference: Reference, scorer_for: Callable[[SampleStore], Scorer]) -> ScalingCheck:
     """Try to confirm the default scaling, if any of the samples have it. Otherwise, nothing is run."""
     parts = splits.search, splits.calibration, splits.confirm
-    guessed = [(part, steps) for part in parts if (steps := guessed_scaling(part.preprocessing))]
+    guessed = [(part, settings) for part in parts if (settings := guessed_scaling(part.preprocessing))]
     if not guessed:
         return ScalingCheck()
-    labelled = [(part, steps) for part, steps in guessed if part.labelled]
-    steps = (labelled or guessed)[0][1]
-    picks = _pick([part for part, own in labelled if own == steps])
+    labelled = [(part, settings) for part, settings in guessed if part.labelled]
+    settings = (labelled or guessed)[0][1]
+    picks = _pick([part for part, own in labelled if own == settings])
     count = sum(part.batch_sizes[index] for part, index in picks)
     if not picks:
         warning = "There are no labels to confirm it by."
@@ -53,12 +53,12 @@ def check_scaling(splits: Splits, reference: Reference, scorer_for: Callable[[Sa
     elif (metric := scorer_for(labelled[0][0]).metric) is None or metric.against_float:
         warning = "The metric does not use the labels, so they cannot confirm it."
     else:
-        warning = _ScalingProbe(picks, steps, metric, reference).warning()
+        warning = _ScalingProbe(picks, settings, metric, reference).warning()
     if not warning:
         return ScalingCheck(
             notes=(f"The float model's score on {count} labelled images confirms the assumed scaling.",)
         )
-    common = common_scalings(steps.channels)
+    common = common_scalings(settings.channels)
     choices = "; ".join(f"{scaling.code} for {scaling.name}" for scaling in common)
     fix = (
         "Pass the scaling that the model takes to qbench.images, or as --mean and --std: "
@@ -79,9 +79,9 @@ class _ScalingProbe:
     """The float model's score on a few labelled feeds with the default scaling, and how others compare with it."""
 
     def __init__(
-        self, picks: list[tuple[SampleStore, int]], steps: ImagePreprocessing, metric: Metric, reference: Reference
+        self, picks: list[tuple[SampleStore, int]], settings: ImagePreprocessing, metric: Metric, reference: Reference
     ) -> None:
-        self._steps, self._metric, self._reference = steps, metric, reference
+        self._steps, self._metric, self._reference = settings, metric, reference
         self._samples = [part[index] for part, index in picks]
         self._outputs = list(ordered_map(lambda pick: reference.of(*pick), picks))
         self._rows = list(map(metric.measure, self._outputs, self._samples, self._outputs))

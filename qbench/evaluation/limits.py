@@ -35,7 +35,7 @@ class Limit(NamedTuple):
     is_given: bool = False  # by the user's budget
 
     @property
-    def load(self) -> Interval:
+    def share_of_limit(self) -> Interval:
         """The figure as a share of what is allowed, so that 1 is the limit."""
         if self.unit == " dB":
             value, high, low = (10 ** min((self.bound - x) / 10, 99) for x in self.figure)
@@ -46,13 +46,19 @@ class Limit(NamedTuple):
 
     @property
     def status(self) -> Status:
-        load = self.load
-        return self.finding or ("missed" if not load.value <= 1 else "inconclusive" if load.high > 1 else "met")
+        share = self.share_of_limit
+        return self.finding or ("missed" if not share.value <= 1 else "inconclusive" if share.high > 1 else "met")
 
     @property
     def severity(self) -> float:
-        """The load, by which checks are ranked. One that found no proof of damage says nothing about the margin."""
-        return 0 if self.finding == "met" else math.inf if math.isnan(self.load.value) else self.load.value
+        """The share, by which checks are ranked. One that found no proof of damage says nothing about the margin."""
+        return (
+            0
+            if self.finding == "met"
+            else math.inf
+            if math.isnan(self.share_of_limit.value)
+            else self.share_of_limit.value
+        )
 
 
 def within_budget(

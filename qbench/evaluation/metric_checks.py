@@ -8,7 +8,7 @@ import numpy as np
 
 from qbench.evaluation.limits import Limit, Status
 from qbench.evaluation.scoring import Score, Scorer, Scores
-from qbench.evaluation.verdict import BEYOND_DOUBT
+from qbench.evaluation.verdict import CLEAR_MISS_FACTOR
 from qbench.metrics.intervals import Interval, paired_shares
 from qbench.metrics.tasks.base import Metric
 
@@ -22,32 +22,30 @@ def metric_figures(
     feeds: Sequence[Score], metric: Metric, outputs: tuple[str, ...], is_exact: bool
 ) -> tuple[dict[str, Any], Limit | None]:
     """Return a comparison's fields for the metric, and its default limit on the `outputs` that it reads."""
-    before, after = (
-        np.concatenate([score.float_metric for score in feeds]),
-        np.concatenate([score.metric for score in feeds]),
-    )
+    before = np.concatenate([score.float_metric for score in feeds])
+    after = np.concatenate([score.metric for score in feeds])
     float_metric, value, change = metric.compare(before, after)
     if change.low == change.high == 0 and (metric.is_share or not is_exact):
         # No example's score moved, but some may yet, as when no prediction has flipped.
         unmoved = np.zeros(len(before))
         scale = 1 if metric.is_share else max(abs(float_metric), 1)
         change = Interval(*(scale * x for x in paired_shares(unmoved, unmoved)))
-    drop = Interval(*(x + 0.0 for x in change.negated())) if metric.higher_is_better else change
+    drop = change.negated() if metric.higher_is_better else change
     with np.errstate(all="ignore"):
         warning, beats_chance = metric.warning(before), metric.beats_chance(before)
         bound = metric.tolerance(float_metric, before)
     is_labelled = math.isfinite(bound) and not metric.against_float
     # Rounding does not make a model clearly better, unless the labels are wrong.
-    is_telling = (
+    is_informative = (
         math.isfinite(float_metric) and beats_chance and not warning and not (is_labelled and drop.high < -bound)
     )
     figures = {"measure": metric.traits, "float_metric": float_metric, "metric": value, "change": change}
-    figures |= {"warning": warning, "is_metric_telling": is_telling}
+    figures |= {"warning": warning, "is_metric_informative": is_informative}
     if not math.isfinite(float_metric):
         return figures, None
     finding: Status = "met"
     if not drop.value <= bound and not warning:
-        finding = "missed" if not drop.low <= 0 else "inconclusive" if drop.value > BEYOND_DOUBT * bound else "met"
+        finding = "missed" if not drop.low <= 0 else "inconclusive" if drop.value > CLEAR_MISS_FACTOR * bound else "met"
     label = f"{metric.name} {'drop' if metric.higher_is_better else 'rise'} of {' and '.join(outputs[:3])}"
     return figures, Limit(label, drop, bound, " points" if metric.is_share else "", "metric", outputs, finding)
 

@@ -63,15 +63,11 @@ class Preview:
         """Hold the chain of partitions to the whole model, cutting less until they agree. Return whether it held."""
         if candidate.key in self._checked or candidate.plan is None:
             return True
-        samples, before, whole = (
-            self._baseline.splits.search[:_CHECKED_FEEDS],
-            self.mode,
-            self.run_whole(candidate, job),
-        )
+        samples, before = self._baseline.splits.search[:_CHECKED_FEEDS], self.mode
+        whole = self.run_whole(candidate, job)
         while self.mode < PartitionMode.NOWHERE:
-            agree = self.in_partitions(candidate, job).run(
-                samples, lambda i, outputs: runs.are_equal(whole[i], outputs)
-            )
+            model = self.in_partitions(candidate, job)
+            agree = model.run(samples, lambda index, outputs: runs.are_equal(whole[index], outputs))
             if all(list(agree)):
                 break
             self.mode = PartitionMode(self.mode + 1)

@@ -92,14 +92,12 @@ def are_equal(whole: Outputs, partitions: Outputs) -> bool:
     """To within float rounding, which is far less than one step of any quantizer."""
     partitions = as_arrays(partitions)
     for name, expected in as_arrays(whole).items():
-        if expected.dtype.kind not in "fiub":
-            if not np.array_equal(expected, partitions[name]):
+        found = partitions[name]
+        if expected.dtype.kind in "fiub" and expected.shape == found.shape:
+            values = expected.astype(float)
+            tolerance = 2e-5 * np.abs(values).max(initial=0, where=np.isfinite(values))
+            if not np.allclose(values, found, 0, tolerance, equal_nan=True):
                 return False
-            continue
-        values = expected.astype(float)
-        tolerance = 2e-5 * np.abs(values).max(initial=0, where=np.isfinite(values))
-        if values.shape != partitions[name].shape or not np.allclose(
-            values, partitions[name], 0, tolerance, equal_nan=True
-        ):
+        elif not np.array_equal(expected, found):
             return False
     return True

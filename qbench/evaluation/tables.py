@@ -7,7 +7,6 @@ from typing import NamedTuple
 from qbench.backends.protocol import Kernel
 from qbench.calibration.affine import Affine
 from qbench.calibration.statistics import Statistics
-from qbench.calibration.summary import Summary
 from qbench.evaluation.candidate import Candidate, NodeView
 from qbench.evaluation.scoring import decibels, power
 from qbench.evaluation.tensor_errors import TensorError
@@ -95,20 +94,8 @@ def node_rows(
         error = errors.get(output)
         sqnrs = (error.sqnr_db, error.local_sqnr_db) if error else (NAN, NAN)
         reason = _reason(node, view, kernel, candidate)
-        kernel_text = "" if kernel is None else str(kernel)
-        rows.append(
-            NodeRow(
-                name,
-                node.op,
-                view.precision,
-                kernel_text,
-                *sqnrs,
-                view.weight_bytes,
-                work.get(name, 0),
-                reason,
-                output,
-            )
-        )
+        kernel_text, cost = "" if kernel is None else str(kernel), (view.weight_bytes, work.get(name, 0))
+        rows.append(NodeRow(name, node.op, view.precision, kernel_text, *sqnrs, *cost, reason, output))
     return rows
 
 
@@ -148,15 +135,14 @@ def tensor_rows(
         if view and qparams:
             histogram = statistics.histogram(name, job, affine, *view.useful)
             clipped = histogram.share_outside(low - qparams.scale / 2, high + qparams.scale / 2)
-        minimum, maximum = _extremes(summary)
         range_min, range_max = _real_range(low, high, affine)
         rows.append(
             TensorRow(
                 name=name,
                 node=graph.producers[name].name if name in graph.producers else "",
                 dtype=stored_type(graph, candidate, name),
-                min=minimum,
-                max=maximum,
+                min=NAN if summary.is_empty else summary.minimum,
+                max=NAN if summary.is_empty else summary.maximum,
                 range_min=range_min,
                 range_max=range_max,
                 scale=qparams.scale if qparams else NAN,
@@ -168,10 +154,6 @@ def tensor_rows(
             )
         )
     return rows
-
-
-def _extremes(summary: Summary) -> tuple[float, float]:
-    return (NAN, NAN) if summary.is_empty else (summary.minimum, summary.maximum)
 
 
 def _real_range(low: float, high: float, affine: Affine | None) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from qbench.evaluation.candidate import Candidate, TensorView
 from qbench.evaluation.scoring import decibels, power
 from qbench.metrics.task import without_padding
 from qbench.quantization.operators import UNBOUNDED
-from qbench.support.cache import Array
+from qbench.support.cache import Array, Once
 from qbench.support.progress import Job
 from qbench.support.threads import ordered_map, threads_for
 
@@ -72,17 +73,14 @@ class TensorErrors:
     def __init__(self, statistics: Statistics, samples: SampleStore, backend: Backend) -> None:
         self._statistics, self.samples = statistics, samples[:FEEDS]
         self._backend = backend.with_threads(threads_for(len(self.samples)))
-        self._float_capture: ActivationCapture | None = None
+        graph = statistics.graph
+        self._float_capture = Once(partial(ActivationCapture, graph, graph.activations, self._backend))
 
     def measure(self, candidate: Candidate, job: Job) -> Mapping[str, TensorError]:
-        graph = self._statistics.graph
-        float_capture = self._float_capture = self._float_capture or ActivationCapture(
-            graph, graph.activations, self._backend
-        )
+        float_capture = self._float_capture()
         job.check()
-        capture = ActivationCapture(
-            candidate.graph, [view.name for view in candidate.tensors.values()], self._backend, in_partitions=False
-        )
+        names = [view.name for view in candidate.tensors.values()]
+        capture = ActivationCapture(candidate.graph, names, self._backend, in_partitions=False)
 
         def one_feed(index: int) -> dict[str, TensorError]:
             feed = self.samples[index].feed

@@ -7,7 +7,7 @@ from qbench.evaluation.formatting import limit_text
 from qbench.evaluation.limits import Limit
 from qbench.metrics.intervals import examples_needed
 
-BEYOND_DOUBT = 4  # times a limit; a sample or two give an interval that would excuse anything
+CLEAR_MISS_FACTOR = 4  # times a limit; a sample or two give an interval that would excuse anything
 _MAX_NAMED = 3
 _HEADLINES = ("size", "metric", "kl")  # the figures that a comparison shows at its top
 
@@ -20,7 +20,7 @@ class Verdict(NamedTuple):
 
     status: Literal["met", "missed", "inconclusive", "unmeasured"]
     text: str
-    load: float  # the worst figure as a share of its limit
+    share_of_limit: float  # the worst figure as a share of its limit
     is_clear_miss: bool = False  # by more than sampling error
     checks: tuple[Limit, ...] = ()
 
@@ -47,22 +47,22 @@ def judge(limits: Sequence[Limit], examples: int, caveat: str = "") -> Verdict:
     # An output of one column has one figure under two bounds.
     checks = tuple({limit.label: limit for limit in sorted(limits, key=lambda limit: limit.severity)}.values())
     checks = tuple(sorted(checks, key=lambda limit: -limit.severity))
-    load = checks[0].severity
+    share = checks[0].severity
     if missed := [limit for limit in checks if limit.status == "missed"]:
-        is_close = missed[0].severity < BEYOND_DOUBT and all(limit.load.low <= 1 for limit in missed)
+        is_close = missed[0].severity < CLEAR_MISS_FACTOR and all(limit.share_of_limit.low <= 1 for limit in missed)
         outcome = "missed, within sampling error" if is_close else "missed"
         missed.sort(key=lambda limit: limit.check not in _HEADLINES)
-        return Verdict("missed", f"{outcome}: {_named(missed)}", load, not is_close, checks)
+        return Verdict("missed", f"{outcome}: {_named(missed)}", share, not is_close, checks)
     unsure = [limit for limit in checks if limit.status == "inconclusive"]
     # The user's own limits are named beside the one that came nearest to failing.
     nearest = [limit for limit in checks if limit.is_given or limit is checks[0]]
     nearest = list({limit.check: limit for limit in reversed(nearest)}.values())[::-1]
     figures = _named(unsure or nearest)
     if caveat:
-        return Verdict("inconclusive", f"inconclusive, since {caveat}: {figures}", load, False, checks)
+        return Verdict("inconclusive", f"inconclusive, since {caveat}: {figures}", share, False, checks)
     if unsure:
-        counts = [examples_needed(limit.load, 1, examples) for limit in unsure]
+        counts = [examples_needed(limit.share_of_limit, 1, examples) for limit in unsure]
         needed = f"about {max(filter(None, counts)):,}" if all(counts) else "more"
-        return Verdict("inconclusive", f"inconclusive, {needed} samples needed: {figures}", load, False, checks)
+        return Verdict("inconclusive", f"inconclusive, {needed} samples needed: {figures}", share, False, checks)
     count = f"; all {len(checks)} checks pass" if len(checks) > len(nearest) else ""
-    return Verdict("met", f"met: {figures}{count}", load, False, checks)
+    return Verdict("met", f"met: {figures}{count}", share, False, checks)

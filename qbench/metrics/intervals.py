@@ -18,7 +18,7 @@ class Interval(NamedTuple):
     high: float
 
     def negated(self) -> "Interval":
-        return Interval(-self.value, -self.high, -self.low)
+        return Interval(0.0 - self.value, 0.0 - self.high, 0.0 - self.low)  # a plain minus would give -0
 
     def clipped(self, low: float, high: float) -> "Interval":
         return Interval(self.value, max(self.low, low), min(self.high, high))

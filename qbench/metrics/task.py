@@ -21,7 +21,7 @@ class Predictions(NamedTuple):
     are_probabilities: bool
     is_certain: bool  # if not, the output may as well be an embedding, for which KL says little
 
-    def grid(self, outputs: Outputs) -> Array:
+    def classes_last(self, outputs: Outputs) -> Array:
         """The output with its classes along the last axis."""
         values = np.asarray(outputs[self.output], np.float32)
         if self.axis is not None:
@@ -32,8 +32,8 @@ class Predictions(NamedTuple):
 
     def scores(self, outputs: Outputs) -> Array:
         """Shaped (examples, positions, classes)."""
-        grid = self.grid(outputs)
-        return grid.reshape(len(grid), math.prod(grid.shape[1:-1]), grid.shape[-1])
+        values = self.classes_last(outputs)
+        return values.reshape(len(values), math.prod(values.shape[1:-1]), values.shape[-1])
 
     def logits(self, scores: Array) -> Array:
         return np.log(np.maximum(scores, 1e-8)) if self.are_probabilities else scores
@@ -82,6 +82,11 @@ class Task:
 
 def is_float_array(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+
+
+def are_shares(values: Array) -> bool:
+    """Return whether all the values lie between 0 and 1."""
+    return bool(((values >= 0) & (values <= 1)).all())
 
 
 def token_mask(feed: Feed, shape: tuple[int, ...]) -> Array | None:

@@ -9,9 +9,9 @@ import numpy as np
 from qbench.evaluation.comparison import Comparison
 from qbench.plots.chart import Chart, HoverTargets, Ink, Scale, Series, axis
 from qbench.recipe.recipe import Recipe
-from qbench.session.tried import Tried
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
+from qbench.tuning.trials import Trial
 
 Cost = Literal["size", "latency"]
 
@@ -38,25 +38,25 @@ def accuracies(comparison: Comparison) -> dict[str, Accuracy]:
     return {name: accuracy for name, accuracy in known.items() if accuracy.read(comparison) is not None}
 
 
-def index_of(recipe: Recipe, tried: Sequence[Tried]) -> int | None:
+def index_of(recipe: Recipe, tried: Sequence[Trial]) -> int | None:
     return next((index for index, trial in enumerate(tried) if trial.recipe == recipe), None)
 
 
-def _cost(trial: Tried, cost: Cost) -> float:
+def _cost(trial: Trial, cost: Cost) -> float:
     if cost == "size":
         return trial.comparison.size_bytes / 1e6
     # A share of float's time stays comparable between timings taken minutes apart; milliseconds do not.
     return 100 / trial.latency.speedup if trial.latency else math.nan
 
 
-def _float_score(tried: Sequence[Tried], figure: str | None) -> float:
+def _float_score(tried: Sequence[Trial], figure: str | None) -> float:
     """Return the float model's score on all the samples if the figure is the task's metric, or else NaN."""
     finals = (trial.comparison for trial in tried if trial.comparison.is_final)
     return next((c.float_metric for c in finals if c.metric_name == figure and c.float_metric is not None), math.nan)
 
 
 def tradeoff(
-    tried: Sequence[Tried], cost: Cost = "size", figure: str | None = None, current: int | None = None
+    tried: Sequence[Trial], cost: Cost = "size", figure: str | None = None, current: int | None = None
 ) -> Chart:
     """`figure` is one of `accuracies`, and `current` the index of the recipe to mark.
 

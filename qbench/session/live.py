@@ -17,10 +17,11 @@ from qbench.evaluation.evaluator import Evaluator
 from qbench.evaluation.tables import NodeRow, TensorRow, node_rows, tensor_rows
 from qbench.evaluation.tensor_errors import TensorError
 from qbench.recipe.recipe import Recipe
-from qbench.session.tried import Tried, change_label, with_terms_of
+from qbench.session.tried import change_label, on_terms_of, with_terms_of
 from qbench.session.worker import Worker
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Cancelled, Job, Progress
+from qbench.tuning.trials import Trial
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ class State:
     errors: Mapping[str, TensorError] = field(default_factory=dict)
     latency: Latency | None = None
     node_ms: Mapping[str, float] = field(default_factory=dict)
-    tried: Sequence[Tried] = ()  # every recipe that has been scored, oldest first, on this recipe's terms
+    tried: Sequence[Trial] = ()  # every recipe that has been scored, oldest first, on this recipe's terms
     stale: frozenset[str] = frozenset({"candidate", "comparison", "kernels", "errors", "latency", "times"})
     progress: Progress | None = None
     failure: str = ""
@@ -112,7 +113,7 @@ class Live:
                 recipe=recipe,
                 revision=revision,
                 previous=previous,
-                tried=tuple(trial.on_terms_of(recipe, self._session.baseline.graph) for trial in state.tried),
+                tried=tuple(on_terms_of(trial, recipe, self._session.baseline.graph) for trial in state.tried),
                 stale=_ALL_STALE,
                 progress=None,
                 failure="",
@@ -152,12 +153,12 @@ class Live:
             if recipe != with_terms_of(self._first, recipe):
                 label = change_label(with_terms_of(self._last_scored, recipe), recipe, self._session.baseline.graph)
             self._last_scored = recipe
-            self.add_tried(Tried(recipe, label, comparison, latency))
+            self.add_tried(Trial(recipe, label, comparison, latency))
 
-    def add_tried(self, trial: Tried) -> None:
+    def add_tried(self, trial: Trial) -> None:
         """A recipe that was tried before keeps its place, its label, and the figures from more samples."""
         with self._lock:
-            trial = trial.on_terms_of(self.state.recipe, self._session.baseline.graph)
+            trial = on_terms_of(trial, self.state.recipe, self._session.baseline.graph)
             tried = {old.recipe: old for old in self.state.tried}
             old = tried.get(trial.recipe, trial)
             comparison = max(trial.comparison, old.comparison, key=lambda figures: figures.samples)

@@ -21,7 +21,6 @@ from qbench.session.binding import bind, is_scored_by
 from qbench.session.export import Export, write
 from qbench.session.history import History
 from qbench.session.live import Live
-from qbench.session.tried import Tried
 from qbench.session.worker import Pending, Worker, wait_for
 from qbench.support.errors import QbenchError
 from qbench.support.files import PathLike, as_path, protect_model, refuse_input, writable
@@ -228,7 +227,7 @@ class Session:
 
         def note(trial: Trial) -> None:
             comparison = replace(trial.comparison, total=self.baseline.splits.search.examples)
-            self.live.add_tried(Tried(trial.recipe, trial.label, comparison, trial.latency, by_search=True))
+            self.live.add_tried(trial._replace(comparison=comparison))
             if on_trial:
                 on_trial(trial)
 

@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import BaseModel
 
-from qbench.backends.latency import Latency
-from qbench.evaluation.comparison import Comparison
 from qbench.graph.graph import Graph
 from qbench.recipe.recipe import Recipe
 from qbench.recipe.selection import ignored_outputs, resolve
 from qbench.session.edits import OPTIONS
+from qbench.tuning.trials import Trial
 
 
 def _with_parts_of(recipe: Recipe, other: Recipe, *names: str) -> Recipe:
@@ -28,24 +27,15 @@ def with_node_choices_of(recipe: Recipe, other: Recipe) -> Recipe:
     return _with_parts_of(recipe, other, "defaults", "rules", "ranges")
 
 
-class Tried(NamedTuple):
-    """A recipe with its figures. A search may stop scoring early, and its comparison is then not final."""
-
-    recipe: Recipe
-    label: str
-    comparison: Comparison
-    latency: Latency | None = None
-    by_search: bool = False
-
-    def on_terms_of(self, current: Recipe, graph: Graph) -> "Tried":
-        """Return this trial as the current recipe would judge it. A latency from another timing is dropped."""
-        comparison = self.comparison
-        if self.recipe.ignore_outputs != current.ignore_outputs:
-            judged = set(graph.outputs).difference(ignored_outputs(current, graph.outputs))
-            sqnrs = (sqnr for name, sqnr in comparison.outputs.items() if name in judged)
-            comparison = replace(comparison, sqnr_interval=min(sqnrs, default=None))
-        latency = self.latency if self.recipe.timing == current.timing else None
-        return self._replace(recipe=with_terms_of(self.recipe, current), comparison=comparison, latency=latency)
+def on_terms_of(trial: Trial, current: Recipe, graph: Graph) -> Trial:
+    """Return a trial as the current recipe would judge it. A latency from other timing options is dropped."""
+    comparison = trial.comparison
+    if trial.recipe.ignore_outputs != current.ignore_outputs:
+        judged = set(graph.outputs).difference(ignored_outputs(current, graph.outputs))
+        sqnrs = (sqnr for name, sqnr in comparison.outputs.items() if name in judged)
+        comparison = replace(comparison, sqnr_interval=min(sqnrs, default=None))
+    latency = trial.latency if trial.recipe.timing == current.timing else None
+    return trial._replace(recipe=with_terms_of(trial.recipe, current), comparison=comparison, latency=latency)
 
 
 def _text(value: Any) -> str:

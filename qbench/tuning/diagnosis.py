@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qbench.calibration.summary import Summary
-from qbench.evaluation.candidate import Candidate
+from qbench.calibration.statistics import Statistics
+from qbench.evaluation.candidate import Candidate, TensorView
 from qbench.evaluation.comparison import Comparison
 from qbench.evaluation.evaluator import Evaluator
 from qbench.evaluation.formatting import limit_parts
@@ -86,33 +86,27 @@ _WEIGHT_ONLY = Fix("keep its activations in float", {"precision": "w8"})
 _FLOAT = Fix("set it to float", {"precision": "float"})
 
 
-def _tensor_cause(
-    tensor: str, side: str, summary: Summary, evaluator: Evaluator, candidate: Candidate, job: Job
-) -> Cause:
-    view, graph = candidate.tensors[tensor], evaluator.baseline.graph
-    assert view.qparams and candidate.plan
+def _tensor_cause(tensor: str, side: str, view: TensorView, statistics: Statistics, job: Job) -> Cause:
+    summary = statistics.summary(tensor, job)
+    assert view.qparams
     if summary.minimum < -MASK_MAGNITUDE and summary.maximum < -summary.minimum / 100:
         text = f"its {side} holds a mask down to {summary.minimum:.3g}, which leaves the scores no steps"
         return Cause("mask", text)
-    writer = graph.producers.get(tensor)
+    writer = statistics.graph.producers.get(tensor)
     if writer and writer.op == "Concat":
-        parts = [
-            evaluator.baseline.statistics.summary(n, job)
-            for n in writer.inputs
-            if n in evaluator.baseline.statistics.observable
-        ]
+        parts = [statistics.summary(name, job) for name in writer.inputs if name in statistics.observable]
         widths = [part.maximum - part.minimum for part in parts if part.maximum > part.minimum]
         if widths and max(widths) > 2 * _UNEQUAL * min(widths):
             return Cause("mixed scales", f"its {side} joins parts whose ranges differ {max(widths) / min(widths):.0f}×")
 
-    histogram = evaluator.baseline.statistics.histogram(tensor, job, view.affine, *view.useful)
+    histogram = statistics.histogram(tensor, job, view.affine, *view.useful)
     low, high = view.qparams.range
     if (clipped := histogram.share_outside(low - view.qparams.scale, high + view.qparams.scale)) > _CLIPPED:
         fix = Fix("use the full range", {"range_method": "minmax"}, tensor)
         return Cause("clipping", f"{clipped:.1%} of its {side}'s values are clipped", (fix,))
     if summary.channels and not view.affine:
         # By their usual sizes: one outlier says nothing about a channel.
-        values, counts = evaluator.baseline.statistics.spread(tensor, job).points()
+        values, counts = statistics.channel_histograms(tensor, job).points()
         sizes = np.sqrt((values.clip(*view.useful).astype(float) ** 2 * counts).sum(1) / counts.sum(1))
         typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0
         if typical and sizes.max() > _UNEQUAL * typical:
@@ -133,8 +127,7 @@ def _causes(node: Node, evaluator: Evaluator, candidate: Candidate, job: Job) ->
     for tensor, side in sides.items():
         view = candidate.tensors.get(tensor)
         if view and view.qparams and tensor in errors:
-            cause = _tensor_cause(tensor, side, statistics.summary(tensor, job), evaluator, candidate, job)
-            yield errors[tensor].local_sqnr_db, cause
+            yield errors[tensor].local_sqnr_db, _tensor_cause(tensor, side, view, statistics, job)
     own = candidate.nodes[node.name]
     if own.precision == "dynamic":
         text = "its input has one range for all channels on each call"
@@ -162,9 +155,9 @@ def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagn
     candidate = evaluator.candidate(recipe, job)
     assert candidate.plan
     node = graph.by_name[candidate.plan.configs[name].fused_into or name]
-    step = candidate.plan.configs[node.name]
-    if step.precision == "float":
-        return Diagnosis(name, "none", f"it is in float ({step.reason}), so it adds no error")
+    config = candidate.plan.configs[node.name]
+    if config.precision == "float":
+        return Diagnosis(name, "none", f"it is in float ({config.reason}), so it adds no error")
 
     causes = sorted(_causes(node, evaluator, candidate, job), key=lambda item: item[0])
     named = [cause for kept, cause in causes if cause.kind != "none" and (kept < _FINE_DB or cause.kind != "weights")]
@@ -175,7 +168,7 @@ def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagn
         comparison = evaluator.compare(evaluator.candidate(tried, job), evaluator.baseline.splits.search[:_FEEDS], job)
         return _worst_limit(comparison).severity, comparison
 
-    load, before = measure(recipe)
+    severity, before = measure(recipe)
     results, seen = [], {candidate.key}
     for fix in fixes:
         try:
@@ -185,8 +178,8 @@ def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagn
             continue
         if key not in seen:
             seen.add(key)
-            new_load, after = measure(fixed)
-            results.append((load - new_load, fix, fixed, after))
+            new_severity, after = measure(fixed)
+            results.append((severity - new_severity, fix, fixed, after))
     best = max((gain for gain, *_ in results), default=0)
     for gain, fix, fixed, after in results:
         if best > 0 and gain >= _CLOSE_ENOUGH * best:

@@ -1,6 +1,7 @@
 """The search: time each precision, repair the promising ones, and move nodes out of them only as needed."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from qbench.tuning.trials import NOT_SLOWER, Objective, Trial, Trials
 
 DEFAULT_TIME_LIMIT_S = 240.0
 _MAX_BISECTIONS = 5
-_WORTH_A_TRIAL = 0.015  # of the objective
+_WORTH_A_TRIAL = 0.015  # the least gain, as a share of the objective, for which bisection goes on
 
 
 @dataclass(frozen=True)
@@ -164,17 +165,15 @@ class _Search:
         layers = [name for name in self._work if self._space.can_move(name, "w8") and name not in family.moves]
         # An island's own conversions are timed with it, but not the layouts that it breaks for its neighbours.
         moves: dict[str, Precision] = {name: "w8" for name in layers if slowdowns[name] < 0.1 / len(layers)}
-        return (
-            _Family(f"{family.label} where it is faster", family.settings, {**family.moves, **moves})
-            if 0 < len(moves) < len(layers)
-            else None
-        )
+        if not 0 < len(moves) < len(layers):
+            return None
+        return _Family(f"{family.label} where it is faster", family.settings, {**family.moves, **moves})
 
     def _repair(self, family: _Family) -> list[tuple[_Family, Trial]]:
         """Try the methods that keep a family's precisions. Return the best attempt if it is not enough."""
         trials = self._trials
-        steps = self._evaluator.baseline.planner.outline(self._recipe(family)).configs.values()
-        precisions = {step.precision for step in steps}
+        configs = self._evaluator.baseline.planner.outline(self._recipe(family)).configs.values()
+        precisions = {config.precision for config in configs}
         has_four_bits = any(PRECISIONS[precision].weight_bits == 4 for precision in precisions)
         has_ranges = any(PRECISIONS[precision].activation_bits for precision in precisions)
 
@@ -218,7 +217,9 @@ class _Search:
             if passing - failing <= 1 or (passing <= len(moves) and costs[passing] - costs[failing] < _WORTH_A_TRIAL):
                 return
             # Harms roughly add up, so the last measurement says how much may be left.
-            allowed = left[at] * 0.95 / max(last.load.high, 1e-9) if math.isfinite(last.load.high) else 0
+            allowed = (
+                left[at] * 0.95 / max(last.share_of_limit.high, 1e-9) if math.isfinite(last.share_of_limit.high) else 0
+            )
             at = int(np.clip((left > allowed).sum(), failing + 1, passing - 1))
             if attempt > 1 and passing <= len(moves):
                 at = (failing + passing) // 2
@@ -235,7 +236,7 @@ class _Search:
 
 def _moved(family: _Family, moves: list[Move]) -> _Family:
     precisions = {move.node: move.precision for move in moves}
-    counts = {precision: list(precisions.values()).count(precision) for precision in precisions.values()}
+    counts = Counter(precisions.values())
     label = " and ".join(f"{count} in {precision}" for precision, count in counts.items())
     return _Family(f"{family.label}, {label}", family.settings, {**family.moves, **precisions})
 
@@ -277,10 +278,7 @@ def tune(
     except Cancelled:
         if (interrupted := trials.best()) is None:
             raise
-        best, stopped = (
-            interrupted,
-            "The search was interrupted, so these figures are from the samples it searched on.",
-        )
-        comparison = best.comparison
+        best, comparison = interrupted, interrupted.comparison
+        stopped = "The search was interrupted, so these figures are from the samples it searched on."
     comparison = replace(comparison, known_latency=best.latency)
     return Tuning(best.recipe, comparison, tuple(trials.all.values()), best.label, stopped, job.cancelled)

@@ -33,7 +33,7 @@ MAX_EXAMPLES = 64
 # The share of those examples in each round, and the share and least number of nodes that get them.
 _ROUNDS = ((1 / 16, 1, 0), (3 / 16, 0.3, 11), (1 / 2, 0.1, 7))
 _FEEDS_AT_ONCE = 4  # of one trial, on one core
-_SURE = 5  # this many of the worst nodes always get the last round's samples
+_FULLY_SCORED = 5  # this many of the worst nodes always get the last round's samples
 _FLOAT = Rule(pattern="*", settings={"precision": "float"})
 
 
@@ -77,7 +77,7 @@ def _float_scores(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[Scor
     )
 
 
-def _try(
+def _score_trial(
     base: runs.Partitioned, scorer: Scorer, signals: Mapping[str, Array], part: tuple[Graph, SampleStore]
 ) -> list[Score]:
     """`signals` is the variation in one row of each column. Each output that has it adds a row to `power`.
@@ -101,13 +101,14 @@ def is_ranked_by_kl(scorer: Scorer, ignored: tuple[str, ...]) -> bool:
     return bool(predictions and predictions.is_certain and floats == [predictions.output])
 
 
-class _Study:
+class _HarmStudy:
     def __init__(self, evaluator: Evaluator, recipe: Recipe, job: Job, by_kl: bool | None) -> None:
+        baseline = self._baseline = evaluator.baseline
         self._evaluator, self._job = evaluator, job
         self._recipe = recipe.replace(format="qdq", integer_io=False, max_opset=None)
-        samples = evaluator.baseline.splits.search
+        samples = baseline.splits.search
         samples = samples[: int(np.searchsorted(np.cumsum(samples.batch_sizes), MAX_EXAMPLES)) + 1]
-        scorer, ignored = evaluator.baseline.scorer, ignored_outputs(recipe, evaluator.baseline.graph.outputs)
+        scorer, ignored = baseline.scorer, ignored_outputs(recipe, baseline.graph.outputs)
         self._by_kl = is_ranked_by_kl(scorer, ignored) if by_kl is None else by_kl
         self._decisions = [
             name for name, output in scorer.outputs.items() if output.is_decision and name not in ignored
@@ -118,7 +119,7 @@ class _Study:
         # KL comes almost wholly from the samples that the model is unsure of, so those go first.
         uncertainties = np.array(samples.batch_sizes, float)
         if self._by_kl:
-            found = evaluator.baseline.workers.over(partial(_uncertainties, evaluator.baseline.scorer), samples, job)
+            found = baseline.workers.over(partial(_uncertainties, scorer), samples, job)
             uncertainties = np.nan_to_num(list(job.track("Running the float model", found, len(samples))), nan=1e-6)
         order = np.argsort(-uncertainties, kind="stable")
         self.samples, self._uncertainties = samples.subset(order), uncertainties[order]
@@ -129,8 +130,8 @@ class _Study:
         )
 
     def _column_signals(self, samples: SampleStore, ignored: tuple[str, ...]) -> dict[str, Array]:
-        scorer = self._evaluator.baseline.scorer
-        found = self._evaluator.baseline.workers.over(partial(_float_scores, scorer), samples, self._job)
+        scorer = self._baseline.scorer
+        found = self._baseline.workers.over(partial(_float_scores, scorer), samples, self._job)
         totals = Scores(self._job.track("Running the float model", found, len(samples))).columns
         return {
             name: np.maximum(columns.signals(sums)[1] / np.maximum(sums[0], 1), 1e-60)
@@ -139,29 +140,26 @@ class _Study:
         }
 
     def _trials(self) -> tuple[dict[str, _NodeTrial], dict[str, _NodeTrial]]:
-        planner, recipe = self._evaluator.baseline.planner, self._recipe
+        planner, recipe = self._baseline.planner, self._recipe
         current = planner.plan(recipe, self._job).assignment
         plain = planner.outline(recipe.with_rule(Rule(settings={"precision": "auto"})))
         self._opset = max(needed_opset(current, recipe), needed_opset(plain, recipe))
         totals, weights = {}, {}
-        for name, node in planner.graph.by_name.items():
+        for name in planner.graph.by_name:
             # For a node that the user set to float, this is the harm that they are avoiding.
             assignment = plain if current.configs[name].reason == BY_HAND else current
-            step, role = assignment.configs[name], assignment.structure.roles[name]
-            if step.precision == "float" or step.fused_into or not role.spec or role.spec.kind == "move":
+            config, role = assignment.configs[name], assignment.structure.roles[name]
+            if config.precision == "float" or config.fused_into or not role.spec or role.spec.kind == "move":
                 continue
             parts = (assignment.structure.bias_adds.get(name), assignment.structure.clamps.get(name))
-            nodes = (
-                name,
-                *(part.name for part in parts if part and assignment.configs[part.name].fused_into == name),
-            )
-            totals[name] = _NodeTrial(nodes, step.precision)
+            fused = [part.name for part in parts if part and assignment.configs[part.name].fused_into == name]
+            totals[name] = _NodeTrial((name, *fused), config.precision)
             if assignment is plain:
                 self.avoided.add(name)
-            if role.weights and step.spec.arithmetic in ("weight_only", "half"):
+            if role.weights and config.spec.arithmetic in ("weight_only", "half"):
                 weights[name] = totals[name]
-            elif role.weights and step.spec.weight_only and "w8" in assignment.structure.target.precisions:
-                weights[name] = _NodeTrial((node.name,), step.spec.weight_only)
+            elif role.weights and config.spec.weight_only and "w8" in assignment.structure.target.precisions:
+                weights[name] = _NodeTrial((name,), config.spec.weight_only)
         return totals, weights
 
     def _alone(self, trial: _NodeTrial | None) -> Recipe:
@@ -181,8 +179,8 @@ class _Study:
         ]
         graph_of = lru_cache(1)(self._graph)
         items = ((graph_of(trial), self.samples[part]) for trial, part in parts)
-        try_part = partial(_try, self._float, self._evaluator.baseline.scorer, self._signals)
-        results = self._evaluator.baseline.workers.map(try_part, items, self._job)
+        try_part = partial(_score_trial, self._float, self._baseline.scorer, self._signals)
+        results = self._baseline.workers.map(try_part, items, self._job)
         for (trial, _), scores in zip(parts, self._job.track(stage, results, len(parts)), strict=True):
             trial.scores += scores
             on_scores()
@@ -204,23 +202,21 @@ class _Study:
             seen * self._uncertainties.sum() / self._uncertainties[: len(scores)].sum() / self.samples.examples
         )
 
-    def suspicion(self, name: str) -> float:
+    def priority(self, name: str) -> float:
         """On a few samples KL is noisy, and the output's error is steady but only a proxy. This takes both."""
         scores = self.totals[name].scores
         return self.estimate(scores) * self._noise(scores)
 
     def harms(self) -> list[Harm]:
         found = []
-        for name, node in self._evaluator.baseline.graph.by_name.items():
+        for name, node in self._baseline.graph.by_name.items():
             if name not in self.totals:
                 found.append(Harm(name, node.op, 0.0, 0.0, 0.0, 0))
             elif scores := self.totals[name].scores:
                 harm, share = self.estimate(scores), 0.0
                 if name in self.weights and (own := self.weights[name].scores):
-                    share = min(
-                        np.nan_to_num(self.estimate(own) / max(self.estimate(scores[: len(own)]), 1e-300), nan=1),
-                        1,
-                    )
+                    whole = max(self.estimate(scores[: len(own)]), 1e-300)
+                    share = min(np.nan_to_num(self.estimate(own) / whole, nan=1), 1)
                 by_weights, rest = (harm * part if part else 0.0 for part in (share, 1 - share))
                 samples, precision = sum(self.samples.batch_sizes[: len(scores)]), self.totals[name].precision
                 found.append(Harm(name, node.op, harm, by_weights, rest, samples, precision, name in self.avoided))
@@ -244,7 +240,7 @@ def sensitivity(
     `exhaustive` tries each node on all the samples.
     `by_kl` says whether harm is the KL of the task's class scores. By default, it is if they are the only output.
     """
-    study = _Study(evaluator, recipe, job, by_kl)
+    study = _HarmStudy(evaluator, recipe, job, by_kl)
 
     def run(names: Sequence[str], count: int, stage: str, weights_count: int) -> None:
         counts: dict[_NodeTrial, int] = {}
@@ -256,23 +252,16 @@ def sensitivity(
 
     rounds = ((1, 1, 0),) if exhaustive else _ROUNDS
     names = list(study.totals)
-    counts = [
-        min(
-            len(study.samples),
-            max(2, round(share * MAX_EXAMPLES * len(study.samples) / study.samples.examples)),
-        )
-        for share, _, _ in rounds
-    ]
+    feeds, examples = len(study.samples), study.samples.examples
+    counts = [min(feeds, max(2, round(share * MAX_EXAMPLES * feeds / examples))) for share, _, _ in rounds]
     for number, (count, (_, share, least)) in enumerate(zip(counts, rounds, strict=True)):
-        chosen = (
-            study.first(sorted(names, key=study.suspicion, reverse=True), max(least, round(share * len(names))))
-            if number
-            else names
-        )
+        chosen = names
+        if number:
+            chosen = study.first(sorted(names, key=study.priority, reverse=True), max(least, round(share * len(names))))
         # The weights' share ranks nothing, so it is measured one round behind.
         run(chosen, count, f"Sensitivity, round {number + 1} of {len(rounds)}", counts[max(number - 1, 0)])
     while unsure := [
-        h.name for h in study.harms()[:_SURE] if h.samples and len(study.totals[h.name].scores) < counts[-1]
+        h.name for h in study.harms()[:_FULLY_SCORED] if h.samples and len(study.totals[h.name].scores) < counts[-1]
     ]:
         run(unsure, counts[-1], "Sensitivity, last checks", 0)
     return study.harms()

@@ -3,8 +3,8 @@
 import math
 import statistics
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from qbench.backends.latency import Latency
 from qbench.evaluation.accuracy import accuracy
@@ -32,13 +32,15 @@ _DROP_PER_KL = 0.25
 _MIN_GUARD_KL = 0.003
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(NamedTuple):
+    """A recipe with its measured figures, from a search or from an edit. A search may stop scoring it early."""
+
     recipe: Recipe
     label: str
     comparison: Comparison  # on the search samples
-    load: Interval  # the worst accuracy figure as a share of its limit
     latency: Latency | None = None
+    by_search: bool = False
+    share_of_limit: Interval = Interval(0, 0, 0)  # of the worst accuracy figure, as the search judged it
 
     @property
     def size_bytes(self) -> int:
@@ -67,7 +69,9 @@ class Trials:
         """Return the verdict's limits, in a form that a search can steer by."""
         budget, limits = self._budget, []
         # A score such as top-1 moves in steps, by luck. An error such as RMSE follows the rounding smoothly.
-        is_noisy = bool(comparison.measure and comparison.measure.higher_is_better) or not comparison.is_metric_telling
+        is_noisy = (
+            bool(comparison.measure and comparison.measure.higher_is_better) or not comparison.is_metric_informative
+        )
         for limit in comparison.accuracy_limits:
             value, low, _ = limit.figure
             if limit.check == "metric" and limit.unit == " points":
@@ -80,22 +84,22 @@ class Trials:
             limits.append(Limit("KL", comparison.kl_interval, bound, "", "kl", comparison.judged_by_kl))
         return limits
 
-    def _load(self, comparison: Comparison) -> Interval:
-        loads = [limit.load for limit in self._limits(comparison)]
+    def _share_of_limit(self, comparison: Comparison) -> Interval:
+        shares = [limit.share_of_limit for limit in self._limits(comparison)]
         # The margin is about two standard errors. A handful of samples, or one odd one, would ask for far more.
-        loads = [Interval(v, low, min(high, v + 1.5 * (v - low), v + max(v, 0.1))) for v, low, high in loads]
-        worst = (max((math.inf if math.isnan(x) else x for x in ends), default=0) for ends in zip(*loads, strict=True))
-        return Interval(*worst) if loads else Interval(0, 0, 0)
+        shares = [Interval(v, low, min(high, v + 1.5 * (v - low), v + max(v, 0.1))) for v, low, high in shares]
+        worst = (max((math.inf if math.isnan(x) else x for x in ends), default=0) for ends in zip(*shares, strict=True))
+        return Interval(*worst) if shares else Interval(0, 0, 0)
 
     def is_held_back_by_kl(self, trial: Trial) -> bool:
         """Return whether the limit that a trial is furthest past is one on the task's own class scores."""
-        worst = max(self._limits(trial.comparison), key=lambda limit: limit.load.value, default=None)
+        worst = max(self._limits(trial.comparison), key=lambda limit: limit.share_of_limit.value, default=None)
         scores = trial.comparison.judged_by_kl
         return bool(scores and worst and worst.check in ("kl", "metric") and worst.outputs == scores)
 
     def fits(self, trial: Trial) -> bool:
         """With the whole interval inside the budget, so that the confirming samples are likely to agree."""
-        return trial.load.high <= 1 and trial.size_bytes <= self.max_bytes
+        return trial.share_of_limit.high <= 1 and trial.size_bytes <= self.max_bytes
 
     def measure(self, recipe: Recipe, label: str, job: Job) -> Trial:
         """Score on more and more of the search samples, until it is clear which side of the budget it is on."""
@@ -105,16 +109,17 @@ class Trials:
             count = max(2, _FIRST_EXAMPLES * len(samples) // samples.examples)
             while True:
                 comparison = self.evaluator.compare(candidate, samples, job, feeds=count)
-                load = self._load(comparison)
-                if count >= len(samples) or load.high < 0.5 or (load.low > 1.5 and load.value > 3):
+                share = self._share_of_limit(comparison)
+                if count >= len(samples) or share.high < 0.5 or (share.low > 1.5 and share.value > 3):
                     break
                 count *= 2
-            self.all[recipe] = Trial(recipe, label, replace(comparison, total=comparison.samples), load)
+            comparison = replace(comparison, total=comparison.samples)
+            self.all[recipe] = Trial(recipe, label, comparison, by_search=True, share_of_limit=share)
             self._record(recipe, self.speeds([recipe], job)[0])
         return self.all[recipe]
 
     def _record(self, recipe: Recipe, latency: Latency) -> None:
-        self.all[recipe] = replace(self.all[recipe], latency=latency)
+        self.all[recipe] = self.all[recipe]._replace(latency=latency)
         self._on_trial(self.all[recipe])
 
     def speeds(
@@ -142,7 +147,7 @@ class Trials:
         trials = list(self.all.values())
         fitting = list(filter(self.fits, trials))
         if not fitting:
-            return min(trials, key=lambda t: (max(t.size_bytes, self.max_bytes), t.load.value), default=None)
+            return min(trials, key=lambda t: (max(t.size_bytes, self.max_bytes), t.share_of_limit.value), default=None)
 
         def fastest(among: list[Trial]) -> list[Trial]:
             top = max(trial.speedup for trial in among)
@@ -160,7 +165,7 @@ class Trials:
         return self.most_accurate(finalists)
 
     def errors(self, trials: list[Trial]) -> list[float]:
-        """Return a figure for each trial that grows with its error: the geometric mean of its kinds of load.
+        """Return a figure for each trial that grows with its error: the geometric mean of its kinds of share.
 
         KL alone would not do, since it hardly sees the error on samples that the model is sure of. Trials stop after
         different numbers of samples, so the figures that are kept by sample come from those that all have seen.
@@ -168,14 +173,12 @@ class Trials:
         count = min(len(trial.comparison.scores) for trial in trials)
 
         def error(comparison: Comparison) -> float:
-            paired = accuracy(Scores(comparison.scores[:count]), self.evaluator.baseline.scorer, comparison.ignored)[
-                "measured"
-            ]
-            limits = [*paired, *(limit for limit in comparison.measured if limit.check == "variation")]
+            shared = accuracy(Scores(comparison.scores[:count]), self.evaluator.baseline.scorer, comparison.ignored)
+            limits = [*shared["measured"], *(limit for limit in comparison.measured if limit.check == "variation")]
             limits = [limit for limit in limits if math.isfinite(limit.bound)]
             kinds = {limit.check for limit in limits} & {"kl", "sqnr", "variation"} or {"decisions"}
             worst = (max((limit.severity for limit in limits if limit.check == kind), default=0) for kind in kinds)
-            return statistics.geometric_mean(min(max(load, 1e-9), 1e9) for load in worst)
+            return statistics.geometric_mean(min(max(share, 1e-9), 1e9) for share in worst)
 
         return [error(trial.comparison) for trial in trials]
 

@@ -12,7 +12,8 @@ from qbench.recipe.recipe import Rule
 from qbench.session.autosave import Autosave
 from qbench.session.live import State
 from qbench.session.script import opening_of, script
-from qbench.session.tried import Tried, differences
+from qbench.session.tried import differences
+from qbench.tuning.trials import Trial
 from qbench.ui import files
 from qbench.ui.panels.tradeoff import Tradeoff
 from qbench.ui.summary import SavedFigures
@@ -126,7 +127,7 @@ def test_without_data_the_summary_claims_no_samples_and_no_budget(monkeypatch):
 
 def test_recipes_of_a_model_with_no_float_output_are_listed_by_agreement(bench):
     comparison = replace(bench.compare(), kl_interval=None, sqnr_interval=None)
-    state = State(bench.recipe, tried=[Tried(bench.recipe, "as opened", comparison)])
+    state = State(bench.recipe, tried=[Trial(bench.recipe, "as opened", comparison)])
     shown = Tradeoff(SimpleNamespace(event_loop=None, session=bench.session, state=state)).draw()
     assert (shown["errorName"], shown["rows"][0][1]) == ("agreement", f"{comparison.agreement:.1%}")
 

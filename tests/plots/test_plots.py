@@ -11,7 +11,7 @@ from qbench.plots import tensors
 from qbench.plots.chart import Chart, Series, axis
 from qbench.plots.drawing import figure
 from qbench.plots.tradeoff import tradeoff
-from qbench.session.tried import Tried
+from qbench.tuning.trials import Trial
 
 NODE, TENSOR = "/block1/depthwise/conv/Conv", "/block1/act_1/Relu_output_0"
 
@@ -71,7 +71,7 @@ def test_the_frontier_joins_only_unbeaten_recipes(bench):
     comparisons = [
         replace(base, size_bytes=mb * 10**6, kl_interval=base.kl_interval._replace(value=kl)) for mb, kl in points
     ]
-    frontier = tradeoff([Tried(bench.recipe, "", comparison) for comparison in comparisons]).layers[0]
+    frontier = tradeoff([Trial(bench.recipe, "", comparison) for comparison in comparisons]).layers[0]
     assert list(zip(frontier.x, frontier.y, strict=True)) == [(1, 0.5), (3, 0.1), (5, 0.01)]
     assert lines_of(bench.plot.tradeoff().axes[0])["current"].get_ydata() == pytest.approx([base.kl])
 

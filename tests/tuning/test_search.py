@@ -118,9 +118,9 @@ def test_diagnosis_names_the_cause_and_its_fix_does_what_it_says(make, prepare, 
     assert diagnosis.cause == cause
     assert fix in diagnosis.fix
     assert "→" in diagnosis.effect
-    before = bench.compare().verdict.load
+    before = bench.compare().verdict.share_of_limit
     bench.recipe = diagnosis.recipe
-    assert bench.compare().verdict.load < 0.5 * before
+    assert bench.compare().verdict.share_of_limit < 0.5 * before
 
 
 def test_tune_repairs_a_collapse_in_one_undo_step(int8_speedup, out):
@@ -222,7 +222,7 @@ def test_an_interruption_keeps_the_best_so_far(int8_speedup):
 
     tuning = session.tune(job, on_trial=stop_at_the_second)
     assert tuning.was_interrupted
-    assert session.recipe == min(seen, key=lambda trial: trial.load.value).recipe
+    assert session.recipe == min(seen, key=lambda trial: trial.share_of_limit.value).recipe
 
 
 def test_an_edit_during_a_search_ends_it_and_stays(int8_speedup):
@@ -321,7 +321,7 @@ def test_far_less_error_is_worth_a_few_percent_of_speed(monkeypatch, slowdown, i
     net.output("up_out", "values", [16, 512])
     bench = open_case(net.case())
     tuning = bench.tune(min_sqnr_db=10)
-    assert max(trial.load.high for trial in tuning.trials) < 1
+    assert max(trial.share_of_limit.high for trial in tuning.trials) < 1
     assert ("equalized" in tuning.label) == is_equalized
 
 

@@ -175,23 +175,23 @@ class _Matcher:
         for node in floats.by_name.values():
             writers = (graph.producers.get(alias) for alias in self._aliases.get(node.outputs[0], ()))
             named = (by_stem.get(f"{node.name}{ending}") for ending in ("", "_MatMul", "_Q4"))
-            for twin in (*named, *writers, *self._successors(node)):
-                if twin and twin.name not in self._claimed and _family(twin.op) == _family(node.op):
-                    self._match(node, twin)
+            for match in (*named, *writers, *self._successors(node)):
+                if match and match.name not in self._claimed and _family(match.op) == _family(node.op):
+                    self._pair(node, match)
                     break
 
-    def _match(self, node: Node, twin: Node) -> None:
-        self._nodes[node.name] = twin
-        self._claimed.add(twin.name)
+    def _pair(self, node: Node, match: Node) -> None:
+        self._nodes[node.name] = match
+        self._claimed.add(match.name)
         tensor = node.outputs[0]
         reader = self._floats.only_reader(tensor)
         spec = spec_of(reader, self._floats) if reader else None
-        if reader and spec and spec.clamps and not any(n.op == reader.op for n in self._after(twin.outputs[0])):
+        if reader and spec and spec.clamps and not any(n.op == reader.op for n in self._after(match.outputs[0])):
             # The Relu went into the quantizer, so what looks like its input is its output.
             self._aliases.pop(tensor, None)
             tensor = reader.outputs[0]
-        if not self._aliases.get(tensor) and "Integer" not in twin.op:
-            self._aliases[tensor] = [twin.outputs[0]]
+        if not self._aliases.get(tensor) and "Integer" not in match.op:
+            self._aliases[tensor] = [match.outputs[0]]
 
     def _after(self, tensor: str) -> Iterator[Node]:
         """The nodes that read a tensor, through any conversions."""
@@ -219,22 +219,22 @@ class _Matcher:
         return next((TensorView(name) for name in aliases if self._graph.is_float(name)), None)
 
     def node_view(self, node: Node) -> NodeView:
-        twin = self._nodes.get(node.name)
-        if twin is None:
+        match = self._nodes.get(node.name)
+        if match is None:
             writer = self._floats.producers.get(node.input(0))
             spec = spec_of(node, self._floats)
             if writer and writer.name in self._nodes and spec and spec.clamps:
-                host = self.node_view(writer)
-                return NodeView(host.precision, "", host.runs_as, is_part=True)
+                fused_into = self.node_view(writer)
+                return NodeView(fused_into.precision, "", fused_into.runs_as, is_part=True)
             return NodeView("float", "the quantized file has no node that matches it", "")
-        stored = [found for name in twin.inputs if name and (found := self._quantizers.stored(name))]
+        stored = [found for name in match.inputs if name and (found := self._quantizers.stored(name))]
         weight = max((item for item in stored if item[0].ndim > 1), key=lambda item: item[0].size, default=None)
-        precision = self._quantizers.precision(twin, weight[1] if weight else None)
+        precision = self._quantizers.precision(match, weight[1] if weight else None)
         reason = "the file leaves it in float" if precision == "float" else ""
-        weights = self._weights(node, twin) if weight and weight[1] != np.float32 else None
-        return NodeView(precision, reason, twin.name, False, sum(array.nbytes for array, _ in stored), weights)
+        weights = self._weights(node, match) if weight and weight[1] != np.float32 else None
+        return NodeView(precision, reason, match.name, False, sum(array.nbytes for array, _ in stored), weights)
 
-    def _weights(self, node: Node, twin: Node) -> Callable[[], tuple[Array, Array]] | None:
+    def _weights(self, node: Node, match: Node) -> Callable[[], tuple[Array, Array]] | None:
         spec = spec_of(node, self._floats)
         if not spec or not (weights := spec.weights(node, self._floats)):
             return None
@@ -243,4 +243,4 @@ class _Matcher:
             self._floats.constant(node.inputs[position]),
             written and self._as_written.constant(written.input(position)),
         )
-        return partial(weight_pair, self._graph, twin, node, weights[0], [form for form in forms if form is not None])
+        return partial(weight_pair, self._graph, match, node, weights[0], [form for form in forms if form is not None])

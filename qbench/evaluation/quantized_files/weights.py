@@ -86,14 +86,14 @@ def _of_integer_operator(graph: Graph, node: Node, is_left: bool) -> Array:
     operands = _LEFT_OPERANDS if is_left else _INTEGER_OPERATORS[node.op]
     values, axis = _values(graph, node.inputs[operands.values]), 0 if node.attribute("transB") else operands.axis
 
-    def spread(parameter: Array) -> Array:
+    def broadcast(parameter: Array) -> Array:
         if node.op == "DynamicQuantizeLSTM":  # which has its parameters for each direction
             return parameter.reshape(len(values), 1, -1)
         return parameter if parameter.ndim > 1 else parameter.reshape(-1, *[1] * (~axis % values.ndim))
 
     scale = _output_scale(graph, node) if operands.scale is None else _values(graph, node.inputs[operands.scale])
     zero_point = node.input(operands.zero_point)
-    return np.asarray((values - (spread(_values(graph, zero_point)) if zero_point else 0)) * spread(scale))
+    return np.asarray((values - (broadcast(_values(graph, zero_point)) if zero_point else 0)) * broadcast(scale))
 
 
 def _of_packed_matrix(graph: Graph, node: Node) -> Array:
@@ -112,14 +112,14 @@ def _of_table(graph: Graph, node: Node, float_output: str, rows: int) -> Array:
     return _run(graph, end, {node.inputs[1]: indices})
 
 
-def _dequantized(graph: Graph, twin: Node, node: Node, weight: Weight, rows: int) -> Array:
-    if twin.op in _INTEGER_OPERATORS:
-        return _of_integer_operator(graph, twin, weight.position == 0)
-    if twin.op == "MatMulNBits":
-        return _of_packed_matrix(graph, twin)
-    operand = twin.inputs[weight.position]
+def _dequantized(graph: Graph, match: Node, node: Node, weight: Weight, rows: int) -> Array:
+    if match.op in _INTEGER_OPERATORS:
+        return _of_integer_operator(graph, match, weight.position == 0)
+    if match.op == "MatMulNBits":
+        return _of_packed_matrix(graph, match)
+    operand = match.inputs[weight.position]
     if node.op == "Gather" and not graph.is_float(operand):
-        return _of_table(graph, twin, node.outputs[0], rows)
+        return _of_table(graph, match, node.outputs[0], rows)
     return _values(graph, operand)
 
 
@@ -133,13 +133,13 @@ def _likeness(pair: tuple[Array, Array]) -> float:
     return float(np.vdot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second) or 1))
 
 
-def weight_pair(graph: Graph, twin: Node, node: Node, weight: Weight, floats: Sequence[Array]) -> tuple[Array, Array]:
-    """Return a node's float weights and those of its twin in the quantized graph, with a row for each channel.
+def weight_pair(graph: Graph, match: Node, node: Node, weight: Weight, floats: Sequence[Array]) -> tuple[Array, Array]:
+    """Return a node's float weights and those of its match in the quantized graph, with a row for each channel.
 
     `floats` are the forms that a tool may have started from: with a batch norm folded in, and as they were written.
     """
     try:
-        rounded = _dequantized(graph, twin, node, weight, len(floats[0]))
+        rounded = _dequantized(graph, match, node, weight, len(floats[0]))
         pair = max(((exact, own) for exact in floats for own in _layouts(rounded, exact.shape)), key=_likeness)
     except (_UnknownForm, QbenchError, ValueError, IndexError) as error:
         raise QbenchError(f"The file stores the weights of {node.name!r} in a form that qbench cannot read.") from error

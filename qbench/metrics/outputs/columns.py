@@ -151,9 +151,12 @@ class Columns:
 
         def figure(measured: float, rivals: int, rows: float) -> Interval:
             # In a few rows, the quietest of the rivals may be this much too quiet by chance, once in 100 times.
-            luck = 20 * math.log10(100 * rivals) / rows
+            allowance = 20 * math.log10(100 * rivals) / rows
             return Interval(
-                *(float(measured + x if math.isfinite(measured) else measured) for x in (luck, -half, luck + half))
+                *(
+                    float(measured + x if math.isfinite(measured) else measured)
+                    for x in (allowance, -half, allowance + half)
+                )
             )
 
         index = [":"] * (max(self.axes, default=-1) + 1)

@@ -16,7 +16,7 @@ _MAX_DENSE_CLASSES = 4096
 class WorstClass(NamedTuple):
     label: object
     changed: float  # the share of its cases
-    luck: float  # how many classes would fare this badly if the allowed changes fell on all classes alike
+    p_value: float  # Bonferroni-corrected, supposing that the allowed changes fall on all classes alike
 
 
 class ClassCounts(NamedTuple):

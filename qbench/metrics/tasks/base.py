@@ -115,7 +115,7 @@ def chance_warning(name: str, total: Callable[[Array], Array], chance: float) ->
     return warning
 
 
-def misfit(metric: str, wanted: str, label: Array | None) -> QbenchError:
+def label_error(metric: str, wanted: str, label: Array | None) -> QbenchError:
     """The error for a label that a metric cannot use."""
     found = "no label" if label is None else f"{label.dtype} labels shaped {list(label.shape)}"
     return QbenchError(

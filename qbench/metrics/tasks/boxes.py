@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbench.metrics.task import Boxes, BoxLayout, Outputs, is_float_array
+from qbench.metrics.task import Boxes, BoxLayout, Outputs, are_shares, is_float_array
 from qbench.support.cache import Array
 
 _SUPPRESSED_IOU = 0.5
 _MAX_CANDIDATES = 1000  # a collapsed model may find a box at every anchor
 
 
-class Found(NamedTuple):
+class Detections(NamedTuple):
     """The boxes in one picture, best first."""
 
     corners: Array  # x1, y1, x2, y2
@@ -29,10 +29,6 @@ def overlaps(some: Array, others: Array) -> Array:
     return np.where(is_same, 1, shared / np.maximum(union, 1e-12))
 
 
-def _are_scores(values: Array) -> bool:
-    return bool(((values >= 0) & (values <= 1)).all())
-
-
 def _named(outputs: Outputs, pattern: str) -> str | None:
     return next((name for name in outputs if re.search(pattern, name, re.IGNORECASE)), None)
 
@@ -43,11 +39,11 @@ def _packed_layout(values: Array) -> BoxLayout | None:
         return None
     is_by_column = values.shape[1] < values.shape[2]
     rows = values.swapaxes(1, 2) if is_by_column else values
-    if (rows[..., :4].max((0, 1)) <= 2).any() or not _are_scores(rows[..., 4]):
+    if (rows[..., :4].max((0, 1)) <= 2).any() or not are_shares(rows[..., 4]):
         return None
     if not is_by_column and rows.shape[2] == 6 and (rows[..., 5] == np.rint(rows[..., 5])).all():
         return "rows"
-    return None if not _are_scores(rows[..., 4:]) else "yolov8" if is_by_column else "yolov5"
+    return None if not are_shares(rows[..., 4:]) else "yolov8" if is_by_column else "yolov5"
 
 
 def find_boxes(outputs: Outputs, layout: BoxLayout | None, output: str | None) -> Boxes | None:
@@ -66,10 +62,10 @@ def find_boxes(outputs: Outputs, layout: BoxLayout | None, output: str | None) -
         values, leading = floats[scores], floats[boxes].shape[:-1]
         if values.size == np.prod(leading):
             classes = _named({n: v for n, v in outputs.items() if np.size(v) == values.size}, "label|class")
-            return Boxes("corners", boxes, scores, classes) if _are_scores(values) or layout else None
+            return Boxes("corners", boxes, scores, classes) if are_shares(values) or layout else None
         if values.shape[:-1] != leading:
             return None
-        if not layout and not _are_scores(values):
+        if not layout and not are_shares(values):
             # With a softmax, most queries choose the last class, "no object".
             layout = "detr" if (values.argmax(-1) == values.shape[-1] - 1).mean() > 0.5 else "detr_sigmoid"
         return Boxes(layout or "corners", boxes, scores)
@@ -104,17 +100,17 @@ def _candidates(where: Boxes, outputs: Outputs) -> tuple[Array, Array, Array | N
     return _from_centres(rows), (weights / weights.sum(-1, keepdims=True))[..., :-1], None
 
 
-def _suppressed(found: Found) -> Found:
+def _suppressed(found: Detections) -> Detections:
     """Without the boxes that mostly cover a better one of their class."""
     clashes = (overlaps(found.corners, found.corners) > _SUPPRESSED_IOU) & (found.classes[:, None] == found.classes)
     is_kept = np.ones(len(clashes), bool)
     for index in range(len(clashes)):
         if is_kept[index]:
             is_kept[index + 1 :] &= ~clashes[index, index + 1 :]
-    return Found(found.corners[is_kept], found.classes[is_kept])
+    return Detections(found.corners[is_kept], found.classes[is_kept])
 
 
-def decode(where: Boxes, outputs: Outputs, min_score: float) -> list[Found]:
+def decode(where: Boxes, outputs: Outputs, min_score: float) -> list[Detections]:
     with np.errstate(all="ignore"):
         corners, scores, chosen = _candidates(where, outputs)
         is_per_anchor = where.layout.startswith("yolo") or (where.layout == "corners" and scores.shape[2] > 1)
@@ -123,6 +119,6 @@ def decode(where: Boxes, outputs: Outputs, min_score: float) -> list[Found]:
         for picture, best in enumerate(scores.max(-1)):
             kept = np.flatnonzero(best >= min_score)
             kept = kept[np.argsort(-best[kept], kind="stable")[:_MAX_CANDIDATES]]
-            found = Found(corners[picture, kept], classes[picture, kept])
+            found = Detections(corners[picture, kept], classes[picture, kept])
             pictures.append(_suppressed(found) if is_per_anchor else found)
     return pictures

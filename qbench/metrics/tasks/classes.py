@@ -6,7 +6,7 @@ import numpy as np
 
 from qbench.data.store import Sample
 from qbench.metrics.task import Outputs, Task, token_mask
-from qbench.metrics.tasks.base import Metric, chance_warning, is_numeric, mean, misfit, rows_for_mean
+from qbench.metrics.tasks.base import Metric, chance_warning, is_numeric, label_error, mean, rows_for_mean
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 
@@ -39,12 +39,12 @@ def _labels(name: str, label: Array | None, shape: tuple[int, ...], classes: int
         is_one_hot = label.shape[-1] == classes and np.allclose(label.sum(-1), 1, atol=1e-2)
         if is_one_hot and label.size == count * label.shape[-1]:
             return np.asarray(label.argmax(-1)).reshape(shape)
-    raise misfit(name, f"one class number for each prediction, here {count}", label)
+    raise label_error(name, f"one class number for each prediction, here {count}", label)
 
 
 def _decided(task: Task, outputs: Outputs) -> Array:
     if task.predictions:
-        return np.asarray(task.predictions.grid(outputs).argmax(-1))
+        return np.asarray(task.predictions.classes_last(outputs).argmax(-1))
     decided = np.atleast_1d(outputs[task.decisions or ""])
     return decided.astype(int if is_numeric(decided) else str)
 
@@ -55,7 +55,7 @@ def _as_classes(task: Task, values: Array) -> Array:
 
 
 def _class_count(task: Task, outputs: Outputs) -> int | None:
-    return task.predictions.grid(outputs).shape[-1] if task.predictions else None
+    return task.predictions.classes_last(outputs).shape[-1] if task.predictions else None
 
 
 def _is_among_best(scores: Array, labels: Array, k: int) -> Array:
@@ -79,7 +79,7 @@ def top(k: int, task: Task, example: Outputs) -> Metric:
             decided = decided.reshape(len(decided), -1)
             if not is_numeric(decided):
                 if sample.label is None or is_numeric(sample.label) or sample.label.size != decided.size:
-                    raise misfit(name, "a class name for each prediction, as the model gives", sample.label)
+                    raise label_error(name, "a class name for each prediction, as the model gives", sample.label)
                 return rows_for_mean(decided == sample.label.astype(str).reshape(decided.shape))
             labels = _labels(name, sample.label, decided.shape, None)
             if task.has_negative_class:  # the model may say −1 or 0 for it, unless the labels have both
@@ -131,7 +131,7 @@ def mean_iou(task: Task, example: Outputs, is_labelled: bool) -> Metric:
 
     def truth_of(label: Array | None, decided: Array) -> Array:
         if label is None or not is_numeric(label) or _map(label).ndim != decided.ndim:
-            raise misfit("mIoU", f"a map of class numbers, like the model's {list(decided.shape)}", label)
+            raise label_error("mIoU", f"a map of class numbers, like the model's {list(decided.shape)}", label)
         label = _as_classes(task, _map(label))
         if task.predictions and task.predictions.axis is None:  # a mask picture is white where it is on
             label = label != 0 if np.isin(label, (0, 255)).all() else label

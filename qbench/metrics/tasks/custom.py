@@ -19,7 +19,7 @@ _GROUPS = 20  # the interval costs two calls of the function for each
 _MAX_KEPT_BYTES = 2**20  # for each example
 
 
-class _Watched(dict[str, Any]):
+class _RecordingOutputs(dict[str, Any]):
     """Outputs that note which of them a function takes by name, since a limit on it measures only those."""
 
     def __init__(self, outputs: Outputs, taken: set[str]) -> None:
@@ -134,13 +134,13 @@ def custom(function: Function, scoring: Scoring, is_labelled: bool) -> Metric:
     name = scoring.name or getattr(function, "__name__", "metric").replace("<lambda>", "metric")
     taken: set[str] = set()
 
-    def watching(call: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda outputs, *labels: call(_Watched(outputs, taken), *labels)
+    def recording(call: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda outputs, *labels: call(_RecordingOutputs(outputs, taken), *labels)
 
     if not scoring.whole_set:
-        metric = _per_feed(name, watching(function), scoring.higher_is_better)
+        metric = _per_feed(name, recording(function), scoring.higher_is_better)
     else:
-        measure = _keeper(name, watching(scoring.keep) if scoring.keep else dict)
-        function = function if scoring.keep else watching(function)
+        measure = _keeper(name, recording(scoring.keep) if scoring.keep else dict)
+        function = function if scoring.keep else recording(function)
         metric = WholeSetMetric(name, measure, higher_is_better=scoring.higher_is_better, function=function)
     return replace(metric, reads=taken, allowance=None if is_labelled else no_default_limit)

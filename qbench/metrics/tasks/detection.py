@@ -7,15 +7,15 @@ import numpy as np
 
 from qbench.data.store import Sample
 from qbench.metrics.task import Boxes, Outputs
-from qbench.metrics.tasks.base import Metric, chance_warning, misfit
-from qbench.metrics.tasks.boxes import Found, decode, overlaps
+from qbench.metrics.tasks.base import Metric, chance_warning, label_error
+from qbench.metrics.tasks.boxes import Detections, decode, overlaps
 from qbench.support.cache import Array
 
 _NAME = "matched boxes"
 _ANY_CLASS = -1
 
 
-def _labelled(entry: Any) -> Found:
+def _labelled(entry: Any) -> Detections:
     """One picture's label. Raises ValueError, TypeError or KeyError if it has another form."""
     if isinstance(entry, Mapping):
         corners = np.asarray(entry["boxes"], float).reshape(-1, 4)
@@ -25,11 +25,11 @@ def _labelled(entry: Any) -> Found:
     if rows.ndim != 2 or rows.shape[1] not in (4, 5):
         raise ValueError("not rows of boxes")
     rows = rows[(rows[:, 2:4] > rows[:, :2]).all(1) & (rows[:, 4:] >= 0).all(1)]  # the others are padding
-    return Found(rows[:, :4], rows[:, 4] if rows.shape[1] == 5 else np.full(len(rows), _ANY_CLASS))
+    return Detections(rows[:, :4], rows[:, 4] if rows.shape[1] == 5 else np.full(len(rows), _ANY_CLASS))
 
 
-def _truths(label: Array | None, pictures: int) -> list[Found]:
-    error = misfit("Detection", "rows of [x1, y1, x2, y2, class] for each picture", label)
+def _truths(label: Array | None, pictures: int) -> list[Detections]:
+    error = label_error("Detection", "rows of [x1, y1, x2, y2, class] for each picture", label)
     if label is None or len(label) != pictures:
         raise error
     try:
@@ -38,7 +38,7 @@ def _truths(label: Array | None, pictures: int) -> list[Found]:
         raise error from cause
 
 
-def _count_matches(found: Found, truth: Found, min_iou: float) -> int:
+def _count_matches(found: Detections, truth: Detections, min_iou: float) -> int:
     """Each box, best first, takes the free box of its class that it overlaps most."""
     is_alike = (found.classes[:, None] == truth.classes) | (truth.classes == _ANY_CLASS)
     with np.errstate(all="ignore"):
@@ -56,7 +56,7 @@ def _f1(sums: Array) -> Array:
 
 
 def matched_boxes(where: Boxes, is_labelled: bool, min_score: float, min_iou: float) -> Metric:
-    def row(found: Found, truth: Found) -> tuple[int, int]:
+    def row(found: Detections, truth: Detections) -> tuple[int, int]:
         return 2 * _count_matches(found, truth, min_iou), len(found.classes) + len(truth.classes)
 
     def measure(outputs: Outputs, sample: Sample, reference: Outputs) -> Array:

@@ -10,7 +10,7 @@ from qbench.data.store import Feed, SampleStore, batch_size
 from qbench.graph.graph import Graph
 from qbench.metrics.outputs.slices import find_slices
 from qbench.metrics.outputs.sources import is_class_map, is_squashed
-from qbench.metrics.task import Kind, Outputs, Predictions, Task, is_float_array, token_input, token_mask
+from qbench.metrics.task import Kind, Outputs, Predictions, Task, are_shares, is_float_array, token_input, token_mask
 from qbench.metrics.tasks.base import is_numeric
 from qbench.metrics.tasks.boxes import find_boxes
 from qbench.metrics.tasks.options import Scoring
@@ -33,10 +33,6 @@ _NEEDS: dict[Kind, str] = {
     "detection": "boxes and scores in a known layout (see box_layout)",
     "regression": "a float output",
 }
-
-
-def _is_share(values: Array) -> bool:
-    return bool(0 <= values.min() <= values.max() <= 1)
 
 
 def _sums_to_one(values: Array, axis: int) -> bool:
@@ -110,26 +106,26 @@ class _Evidence:
     def binary(self, name: str) -> Predictions:
         """One value may lie between 0 and 1 by luck, so a few more are looked at."""
         values = (self.run(sample.feed)[name] for sample in self.samples[:_FEEDS_PROBED])
-        return Predictions(name, None, "logit" not in name.lower() and all(map(_is_share, values)), True)
+        return Predictions(name, None, "logit" not in name.lower() and all(map(are_shares, values)), True)
 
     def predictions_in(self, name: str, value: Array) -> Predictions | None:
-        is_told = self.scoring.kind in _CLASS_KINDS
+        is_given = self.scoring.kind in _CLASS_KINDS
         is_named = bool(_PREDICTION_NAME.search(name))
         if _OTHER_NAME.search(name) and not is_named and name != self.scoring.output:
             return None
         axis, label = self.class_axis(value), self.label
         if value.size == batch_size(self.feed) or (value.ndim > 1 and value.shape[axis] == 1):
             fits = self.has_two_classes and label is not None and label.size == value.size
-            is_mask = _is_mask(value) and is_squashed(self.graph, name) and _is_share(value)
-            return self.binary(name) if is_told or fits or is_mask else None
-        if not value.ndim or (_is_unit_vector(value, axis) and not is_told):
+            is_mask = _is_mask(value) and is_squashed(self.graph, name) and are_shares(value)
+            return self.binary(name) if is_given or fits or is_mask else None
+        if not value.ndim or (_is_unit_vector(value, axis) and not is_given):
             return None
         sums_to_one = _sums_to_one(value, axis)
         # Independent scores between 0 and 1, as a Sigmoid gives, are no distribution.
-        is_logits = (is_told or is_named or self.labels_fit(value, axis)) and not _is_share(value)
+        is_logits = (is_given or is_named or self.labels_fit(value, axis)) and not are_shares(value)
         if sums_to_one or is_logits:
             return Predictions(name, axis, sums_to_one, True)
-        may_be = is_told or self.labels_fit(value, axis) or self.may_be_logits(name, value)
+        may_be = is_given or self.labels_fit(value, axis) or self.may_be_logits(name, value)
         return Predictions(name, axis, False, False) if may_be else None
 
     def may_be_logits(self, name: str, value: Array) -> bool:
@@ -194,7 +190,7 @@ class _Evidence:
         if not task.predictions:
             decided = (self.run(sample.feed)[task.decisions or ""] for sample in self.samples[:_FEEDS_PROBED])
             return self.has_signs or any(is_numeric(values) and (values == -1).any() for values in decided)
-        classes, values = task.predictions.grid(self.outputs).shape[-1], self.label_values
+        classes, values = task.predictions.classes_last(self.outputs).shape[-1], self.label_values
         is_scored = self.scoring.metric_name != "none" and not callable(self.scoring.metric)
         if is_scored and classes > 2 and (self.has_signs or values.tolist() == list(range(-1, classes - 1))):
             raise QbenchError(
@@ -210,7 +206,7 @@ class _Evidence:
         return max(names, key=lambda name: "embed" in name.lower() and self.floats[name].ndim == 2, default=None)
 
 
-def _inferred(evidence: _Evidence) -> Task:
+def _inferred_task(evidence: _Evidence) -> Task:
     predictions = evidence.predictions()
     certain = predictions if predictions and predictions.is_certain else None
     if boxes := find_boxes(evidence.outputs, None, evidence.scoring.output):
@@ -230,7 +226,7 @@ def _inferred(evidence: _Evidence) -> Task:
     return Task(kind if fits else None, name, decisions=name)
 
 
-def _told(kind: Kind, evidence: _Evidence) -> Task | None:
+def _given_task(kind: Kind, evidence: _Evidence) -> Task | None:
     """None if the model has no output that suits the task."""
     if kind == "detection":
         boxes = find_boxes(evidence.outputs, evidence.scoring.box_layout, evidence.scoring.output)
@@ -258,7 +254,7 @@ def infer_task(
     that model on any feed.
     """
     evidence, kind, outputs = _Evidence(scoring, graph, samples, probes, run), scoring.kind, probes[0]
-    task = _told(kind, evidence) if kind else _inferred(evidence)
+    task = _given_task(kind, evidence) if kind else _inferred_task(evidence)
     if not task:
         shapes = ", ".join(f"{name!r} {list(np.shape(value))}" for name, value in outputs.items())
         raise QbenchError(

@@ -4,13 +4,13 @@ import numpy as np
 
 from qbench.data.store import Sample
 from qbench.metrics.task import Outputs, Predictions, token_input, token_mask
-from qbench.metrics.tasks.base import Metric, is_numeric, mean, misfit, rows_for_mean
+from qbench.metrics.tasks.base import Metric, is_numeric, label_error, mean, rows_for_mean
 from qbench.metrics.tasks.classes import class_numbers, count_negative
 from qbench.metrics.tasks.softmax import log_totals
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 
-_HOPELESS = 1000  # even word frequencies alone do about this well
+_CHANCE_PERPLEXITY = 1000  # even word frequencies alone do about this well
 
 
 def _targets(sample: Sample, shape: tuple[int, ...]) -> Array:
@@ -18,7 +18,7 @@ def _targets(sample: Sample, shape: tuple[int, ...]) -> Array:
     label, name = sample.label, token_input(sample.feed, shape)
     mask = token_mask(sample.feed, shape)
     if label is not None and (not is_numeric(label) or label.shape != shape[:2]):
-        raise misfit("Perplexity", f"no labels, or a token for each of {list(shape[:2])} positions", label)
+        raise label_error("Perplexity", f"no labels, or a token for each of {list(shape[:2])} positions", label)
     if label is None and not name:
         raise QbenchError("Perplexity needs an input_ids input, or labels with the token for each position.")
     targets = class_numbers(sample.feed[name or ""] if label is None else label, shape[2])
@@ -46,7 +46,7 @@ def perplexity(predictions: Predictions, example: Outputs) -> Metric:
         if not rows[:, 1].any():
             return "No sample has two tokens, so there is no next token to measure perplexity on."
         value = float(_total(rows.sum(0)))
-        if min(value, vocabulary) <= _HOPELESS:
+        if min(value, vocabulary) <= _CHANCE_PERPLEXITY:
             return ""
         return f"The float model scores near chance: its perplexity is {value:,.0f}. Check the tokenizer."
 

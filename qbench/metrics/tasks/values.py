@@ -8,8 +8,8 @@ from qbench.metrics.tasks.base import (
     MAX_ERROR_RISE,
     Metric,
     is_numeric,
+    label_error,
     mean,
-    misfit,
     no_default_limit,
     rows_for_mean,
 )
@@ -47,7 +47,7 @@ def regression_error(name: str, output: str, is_labelled: bool) -> Metric:
     def measure(outputs: Outputs, sample: Sample, reference: Outputs) -> Array:
         values, label = _vectors(outputs[output]), sample.label if is_labelled else reference[output]
         if label is None or not is_numeric(label) or label.size != values.size:
-            raise misfit(name, f"a number for each value of {output!r}, {list(outputs[output].shape)}", label)
+            raise label_error(name, f"a number for each value of {output!r}, {list(outputs[output].shape)}", label)
         truth = label.reshape(values.shape).astype(float)
         mask = token_mask(sample.feed, outputs[output].shape)
         valid = np.isfinite(truth) & (True if mask is None else mask[..., None])

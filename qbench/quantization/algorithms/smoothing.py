@@ -70,7 +70,7 @@ class _Tensor:
         assert summary.channels
         self.name = member.tensor
         self.trailing = len(summary.shape) - 2 if summary.channels.axis == 1 else 0
-        spread = statistics.spread(member.tensor, job)
+        spread = statistics.channel_histograms(member.tensor, job)
         values, counts = spread.points()
         values = values.clip(*member.useful).astype(float)
         self.low, self.high = np.clip(spread.extremes(), *member.useful).astype(float)

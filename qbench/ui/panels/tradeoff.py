@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 from qbench.evaluation.comparison import figures
 from qbench.plots.tradeoff import Cost, accuracies, index_of, tradeoff
-from qbench.session.tried import Tried, differences, with_node_choices_of
+from qbench.session.tried import differences, with_node_choices_of
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
+from qbench.tuning.trials import Trial
 from qbench.ui.view_state import ViewPanel
 
 _MAX_DIFFERENCES = 40
 
 
-def _column(trial: Tried) -> dict[str, str]:
+def _column(trial: Trial) -> dict[str, str]:
     """Two recipes share the float model, so only what follows an arrow differs."""
     comparison = trial.comparison
     column = {figure.label: figure.value.split("→ ")[-1] for figure in figures(comparison, None)}
@@ -25,7 +26,7 @@ def _column(trial: Tried) -> dict[str, str]:
     return column | {"speed": f"{trial.latency.speedup:.2f}×" if trial.latency else "", "samples": samples}
 
 
-def _cells(trial: Tried, figure: str) -> tuple[str, ...]:
+def _cells(trial: Trial, figure: str) -> tuple[str, ...]:
     column = _column(trial)
     return trial.label, *(column.get(label, "") for label in (figure, "size", "speed"))
 
@@ -63,7 +64,7 @@ class Tradeoff(ViewPanel):
         untimed = [trial for trial in self.state.tried if not trial.latency]
         self.view_state.run("Timing recipes", functools.partial(self._time, untimed), lambda _: None)
 
-    def _time(self, trials: Sequence[Tried], job: Job) -> None:
+    def _time(self, trials: Sequence[Trial], job: Job) -> None:
         for trial in trials:
             latency = self.session.latency(trial.recipe, job)
             self.session.live.add_tried(trial._replace(latency=latency))
