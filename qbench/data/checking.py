@@ -1,27 +1,16 @@
 """From raw samples to feeds that the model accepts."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from qbench.data.labels import batch_label, example_label, join_labels
 from qbench.data.naming import check_names
-from qbench.data.store import Feed, Origin, Sample, batch_size, feed_key, row_names
+from qbench.data.store import CheckedSample, batch_size, row_names
 from qbench.data.stream import Inputs, RawSample, counted, short_place
 from qbench.data.tensors import cast, check_shape, fixed, is_float, lacks_batch_axis, to_array
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
-
-
-class _Checked(NamedTuple):
-    feed: Feed
-    label: Array | None
-    origins: tuple[Origin, ...]
-    batched: frozenset[str]  # the inputs that were given their batch axis here
-    place: str
-    names: tuple[str, ...]
-    nan_place: str = ""  # the first input that holds NaN
 
 
 def fixed_batch(inputs: Inputs) -> int | None:
@@ -54,21 +43,14 @@ class Checker:
                 )
         self._inputs, self._notes = inputs, notes
         self._batch = fixed_batch(inputs) or 1
-        self.origins: list[tuple[Origin, ...]] = []  # of each sample yielded so far
-        self.names: list[tuple[str, ...]] = []
-        self.nan_places: dict[str, str] = {}  # by the key of each feed that holds NaN
 
-    def samples(self, raw_samples: Iterable[RawSample]) -> Iterator[Sample]:
+    def samples(self, raw_samples: Iterable[RawSample]) -> Iterator[CheckedSample]:
         for checked in self._batches(self._each(raw_samples)):
             for name, array in checked.feed.items():
                 check_shape(array.shape, self._inputs[name].shape, f"{checked.place}: input {name!r}")
-            self.origins.append(checked.origins)
-            self.names.append(checked.names)
-            if checked.nan_place:
-                self.nan_places.setdefault(feed_key(checked.feed), checked.nan_place)
-            yield Sample(checked.feed, checked.label)
+            yield checked
 
-    def _each(self, raw_samples: Iterable[RawSample]) -> Iterator[_Checked]:
+    def _each(self, raw_samples: Iterable[RawSample]) -> Iterator[CheckedSample]:
         first_labelled = None
         for index, raw in enumerate(raw_samples):
             place, labelled = raw.place or f"Sample {index}", raw.label is not None
@@ -81,7 +63,7 @@ class Checker:
                 )
             yield self._check(raw, place)
 
-    def _check(self, raw: RawSample, place: str) -> _Checked:
+    def _check(self, raw: RawSample, place: str) -> CheckedSample:
         check_names(raw.values, self._inputs, place)
         feed, batched, nan_place = {}, set(), ""
         for name, wanted in self._inputs.items():
@@ -108,20 +90,18 @@ class Checker:
             if is_float(label.dtype) and np.isnan(label).any():
                 raise QbenchError(f"{place} has NaN in its label. Mend it, or leave the sample out.")
         names = raw.names if len(raw.names) == rows else row_names(short_place(place), rows)
-        return _Checked(feed, label, raw.origins, frozenset(batched), place, names, nan_place)
+        return CheckedSample(feed, label, raw.origins, names, place, nan_place, frozenset(batched))
 
     def _holds_nan(self, array: Array, name: str) -> bool:
         """Note values that are not finite. Additive masks hold -inf on purpose, and tables NaN for what is missing."""
         if not is_float(array.dtype) or np.isfinite(array).all():
             return False
         has_nan = bool(np.isnan(array).any())
-        note = f"Input {name!r} holds {'NaN' if has_nan else 'infinite values'}."
-        if note not in self._notes:
-            self._notes.append(note)
+        self._notes.append(f"Input {name!r} holds {'NaN' if has_nan else 'infinite values'}.")
         return has_nan
 
-    def _batches(self, samples: Iterator[_Checked]) -> Iterator[_Checked]:
-        waiting: list[_Checked] = []
+    def _batches(self, samples: Iterator[CheckedSample]) -> Iterator[CheckedSample]:
+        waiting: list[CheckedSample] = []
         any_batch = False
         for sample in samples:
             if self._batch > 1 and sample.batched and batch_size(sample.feed) == 1:
@@ -140,7 +120,7 @@ class Checker:
             self._notes.append(leftover_note(len(waiting), self._batch))
 
 
-def _join(examples: list[_Checked]) -> _Checked:
+def _join(examples: list[CheckedSample]) -> CheckedSample:
     first, feed = examples[0], {}
     for name, array in first.feed.items():
         parts = [example.feed[name] for example in examples]

@@ -44,7 +44,5 @@ def drop_extras(values: Mapping[str, Any], inputs: Inputs, notes: list[str]) -> 
     extras = [name for name in values if name not in inputs]
     if not extras or any(name not in values for name in inputs):
         return values
-    note = f"Left out {listed(extras)}, for which the model has no input."
-    if note not in notes:
-        notes.append(note)
+    notes.append(f"Left out {listed(extras)}, for which the model has no input.")
     return {name: values[name] for name in inputs}

@@ -52,16 +52,9 @@ def read_samples(
         return source
     with ExitStack() as files:
         stream = _open(source, inputs, preprocessing, model, files)
-        checker = Checker(inputs, stream.notes)
-        store = SampleStore(
-            checker.samples(_tracked(stream, job or Job())),
-            preprocessing=stream.preprocessing,
-            class_names=stream.class_names,
-            origins=checker.origins,
-            names=checker.names,
-            notes=stream.notes,
-            nan_places=checker.nan_places,
-        )
+        checked = Checker(inputs, stream.notes).samples(_tracked(stream, job or Job()))
+        notes, class_names = stream.notes, stream.class_names
+        store = SampleStore(checked, preprocessing=stream.preprocessing, class_names=class_names, notes=notes)
     if not store:
         raise QbenchError(f"The data has no samples. {_fix_for_empty(source)}")
     return store
@@ -107,9 +100,9 @@ def _open(
         return source.open(inputs, preprocessing)
     if isinstance(source, str | os.PathLike):
         return _open_path(Path(source).expanduser(), inputs, preprocessing, model, files)
-    if _is_whole(source):
+    if _is_arrays(source):
         return cut_arrays(*take_label(name_values(source, inputs, "The data"), inputs), inputs, "The data")
-    if _is_whole_with_labels(source):
+    if _is_arrays_with_labels(source):
         parts = (open_npy(existing(Path(part).expanduser()), files) if _is_npy(part) else part for part in source)
         values = next(parts)
         with blaming("labels"):
@@ -123,7 +116,7 @@ def _open(
     )
 
 
-def _is_whole(source: object) -> bool:
+def _is_arrays(source: object) -> bool:
     # A Hugging Face dataset has a shape too, but is not an array.
     return isinstance(source, Mapping) or (is_values(source) and hasattr(source, "__array__"))
 
@@ -132,10 +125,10 @@ def _is_npy(value: object) -> bool:
     return isinstance(value, str | os.PathLike) and Path(value).suffix.lower() == ".npy"
 
 
-def _is_whole_with_labels(source: object) -> bool:
+def _is_arrays_with_labels(source: object) -> bool:
     if not isinstance(source, tuple) or len(source) != 2:
         return False
-    return (_is_whole(source[0]) or _is_npy(source[0])) and not isinstance(source[1], Mapping)
+    return (_is_arrays(source[0]) or _is_npy(source[0])) and not isinstance(source[1], Mapping)
 
 
 def _reopen(store: SampleStore) -> Stream:

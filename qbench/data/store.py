@@ -22,6 +22,18 @@ class Sample(NamedTuple):
     label: Array | None  # one entry per example of the feed's batch, along axis 0
 
 
+class CheckedSample(NamedTuple):
+    """A sample that fits the model's inputs, with a record of where its examples came from."""
+
+    feed: Feed
+    label: Array | None
+    origins: tuple[Origin, ...] = ()  # one per example, or none
+    names: tuple[str, ...] = ()  # by which the user can find each example
+    place: str = ""  # what an error calls this sample
+    nan_place: str = ""  # what an error calls the first input that holds NaN
+    batched: frozenset[str] = frozenset()  # the inputs that came without a batch axis
+
+
 def batch_size(feed: Mapping[str, Array]) -> int:
     """The number of examples in a feed. Scalars and vectors are often settings, so a matrix counts first."""
     leading = max(feed.values(), key=lambda array: min(array.ndim, 2), default=None)
@@ -39,47 +51,41 @@ class _StoredSample(NamedTuple):
     label_key: str
     example_keys: tuple[str, ...]
     names: tuple[str, ...]
-    origins: tuple[Origin, ...] = ()
+    origins: tuple[Origin, ...]
 
 
 class SampleStore(Sequence[Sample]):
     """An immutable, hashed sequence of samples, whose memory does not grow with their number.
 
     The arrays are copied on the way in and are read-only on the way out. Any thread may read.
-    `class_names`, `origins` and `names` (a tuple per sample), `notes` and `nan_places` (where each feed that holds NaN
-    came from, by its key) are read after `samples`, so a reader may fill them as it goes.
+    `class_names` and `notes` are read after `samples`, so a reader may fill them as it goes.
     """
 
     def __init__(
         self,
-        samples: Iterable[Sample],
+        samples: Iterable[Sample | CheckedSample],
         *,
         preprocessing: Preprocessing | None = None,
         class_names: Iterable[str] | None = None,
-        origins: Iterable[tuple[Origin, ...]] | None = None,
-        names: Iterable[tuple[str, ...]] | None = None,
         notes: Iterable[str] = (),
-        nan_places: Mapping[str, str] | None = None,
         memory_budget_bytes: int = MEMORY_BUDGET_BYTES,
     ) -> None:
         self._spill_store = SpillStore(memory_budget_bytes)
-        entries = [self._keep(index, *sample) for index, sample in enumerate(samples)]
-        if names is not None:
-            entries = [entry._replace(names=own) for entry, own in zip(entries, names, strict=True)]
-        if origins is not None:
-            entries = [entry._replace(origins=own) for entry, own in zip(entries, origins, strict=True)]
-        self._hold(entries)
+        self.nan_places: dict[str, str] = {}  # where each feed that holds NaN came from, by the feed's key
+        self._hold([self._keep(index, CheckedSample(*sample)) for index, sample in enumerate(samples)])
         self.preprocessing = preprocessing
         self.class_names = tuple(class_names or ()) or None
-        self.notes = tuple(notes)
-        self.nan_places = dict(nan_places or {})
+        self.notes = tuple(dict.fromkeys(notes))
 
-    def _keep(self, index: int, feed: Feed, label: Array | None) -> _StoredSample:
-        key, rows = feed_key(feed), batch_size(feed)
-        example_keys = (key,) if rows == 1 else tuple(feed_key(row) for row in _rows(feed, rows))
-        slots = {name: self._spill_store.put(array) for name, array in feed.items()}
-        label_slot = None if label is None else self._spill_store.put(label)
-        return _StoredSample(slots, label_slot, key, digest(label), example_keys, row_names(f"Sample {index}", rows))
+    def _keep(self, index: int, sample: CheckedSample) -> _StoredSample:
+        key, rows = feed_key(sample.feed), batch_size(sample.feed)
+        if sample.nan_place:
+            self.nan_places.setdefault(key, sample.nan_place)
+        example_keys = (key,) if rows == 1 else tuple(feed_key(row) for row in _rows(sample.feed, rows))
+        slots = {name: self._spill_store.put(array) for name, array in sample.feed.items()}
+        label_slot = None if sample.label is None else self._spill_store.put(sample.label)
+        names = sample.names or row_names(f"Sample {index}", rows)
+        return _StoredSample(slots, label_slot, key, digest(sample.label), example_keys, names, sample.origins)
 
     def _hold(self, entries: list[_StoredSample]) -> None:
         self._entries = entries

@@ -28,7 +28,7 @@ class RawSample(NamedTuple):
 class Stream:
     samples: Iterable[RawSample]
     total: int = 0  # 0 when it is not known
-    notes: list[str] = field(default_factory=list)  # may grow while the samples are read
+    notes: list[str] = field(default_factory=list)  # may grow while the samples are read, and may repeat
     preprocessing: Preprocessing | None = None
     class_names: Sequence[str] | None = None  # may be filled while the samples are read
 

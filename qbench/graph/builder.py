@@ -1,12 +1,12 @@
 """The scratch pad on which a pass builds a changed copy of a graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from qbench.graph.graph import Constant, Graph, Node, TensorType, walk
+from qbench.graph.graph import Constant, Graph, Node, TensorType, expand, walk
 from qbench.graph.names import Names
 
 
@@ -60,3 +60,15 @@ class GraphBuilder:
         opsets = {node.domain: 1 for node in walk(nodes)} | self.opsets
         fields: dict[str, Any] = {"nodes": nodes, "constants": {**self.constants}, "types": {**self.types}}
         return replace(self.graph, opsets=opsets, **fields | changes).pruned()
+
+
+def replace_nodes(graph: Graph, rules: Mapping[str, Callable[[Node, GraphBuilder], None]], domain: str = "") -> Graph:
+    """Replace each node of a domain with those that its operator's rule appends. It stays if the rule appends none."""
+    builder = GraphBuilder(graph)
+
+    def rewrite(node: Node) -> list[Node]:
+        if node.domain == domain and node.op in rules:
+            rules[node.op](node, builder)
+        return builder.take() or [node]
+
+    return builder.finish(expand(graph.nodes, rewrite))

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx import helper
 
 from qbench.graph.graph import Body, Constant, Dim, Graph, Node, RawAttribute, TensorType
+from qbench.graph.names import Names
 from qbench.graph.weights import MIN_LARGE_VALUES
 from qbench.support.errors import QbenchError
 
@@ -80,29 +81,11 @@ def flat_node(proto: onnx.NodeProto) -> Node:
     return Node(proto.name, proto.op_type, tuple(proto.input), tuple(proto.output), attributes)
 
 
-class _OriginalNames:
-    """Hands out unique names, leaving each original name to the first thing that bears it."""
-
-    def __init__(self, originals: Iterable[str | None]) -> None:
-        self._originals = set(originals)
-        self._given: set[str] = set()
-        self._counts: dict[str, int] = {}
-
-    def give(self, original: str | None, stem: str) -> str:
-        name = original
-        while not name or name in self._given or (name != original and name in self._originals):
-            base = original or stem
-            self._counts[base] = self._counts.get(base, 0) + 1
-            name = f"{base}_{self._counts[base]}"
-        self._given.add(name)
-        return name
-
-
 class _GraphReader:
     def __init__(self, graph: ir.Graph) -> None:
         nodes = list(graph.all_nodes())
-        self._node_names = _OriginalNames(node.name for node in nodes)
-        self._tensor_names = _OriginalNames(v.name for node in nodes for v in (*node.inputs, *node.outputs) if v)
+        self._node_names = Names(node.name for node in nodes)
+        self._tensor_names = Names(v.name for node in nodes for v in (*node.inputs, *node.outputs) if v)
         self._named: dict[ir.Value, str] = {}
         self._read: dict[int, Constant] = {}
         self.constants: dict[str, Constant] = {}
@@ -112,7 +95,7 @@ class _GraphReader:
         if value is None or not (value.name or value.uses() or value.is_graph_output()):
             return ""
         if value not in self._named:
-            name = self._named[value] = self._tensor_names.give(value.name, "tensor")
+            name = self._named[value] = self._tensor_names.claim(value.name, "tensor")
             if value.is_initializer() and value.const_value is not None:
                 self.constants[name] = self._constant(value.const_value)
             elif value.producer() is None and not value.is_graph_input():
@@ -139,10 +122,10 @@ class _GraphReader:
             raise nested_too_deeply()
         if type(node.op_type) is not str:  # protobuf gives bytes for text that is not UTF-8
             raise QbenchError(f"the operator name {node.op_type!r} is not text")
-        name = self._node_names.give(node.name, node.op_type)
+        name = self._node_names.claim(node.name, node.op_type)
         if depth and (weight := _large_value(node)) is not None:
             # onnx-ir makes an initializer of each Constant node, but for those that a body returns.
-            stored, result = self._tensor_names.give(None, f"{name}_value"), self.tensor(node.outputs[0])
+            stored, result = self._tensor_names.claim(None, f"{name}_value"), self.tensor(node.outputs[0])
             self.constants[stored] = self._constant(weight)
             return Node(name, "Identity", (stored,), (result,), origin=name)
         attributes, bodies = [], []
@@ -161,10 +144,8 @@ class _GraphReader:
         for index, name in enumerate(outputs):
             # A body cannot return a tensor of an outer scope, which is where its own constants have moved to.
             if name not in local:
-                outputs[index], copier = (
-                    self._tensor_names.give(name, "tensor"),
-                    self._node_names.give(None, "Identity"),
-                )
+                outputs[index] = self._tensor_names.claim(name, "tensor")
+                copier = self._node_names.claim(None, "Identity")
                 self.types[outputs[index]] = self.types[name]
                 nodes.append(Node(copier, "Identity", (name,), (outputs[index],), origin=copier))
         return Body(attribute, tuple(nodes), inputs, tuple(outputs))

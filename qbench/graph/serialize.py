@@ -50,6 +50,12 @@ def _body_proto(body: Body, types: Mapping[str, TensorType]) -> onnx.GraphProto:
     return helper.make_graph([node_proto(n, types) for n in body.nodes], body.attribute, inputs, outputs)
 
 
+def single_node_graph(node: Node, types: Mapping[str, TensorType]) -> onnx.GraphProto:
+    """Wrap a node in a graph that has the node's own inputs and outputs."""
+    inputs, outputs = (tuple(dict.fromkeys(filter(None, names))) for names in (node.inputs, node.outputs))
+    return _body_proto(Body("node", (node,), inputs, outputs), types)
+
+
 def _nested_node_field(node: Node, types: Mapping[str, TensorType]) -> bytes:
     return wire.joined(wire.field(wire.NODE, node_proto(node, types).SerializeToString()))
 
@@ -113,13 +119,11 @@ def _parts(graph: Graph, place_of: Callable[[str], Mapping[str, object] | None])
     fields += [_nested_node_field(node, graph.types) if node.bodies else _node_field(node) for node in graph.nodes]
     for number, names in ((wire.INPUT, graph.inputs), (wire.OUTPUT, graph.outputs)):
         fields += [_type_field(number, name, graph.type_of(name)) for name in names]
-    # With the inner types listed, ONNX Runtime fuses a piece as it does the whole. Shape arithmetic needs none.
+    # With the inner types listed, ONNX Runtime fuses a partition as it does the whole. Shapes need no type.
     types, results = graph.types, set(graph.outputs)
     inner = [name for node in graph.nodes for name in node.outputs if name in types and name not in results]
     fields += [_type_field(wire.VALUE_INFO, name, types[name]) for name in inner if types[name].dtype != _INT64]
-    large = {
-        name: constant.array for name, constant in graph.constants.items() if constant.array.nbytes >= wire.LARGE_BYTES
-    }
+    large = {name: value.array for name, value in graph.constants.items() if value.array.nbytes >= wire.LARGE_BYTES}
     fields += [_small_field(name, constant) for name, constant in graph.constants.items() if name not in large]
     parts: list[Part] = [b"".join(fields)]
     for name, array in large.items():

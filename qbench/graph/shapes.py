@@ -9,7 +9,7 @@ import onnx
 from qbench.graph.builder import GraphBuilder
 from qbench.graph.deserialize import tensor_type, walk_protos
 from qbench.graph.graph import Constant, Graph, Node, expand
-from qbench.graph.serialize import node_proto, skeleton
+from qbench.graph.serialize import single_node_graph, skeleton
 from qbench.graph.weights import FLOAT_TYPES
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError, suggestion
@@ -49,15 +49,9 @@ def _evaluate(node: Node, arrays: Mapping[str, Array], opsets: Mapping[str, int]
         return [np.expand_dims(arrays[node.inputs[0]], axes)]  # the reference inserts them one by one
     from onnx.reference import ReferenceEvaluator  # slow to import, and many models never need it
 
-    names = [name for name in node.outputs if name]
-    wrapper = onnx.GraphProto(
-        node=[node_proto(node, {})],
-        input=[onnx.ValueInfoProto(name=name) for name in arrays],
-        output=[onnx.ValueInfoProto(name=name) for name in names],
-    )
     try:
         with np.errstate(all="ignore"):
-            values = ReferenceEvaluator(wrapper, opsets=dict(opsets)).run(None, dict(arrays))
+            values = ReferenceEvaluator(single_node_graph(node, {}), opsets=dict(opsets)).run(None, dict(arrays))
     except Exception:  # the reference lacks some operators; such a node is left for the runtime
         return None
     is_tensors = all(isinstance(value, np.ndarray | np.generic) for value in values)

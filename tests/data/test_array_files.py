@@ -62,7 +62,7 @@ def test_npz_of_numbered_feeds(tmp_path):
 
 def test_a_large_npz_is_not_loaded_whole(tmp_path, monkeypatch):
     np.savez_compressed(tmp_path / "d.npz", x=np.zeros((100, 1 << 16), np.float32))
-    monkeypatch.setattr("qbench.data.spill.Shelf.put", lambda self, array: array[:, :1].copy())
+    monkeypatch.setattr("qbench.data.spill.SpillStore.put", lambda self, array: array[:, :1].copy())
     tracemalloc.start()
     read_samples(tmp_path / "d.npz", {"x": tensor("batch", 1 << 16)})
     peak = tracemalloc.get_traced_memory()[1]

@@ -78,7 +78,7 @@ def read_array_folder(paths: list[Path], inputs: Inputs) -> Stream:
             with ExitStack() as files:
                 stream = read_array_file(path, inputs, files)
                 yield from stream.samples
-            notes.extend(note for note in stream.notes if note not in notes)
+            notes.extend(stream.notes)
             if stream.class_names:
                 if class_names and class_names != list(stream.class_names):
                     raise QbenchError(

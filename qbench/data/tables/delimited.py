@@ -3,7 +3,6 @@
 import csv
 import io
 from collections.abc import Collection
-from itertools import islice
 from pathlib import Path
 
 from qbench.data.tables.table import HEAD_ROWS, Row, Table, column_key, from_rows, header_candidates
@@ -82,7 +81,7 @@ def _parse(path: Path, lines: list[str], start: int, delimiter: str) -> list[Row
 
 def _split(path: Path, lines: list[str], start: int, delimiter: str, quoted: bool) -> list[Row]:
     reader = csv.reader(
-        islice(lines, start, None),
+        lines[start:],
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
@@ -96,6 +95,4 @@ def _split(path: Path, lines: list[str], start: int, delimiter: str, quoted: boo
             number = start + reader.line_num + 1
     except csv.Error as error:
         raise QbenchError(f"{path}, line {number} cannot be read: {error}. Check its quotes.") from error
-    if not rows:
-        raise QbenchError(f"{path} is empty. It needs a header and a row for each sample.")
     return rows

@@ -7,7 +7,7 @@ from typing import Any
 from qbench.data.preprocessing import Preprocessing, TextPreprocessing
 from qbench.data.stream import Inputs, RawSample, Stream, counted, spread
 from qbench.data.tables.class_lists import Classes
-from qbench.data.text.rows import TextLabels, TextRows, read_running_text, read_texts
+from qbench.data.text.rows import TextLabels, read_running_text, read_texts
 from qbench.data.text.tokens import IN_MEMORY, LoadedTokenizer, TokenInputs
 from qbench.support.errors import QbenchError, blaming, warn
 
@@ -50,8 +50,9 @@ class TextSource:
         with blaming("tokenizer"):
             tokenizer = LoadedTokenizer(settled.tokenizer)
         length = settled._length(model, tokenizer)
+        steps = TextPreprocessing(tokenizer=tokenizer.name, tokenizer_key=tokenizer.key, max_tokens=length)
         read = settled._windows if settled.window else settled._each_text
-        stream = read(model, tokenizer, length)
+        stream = read(model, tokenizer, steps)
         if recipe and recipe.tokenizer_key not in ("", tokenizer.key):
             stream.notes.append(f"The tokenizer ({tokenizer.name}) differs from the one in the recipe.")
             warn(stream.notes[-1], stacklevel=2)
@@ -75,23 +76,36 @@ class TextSource:
             )
         return stated or model.length or tokenizer.max_tokens or DEFAULT_MAX_TOKENS
 
-    def _each_text(self, model: TokenInputs, tokenizer: LoadedTokenizer, length: int) -> Stream:
+    def _each_text(self, model: TokenInputs, tokenizer: LoadedTokenizer, steps: TextPreprocessing) -> Stream:
         rows = read_texts(self.source, self.columns, self.labels, self.classes, self.recipe)
         chosen, notes = spread(len(rows.texts), self.limit), list(rows.labels.notes)
-        steps = TextPreprocessing(
-            tokenizer=tokenizer.name,
-            tokenizer_key=tokenizer.key,
-            max_tokens=length,
-            padded=model.length is not None,
-            columns=rows.columns,
-            label_column=rows.label_column,
-        )
-        samples = _encode(rows, chosen, model, tokenizer, length, notes)
-        return Stream(samples, len(chosen), notes, steps, rows.labels.class_names)
 
-    def _windows(self, model: TokenInputs, tokenizer: LoadedTokenizer, length: int) -> Stream:
+        def samples() -> Iterator[RawSample]:
+            batch, length, cut = model.batch or 1, steps.max_tokens, 0
+            for start in range(0, len(chosen), batch):
+                indices = chosen[start : start + batch]
+                texts, encoded = [rows.texts[index] for index in indices], []
+                for place, parts in texts:
+                    try:
+                        encoded.append(tokenizer.encode(parts, length))
+                    except Exception as error:  # which is the very type that tokenizers 0.x raises
+                        raise QbenchError(f"{place} cannot be tokenized: {error}.") from error
+                cut += sum(tokens.is_cut for tokens in encoded)
+                width = model.length or max(len(tokens.ids) for tokens in encoded)
+                for index, (place, parts), tokens in zip(indices, texts, encoded, strict=True):
+                    ids, mask, types, _ = tokenizer.padded(tokens, width)
+                    values = model.example(ids, mask, types)
+                    label = None if rows.labels.values is None else rows.labels.values[index]
+                    yield RawSample(values, label, ("\n".join(parts),), place)
+            if cut:
+                notes.append(f"{counted(cut, 'text')} cut to {length} tokens.")
+
+        found = {"padded": model.length is not None, "columns": rows.columns, "label_column": rows.label_column}
+        return Stream(samples(), len(chosen), notes, steps.model_copy(update=found), rows.labels.class_names)
+
+    def _windows(self, model: TokenInputs, tokenizer: LoadedTokenizer, steps: TextPreprocessing) -> Stream:
         text, columns = read_running_text(self.source, self.columns, self.recipe)
-        ids = tokenizer.plain_ids(text)
+        ids, length = tokenizer.plain_ids(text), steps.max_tokens
         if len(ids) < length:
             raise QbenchError(
                 f"The text has {counted(len(ids), 'token')}, fewer than one window of {length}. "
@@ -107,42 +121,8 @@ class TextSource:
                 values = model.example(window, [1] * length, [0] * length)
                 yield RawSample(values, origins=(shown,), place=f"Window {index}")
 
-        steps = TextPreprocessing(
-            tokenizer=tokenizer.name,
-            tokenizer_key=tokenizer.key,
-            max_tokens=length,
-            windows=True,
-            columns=columns,
-        )
-        return Stream(samples(), len(chosen), preprocessing=steps)
-
-
-def _encode(
-    rows: TextRows,
-    chosen: Sequence[int],
-    model: TokenInputs,
-    tokenizer: LoadedTokenizer,
-    length: int,
-    notes: list[str],
-) -> Iterator[RawSample]:
-    batch, cut = model.batch or 1, 0
-    for start in range(0, len(chosen), batch):
-        indices = chosen[start : start + batch]
-        texts, encoded = [rows.texts[index] for index in indices], []
-        for place, parts in texts:
-            try:
-                encoded.append(tokenizer.encode(parts, length))
-            except Exception as error:  # which is the very type that tokenizers 0.x raises
-                raise QbenchError(f"{place} cannot be tokenized: {error}.") from error
-        cut += sum(tokens.is_cut for tokens in encoded)
-        width = model.length or max(len(tokens.ids) for tokens in encoded)
-        for index, (place, parts), tokens in zip(indices, texts, encoded, strict=True):
-            ids, mask, types, _ = tokenizer.padded(tokens, width)
-            values = model.example(ids, mask, types)
-            label = None if rows.labels.values is None else rows.labels.values[index]
-            yield RawSample(values, label, ("\n".join(parts),), place)
-    if cut:
-        notes.append(f"{counted(cut, 'text')} cut to {length} tokens.")
+        found = {"windows": True, "columns": columns}
+        return Stream(samples(), len(chosen), preprocessing=steps.model_copy(update=found))
 
 
 def texts(

@@ -7,7 +7,6 @@ from onnx import helper, numpy_helper
 from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import Constant, Graph, Node, RawAttribute, TensorType, expand
 
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
@@ -52,12 +51,12 @@ def _widen_attribute(attribute: RawAttribute) -> RawAttribute:
     return RawAttribute(proto.SerializeToString())
 
 
-def cast_around_layer(node: Node, builder: GraphBuilder) -> bool:
+def cast_around_layer(node: Node, builder: GraphBuilder) -> None:
     """Compute one layer in float32, in a model whose other nodes keep their own float type."""
     graph = builder.graph
     weights = [graph.constants[name].array for name in node.inputs[:2] if name in graph.constants]
-    if node.op not in _LAYERS or not weights or weights[0].dtype not in (np.float16, np.float64):
-        return False
+    if not weights or weights[0].dtype not in (np.float16, np.float64):
+        return
 
     def as_float32(name: str) -> str:
         if (array := graph.constant(name)) is not None:
@@ -67,4 +66,3 @@ def cast_around_layer(node: Node, builder: GraphBuilder) -> bool:
     result = builder.fresh(f"{node.outputs[0]}/float")
     builder.append(node._replace(inputs=tuple(map(as_float32, node.inputs)), outputs=(result,)))
     builder.add("Cast", [result], node.outputs[0], to=helper.np_dtype_to_tensor_dtype(weights[0].dtype))
-    return True

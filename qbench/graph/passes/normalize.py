@@ -1,11 +1,10 @@
 """Bringing the many ways to write a model down to one. The float function stays as it is."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from qbench.graph.builder import GraphBuilder
+from qbench.graph.builder import GraphBuilder, replace_nodes
 from qbench.graph.graph import Graph, Node, RawAttribute, expand
 from qbench.graph.passes.float_types import cast_around_layer, widen_half
 from qbench.graph.passes.opset import raise_opset
@@ -14,8 +13,10 @@ from qbench.graph.shapes import fold_constants, infer_types
 
 OLDEST_OPSET = 11  # the first with all the quantization operators
 QUANTIZERS_KEY = "qbench.quantizers"  # in the metadata of the float model that a QDQ file was taken apart into
-_MAX_FOLDED_STEPS = 5  # a bias, and a batch norm that is spelled out in full: Sub, Div, Mul and Add
-_TABLE_INPUTS = {"Gather": 0, "EmbedLayerNormalization": 2}
+_MAX_FOLDED_NODES = 5  # a bias, and a batch norm that is spelled out in full: Sub, Div, Mul and Add
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_ARITHMETIC: dict[str, np.ufunc] = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
+_TABLE_INPUTS = {"Gather": 0, "EmbedLayerNormalization": 2}  # the input that is an embedding table
 _MAX_FOLDED_SHIFT = 1e3  # a larger one is a mask, which must stay out of the Conv's range
 
 
@@ -30,33 +31,24 @@ def _simplified(graph: Graph) -> Graph:
     graph = raise_opset(infer_types(unfuse(graph)), OLDEST_OPSET)
     graph = fold_constants(drop_copies(graph))
     graph = drop_copies(widen_half(graph))
-    if (cast := _apply(graph, cast_around_layer)).nodes != graph.nodes:
+    if (cast := replace_nodes(graph, dict.fromkeys(_LAYERS, cast_around_layer))).nodes != graph.nodes:
         graph = infer_types(cast)
-    graph = _apply(graph, _standard_gemm)
-    for _ in range(_MAX_FOLDED_STEPS):
-        graph, before = _apply(graph, _fold_into_layer), graph
+    graph = replace_nodes(graph, {"Gemm": _standard_gemm})
+    folds = {"BatchNormalization": _fold_batch_norm} | dict.fromkeys(_ARITHMETIC, _fold_channel_arithmetic)
+    for _ in range(_MAX_FOLDED_NODES):
+        graph, before = replace_nodes(graph, folds), graph
         if len(graph.by_name) == len(before.by_name):
             break
-    for step in (_fold_padding, _mean_as_pool):
-        graph = _apply(graph, step)
+    graph = replace_nodes(graph, {"Conv": _fold_padding})
+    graph = replace_nodes(graph, {"ReduceMean": _mean_as_pool})
     return _tie_tables(infer_types(graph))
 
 
-def _apply(graph: Graph, step: Callable[[Node, GraphBuilder], bool]) -> Graph:
-    """Run a step, which returns True after appending a node's replacement to the builder."""
-    builder = GraphBuilder(graph)
-
-    def rewrite(node: Node) -> list[Node]:
-        return builder.take() if not node.domain and step(node, builder) else [node]
-
-    return builder.finish(expand(graph.nodes, rewrite))
-
-
-def _standard_gemm(node: Node, builder: GraphBuilder) -> bool:
+def _standard_gemm(node: Node, builder: GraphBuilder) -> None:
     """Fold alpha and beta into the constants, and split off a bias that is not one value per column."""
     graph = builder.graph
-    if node.op != "Gemm" or node.inputs[1] not in graph.constants or not graph.is_float(node.inputs[1]):
-        return False
+    if node.inputs[1] not in graph.constants or not graph.is_float(node.inputs[1]):
+        return
     data, weight, bias = node.inputs[0], node.inputs[1], node.input(2)
     alpha, beta = np.float32(node.attribute("alpha", 1)), np.float32(node.attribute("beta", 1))
     matrix, offsets = graph.constants[weight].array, graph.constant(bias)
@@ -78,23 +70,18 @@ def _standard_gemm(node: Node, builder: GraphBuilder) -> bool:
         elif beta != 1:
             bias = builder.make("Mul", [bias, builder.constant(f"{node.name}/beta", beta)], f"{bias}/scaled")
         builder.add("Add", [product, bias], node.outputs[0])
-    return True
 
 
-def _fold_into_layer(node: Node, builder: GraphBuilder) -> bool:
-    return _fold_batch_norm(node, builder) or _fold_channel_arithmetic(node, builder)
-
-
-def _fold_batch_norm(node: Node, builder: GraphBuilder) -> bool:
+def _fold_batch_norm(node: Node, builder: GraphBuilder) -> None:
     graph = builder.graph
-    if node.op != "BatchNormalization" or any(node.outputs[1:]) or node.attribute("training_mode"):
-        return False
+    if any(node.outputs[1:]) or node.attribute("training_mode"):
+        return
     layer = graph.producers.get(node.inputs[0])
     if not layer or layer.op not in ("Conv", "Gemm") or layer.domain or not graph.only_reader(node.inputs[0]):
-        return False
+        return
     names = [name for name in (*layer.inputs[1:], *node.inputs[1:]) if name]
     if not all(name in graph.constants and graph.is_float(name) for name in names):
-        return False
+        return
     gain, shift, mean, variance = (graph.constants[name].array.astype(float) for name in node.inputs[1:])
     factor = gain / np.sqrt(variance + node.attribute("epsilon", 1e-5))
     weight = graph.constants[layer.inputs[1]].array
@@ -107,70 +94,64 @@ def _fold_batch_norm(node: Node, builder: GraphBuilder) -> bool:
         builder.constant(f"{layer.name}/bias", bias.astype(np.float32)),
     )
     builder.append(layer._replace(inputs=inputs, outputs=node.outputs[:1]))  # the old layer is pruned
-    return True
 
 
-def _fold_channel_arithmetic(node: Node, builder: GraphBuilder) -> bool:
+def _fold_channel_arithmetic(node: Node, builder: GraphBuilder) -> None:
     """Fold a gain or shift for each channel into the Conv before it. Frozen batch norms are exported that way."""
     graph = builder.graph
-    if node.op not in ("Add", "Sub", "Mul", "Div"):
-        return False
     is_swapped = node.op in ("Add", "Mul") and node.inputs[0] in graph.constants
     data, operand = node.inputs[::-1] if is_swapped else node.inputs
     layer, values = graph.producers.get(data), graph.constant(operand)
     if not layer or layer.op != "Conv" or layer.domain or values is None or not graph.only_reader(data):
-        return False
+        return
     if not all(name in graph.constants and graph.is_float(name) for name in layer.inputs[1:] if name):
-        return False
+        return
     weight = graph.constants[layer.inputs[1]].array
     shape = (1,) * (weight.ndim - values.ndim) + values.shape
     if shape not in ((1, channels, *[1] * (weight.ndim - 2)) for channels in (1, len(weight))):
-        return False
+        return
     values, is_gain = values.reshape(-1), node.op in ("Mul", "Div")
     if not (np.isfinite(values) & ((values != 0) if is_gain else (np.abs(values) < _MAX_FOLDED_SHIFT))).all():
-        return False
-    apply = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}[node.op]
+        return
+    apply = _ARITHMETIC[node.op]
     bias = graph.constants[layer.inputs[2]].array if layer.input(2) else np.zeros(len(weight), np.float32)
     kernel = layer.inputs[1]
     if is_gain:
         kernel = builder.constant(f"{layer.name}/weight", apply(weight, values.reshape(-1, *[1] * (weight.ndim - 1))))
     inputs = layer.inputs[0], kernel, builder.constant(f"{layer.name}/bias", apply(bias, values))
     builder.append(layer._replace(inputs=inputs, outputs=node.outputs))  # the old layer is pruned
-    return True
 
 
-def _fold_padding(node: Node, builder: GraphBuilder) -> bool:
+def _fold_padding(node: Node, builder: GraphBuilder) -> None:
     """Move a zero Pad into the Conv that reads it, where it does not interrupt the integers."""
     graph = builder.graph
-    pad = graph.producers.get(node.input(0)) if node.op == "Conv" else None
+    pad = graph.producers.get(node.input(0))
     if not pad or pad.op != "Pad" or pad.attribute("mode", b"constant") != b"constant" or pad.input(3):
-        return False
+        return
     amounts, value = graph.constant(pad.input(1)), graph.constant(pad.input(2))
     if amounts is None or (pad.input(2) and (value is None or value.any())):
-        return False
+        return
     sides = amounts.reshape(2, -1)
     if sides[:, :2].any() or sides.min() < 0 or node.attribute("auto_pad", b"NOTSET").startswith(b"SAME"):
-        return False
+        return
     pads = sides[:, 2:].reshape(-1) + node.attribute("pads", 0)
     node = node.with_attributes(pads=tuple(pads.tolist()), auto_pad=None)
     builder.append(node._replace(inputs=(pad.inputs[0], *node.inputs[1:])))
-    return True
 
 
-def _mean_as_pool(node: Node, builder: GraphBuilder) -> bool:
+def _mean_as_pool(node: Node, builder: GraphBuilder) -> None:
     """Write a mean over an image as GlobalAveragePool, which has integer and blocked-layout kernels."""
     graph = builder.graph
-    if node.op != "ReduceMean" or graph.rank(node.inputs[0]) != 4 or not graph.is_float(node.inputs[0]):
-        return False
+    if graph.rank(node.inputs[0]) != 4 or not graph.is_float(node.inputs[0]):
+        return
     axes = node.attribute("axes", graph.constant(node.input(1)))
     if axes is None or isinstance(axes, RawAttribute) or sorted(axis % 4 for axis in axes) != [2, 3]:
-        return False
+        return
     keeps = node.attribute("keepdims", 1)
     pooled = node.outputs[0] if keeps else builder.fresh(f"{node.outputs[0]}/pooled")
     builder.append(Node(node.name, "GlobalAveragePool", node.inputs[:1], (pooled,)))
     if not keeps:
         builder.add("Flatten", [pooled], node.outputs[0])
-    return True
 
 
 def _tie_tables(graph: Graph) -> Graph:

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper, version_converter
 from qbench.graph.builder import GraphBuilder
 from qbench.graph.deserialize import flat_node
 from qbench.graph.graph import Constant, Graph, Node, TensorType, expand
-from qbench.graph.serialize import node_proto, value_info
+from qbench.graph.serialize import single_node_graph
 from qbench.support.errors import QbenchError
 
 # These kept their form from opset 11 on. The rewrite writes them for the new opset already.
@@ -34,13 +34,7 @@ def _convert(node: Node, types: tuple[TensorType, ...], old: int, new: int) -> t
     if node.op == "Hardmax":  # it changed as Softmax did, which ONNX's converter misses before 1.24
         nodes, constants = _convert(node._replace(op="Softmax"), types, old, new)
         return [made._replace(op="Hardmax") if made.op == "Softmax" else made for made in nodes], constants
-    inputs = dict(zip(node.inputs, types, strict=True))
-    wrapper = helper.make_graph(
-        [node_proto(node, {})],
-        "node",
-        [value_info(name, kind) for name, kind in inputs.items() if name],
-        [value_info(name, None) for name in node.outputs if name],
-    )
+    wrapper = single_node_graph(node, dict(zip(node.inputs, types, strict=True)))
     try:
         model = helper.make_model(wrapper, opset_imports=[helper.make_opsetid("", old)])
         converted = version_converter.convert_version(model, new).graph

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import helper
 
-from qbench.graph.builder import GraphBuilder
+from qbench.graph.builder import GraphBuilder, replace_nodes
 from qbench.graph.graph import MICROSOFT, Graph, Node, expand
 
 _PLAIN_ACTIVATIONS = (b"", b"Relu", b"Tanh", b"Sigmoid")
@@ -40,16 +40,11 @@ def drop_copies(graph: Graph) -> Graph:
 
 def unfuse(graph: Graph) -> Graph:
     """Write ONNX Runtime's fused float layers, which have no integer kernels, in standard operators."""
-    builder = GraphBuilder(graph)
-
-    def rewrite(node: Node) -> list[Node]:
-        step = {"FusedConv": _unfuse_layer, "FusedGemm": _unfuse_layer, "FusedMatMul": _unfuse_matmul}.get(node.op)
-        return builder.take() if step and node.domain == MICROSOFT and step(node, builder) else [node]
-
-    return builder.finish(expand(graph.nodes, rewrite)) if MICROSOFT in graph.opsets else graph
+    rules = {"FusedConv": _unfuse_layer, "FusedGemm": _unfuse_layer, "FusedMatMul": _unfuse_matmul}
+    return replace_nodes(graph, rules, MICROSOFT) if MICROSOFT in graph.opsets else graph
 
 
-def _unfuse_layer(node: Node, builder: GraphBuilder) -> bool:
+def _unfuse_layer(node: Node, builder: GraphBuilder) -> None:
     activation = node.attribute("activation", b"")
     # A FusedConv lists its activation's parameters, and a FusedGemm names them.
     named = (node.attribute(f"activation_{name}") for name in ("alpha", "beta"))
@@ -61,7 +56,7 @@ def _unfuse_layer(node: Node, builder: GraphBuilder) -> bool:
     elif activation in (b"LeakyRelu", b"HardSigmoid") and parameters:
         steps.append((activation.decode(), [], dict(zip(("alpha", "beta"), parameters, strict=False))))
     elif activation not in _PLAIN_ACTIVATIONS:
-        return False
+        return
     elif activation:
         steps.append((activation.decode(), [], {}))
     tensors = [*(builder.fresh(f"{node.outputs[0]}/unfused") for _ in steps), node.outputs[0]]
@@ -69,13 +64,11 @@ def _unfuse_layer(node: Node, builder: GraphBuilder) -> bool:
     builder.append(Node(node.name, node.op.removeprefix("Fused"), node.inputs[:3], (tensors[0],), attributes))
     for (op, operands, options), before, after in zip(steps, tensors, tensors[1:], strict=False):
         builder.add(op, [before, *operands], after, "", **options)
-    return True
 
 
-def _unfuse_matmul(node: Node, builder: GraphBuilder) -> bool:
+def _unfuse_matmul(node: Node, builder: GraphBuilder) -> None:
     matrix = builder.graph.constant(node.inputs[1])
     if matrix is None or matrix.ndim != 2 or any(map(node.attribute, ("transA", "transBatchA", "transBatchB"))):
-        return False
+        return
     matrix = (matrix.T if node.attribute("transB") else matrix) * matrix.dtype.type(node.attribute("alpha", 1))
     builder.append(Node(node.name, "MatMul", (node.inputs[0], builder.constant(node.inputs[1], matrix)), node.outputs))
-    return True

@@ -58,12 +58,7 @@ class Builder:
 
     def array(self, name: str) -> Array | None:
         """The value of a constant, or None for any other tensor."""
-        tensor = self._inline(name)
-        return None if tensor is None else numpy_helper.to_array(tensor)
-
-    def _inline(self, name: str) -> onnx.TensorProto | None:
-        tensor = self.initializers.get(name)
-        return None if tensor is None or tensor.data_location == tensor.EXTERNAL else tensor
+        return numpy_helper.to_array(self.initializers[name]) if name in self.initializers else None
 
     def store(self, tensor: onnx.TensorProto) -> None:
         self.initializers[tensor.name] = tensor
@@ -91,7 +86,7 @@ class Builder:
         """Name a node, check it against its schema and infer its outputs' types."""
         node.name = self._node_names.fresh(node.name or f"{self.scope}/{node.op_type}")
         types = {name: self.types[name] for name in node.input if name}
-        data = {name: tensor for name in types if (tensor := self._inline(name)) is not None}
+        data = {name: self.initializers[name] for name in types if name in self.initializers}
         is_reshape = node.op_type == "Reshape"
         schema = onnx.defs.get_schema(node.op_type, INFERENCE_OPSET if is_reshape else self.opset)
         try:

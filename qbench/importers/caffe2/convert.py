@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import onnx
 from onnx import helper
 
+from qbench.graph.deserialize import walk_protos
 from qbench.graph.names import Names
 from qbench.importers.caffe2.builder import INFERENCE_OPSET, ShapeError, shape_of
 from qbench.importers.caffe2.legacy import CAFFE2, LegacyNode
@@ -16,17 +17,13 @@ from qbench.support.errors import QbenchError, warn
 OPSET = 13
 _EXPORTER_OPSET = 9
 _STANDARD_DOMAINS = ("", "ai.onnx")
+_POOLS = ("Int8MaxPool", "Int8AveragePool")  # the exporter drops arguments that change the size of their outputs
 _REMEDY = "Export the float model to ONNX and quantize that instead."
 
 
 def is_caffe2(model: onnx.ModelProto) -> bool:
     """Whether a model has Caffe2 operators, which ONNX Runtime cannot run."""
-    return _has_caffe2_nodes(model.graph)
-
-
-def _has_caffe2_nodes(graph: onnx.GraphProto) -> bool:
-    bodies = (attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g"))
-    return any(node.domain == CAFFE2 for node in graph.node) or any(map(_has_caffe2_nodes, bodies))
+    return any(node.domain == CAFFE2 for graph in walk_protos(model.graph) for node in graph.node)
 
 
 def to_qdq(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -97,7 +94,7 @@ class _Conversion:
         for output in self._model.graph.output:
             self._write_output(output)
         model = self._assemble()
-        self._settle_outputs(model)
+        self._check_outputs(model)
         return model
 
     def _convert(self, node: LegacyNode) -> None:
@@ -137,13 +134,7 @@ class _Conversion:
     def _suspect_pools(self, tensors: Iterable[str]) -> str:
         """A sentence on the pools that may have given `tensors` a wrong size, or "" if there are none."""
         upstream = _needed_for(tensors, self._model.graph.node)
-        pools = [
-            node
-            for node in self.nodes
-            if (operator := OPERATORS.get((node.proto.domain, node.proto.op_type)))
-            and operator.is_pool
-            and not upstream.isdisjoint(node.proto.output)
-        ]
+        pools = [node for node in self.nodes if node.proto.op_type in _POOLS and upstream & set(node.proto.output)]
         if not pools:
             return ""
         return (
@@ -179,7 +170,7 @@ class _Conversion:
         graph.input.extend(value for value in source.input if value.name not in out.initializers)
         return model
 
-    def _settle_outputs(self, model: onnx.ModelProto) -> None:
+    def _check_outputs(self, model: onnx.ModelProto) -> None:
         """Correct the outputs' declared types, and hold their declared shapes against the computed ones."""
         for output in model.graph.output:
             output.ClearField("type")

@@ -231,7 +231,6 @@ class Operator(NamedTuple):
     convert: Callable[..., Quantized | str]
     inputs: tuple[str, ...]
     variadic: bool = False  # takes one or more inputs of its only kind
-    is_pool: bool = False  # the exporter drops arguments that change its output's size
 
 
 OPERATORS = {
@@ -242,8 +241,8 @@ OPERATORS = {
     (CAFFE2, "Int8Conv"): Operator(_conv, (UINT8, UINT8, INT32)),
     (CAFFE2, "Int8ConvRelu"): Operator(_conv_relu, (UINT8, UINT8, INT32)),
     (CAFFE2, "Int8FC"): Operator(_linear, (UINT8, UINT8, INT32)),
-    (CAFFE2, "Int8MaxPool"): Operator(partial(_pool, "MaxPool"), (UINT8,), is_pool=True),
-    (CAFFE2, "Int8AveragePool"): Operator(partial(_pool, "AveragePool"), (UINT8,), is_pool=True),
+    (CAFFE2, "Int8MaxPool"): Operator(partial(_pool, "MaxPool"), (UINT8,)),
+    (CAFFE2, "Int8AveragePool"): Operator(partial(_pool, "AveragePool"), (UINT8,)),
     (CAFFE2, "Int8ResizeNearest"): Operator(_resize, (UINT8,)),
     (CAFFE2, "Int8Transpose"): Operator(_transpose, (UINT8,)),
     (CAFFE2, "Int8Relu"): Operator(_relu, (UINT8,)),
