@@ -166,11 +166,9 @@ class QParamsChooser:
             # Where the readers go flat, the last step must lie past that point, however the zero point rounds.
             # Otherwise every saturated value would carry the same small error.
             summary, step = statistics.summary(tensor, job), (high - low) / (request.levels - 3)
-            is_clamp = all(node.op in ("Relu", "Clip") for node in graph.readers(tensor))
-            below, above = (
-                summary.minimum < useful[0] < 0 and not is_clamp,
-                summary.maximum > useful[1] and not is_clamp,
-            )
+            is_clamp = all(map(structure.is_clamp, graph.readers(tensor)))
+            below = summary.minimum < useful[0] < 0 and not is_clamp
+            above = summary.maximum > useful[1] and not is_clamp
             return low - step * below, high + step * above
 
         # The target decides which readers count as flat, and so the useful range.

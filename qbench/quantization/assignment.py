@@ -8,6 +8,7 @@ import numpy as np
 
 from qbench.calibration.summary import Summary
 from qbench.graph.graph import Node
+from qbench.quantization import traits
 from qbench.quantization.indirect import MASK_MAGNITUDE
 from qbench.quantization.operators import LOOKUP
 from qbench.quantization.structure import MASK, Structure
@@ -168,7 +169,7 @@ class Assignment:
     def _keep_file_quantizer(self, tensor: str) -> None:
         """A QDQ file rounds between float nodes too. That stays, until the nodes that see it get another precision."""
         writer, readers = self._graph.producers.get(tensor), self._graph.readers(tensor)
-        nodes = [node for node in readers if not self.configs[node.name].bits and node.op not in ("Shape", "Size")]
+        nodes = [n for n in readers if not self.configs[n.name].bits and n.op not in traits.SHAPE_READERS]
         if writer and (tensor in self._graph.results or tensor in self.structure.prequantized):
             nodes.append(writer)
         names = [node.name for node in nodes if self.wanted(node.name) in STATIC]
@@ -249,7 +250,7 @@ class Assignment:
             if role.spec.kind == "product":
                 return "it multiplies two activations, where integers cost more accuracy than they save time"
             return "its inputs are float, so integers would only add conversions"
-        if node.op in ("Sigmoid", "Mul", "GlobalAveragePool") and self.choices[node.name].settings.equalize:
+        if role.spec.blocks_equalization and self.choices[node.name].settings.equalize:
             return "its integer kernel would keep the tensors around it from being equalized"
         return None
 
@@ -328,7 +329,7 @@ class Assignment:
             writers = [self._graph.producers.get(tensor) for tensor in node.inputs]
             fused = [i for i, w in enumerate(writers) if w and w.op == "Conv" and self.configs[w.name].bits]
             return config._replace(operands=tuple(i for i in config.operands if i not in fused[:1]))
-        if spec and (spec.kind == "product" or "AveragePool" in node.op or self.choices[node.name].insisted):
+        if spec and (spec.kind == "product" or node.op in traits.AVERAGE_POOLS or self.choices[node.name].insisted):
             return config
         return NodeConfig("float", f"{self.structure.target.name} needs no Q/DQ on it")
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from qbench.graph.graph import Constant, Graph, Node
 from qbench.graph.weights import FLOAT_TYPES, LOOKUPS, MIN_LARGE_VALUES, is_float_weight
+from qbench.quantization import traits
 from qbench.quantization.operators import Weight
 from qbench.support.cache import Array
 
@@ -17,17 +18,6 @@ _MIN_SHARE = 0.02  # of the model's weight bytes, for all such weights together
 _MAIN_SHARE = 0.25  # of the model's weight bytes, which no table of anchor boxes reaches
 _MIN_VALUES_PER_SCALE = 16
 _SAMPLED_VALUES = 4096
-
-# These add many values up, so that rounding errors average out. Operators of other domains are taken to do so too.
-_SUMMING = ("Conv", "DeformConv", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN", "Attention", "Reduce", "Softmax")
-_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
-# The inputs that hold a threshold, a position or a phase, or whose small values count as much as their large ones.
-_EXACT_INPUTS = {
-    **dict.fromkeys(("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Mod"), (0, 1)),
-    **dict.fromkeys(("Floor", "Ceil", "Round", "Sin", "Cos", "Tan", "Exp", "Log", "Sqrt", "Reciprocal"), (0,)),
-    **dict.fromkeys(("Div", "Pow", "GridSample", "RoiAlign"), (1,)),
-    "NonMaxSuppression": (0,),
-}
 
 
 def candidates(node: Node, graph: Graph) -> list[int]:
@@ -72,13 +62,14 @@ def _not_weights(first: Node, tensors: list[str], graph: Graph) -> str | None:
     is_summed, is_mixed = False, first.op not in LOOKUPS
     while pending:
         node, tensor = pending.pop()
-        if node.domain or node.op.startswith(_SUMMING) or "Normalization" in node.op:
+        # An operator of another domain is taken to add many values up too.
+        if node.domain or node.op.startswith(traits.SUMMING_PREFIXES) or "Normalization" in node.op:
             is_summed = True
             continue
         is_truncated = node.op == "Cast" and graph.type_of(node.outputs[0]).dtype not in FLOAT_TYPES
-        if is_truncated or tensor in map(node.input, _EXACT_INPUTS.get(node.op, ())):
+        if is_truncated or tensor in map(node.input, traits.EXACT_INPUTS.get(node.op, ())):
             return f"its constant goes into a {node.op}, which needs exact values"
-        is_mixed |= node.op in _ARITHMETIC
+        is_mixed |= node.op in traits.ARITHMETIC
         for result in _results(node, graph):
             if result not in seen:
                 seen.add(result)
@@ -101,7 +92,7 @@ def _results(node: Node, graph: Graph) -> Iterator[str]:
     """Yield the tensors that a node's input values go into, within its bodies or beyond the body that it ends."""
     if node.bodies:
         yield from (name for body in node.bodies for name in body.inputs)
-    elif node.op not in ("Shape", "Size"):
+    elif node.op not in traits.SHAPE_READERS:
         yield from filter(None, node.outputs)
         ends = graph.results.intersection(node.outputs)
         for owner in graph.by_name.values() if ends else ():

@@ -8,6 +8,7 @@ from qbench.calibration.affine import Affine
 from qbench.calibration.statistics import Statistics
 from qbench.data.preprocessing import ImagePreprocessing
 from qbench.graph.graph import Graph, Node
+from qbench.quantization import traits
 from qbench.quantization.integer_io import InputQuantizer, Port
 from qbench.quantization.layer import Layer
 from qbench.quantization.qtensor import QParams, covering
@@ -37,7 +38,7 @@ def find_preprocessing(
     tensor = name
     while recipe.fold_preprocessing and (node := graph.only_reader(tensor)) and node in graph.nodes:
         others = [other for other in node.inputs if other != tensor]
-        is_linear = node.op in ("Add", "Sub", "Mul") or (node.op == "Div" and node.inputs[0] == tensor)
+        is_linear = node.op in traits.ARITHMETIC and (node.op != "Div" or node.inputs[0] == tensor)
         is_arithmetic = is_linear and len(others) == 1 and others[0] in graph.constants
         if not (is_arithmetic or node.op == "Transpose") or node.outputs[0] in graph.results:
             break

@@ -1,4 +1,4 @@
-"""The operator table. Planning, rewriting and lowering all read it, and know no operator beyond it."""
+"""The operator table, which says how each operator is quantized. `traits.py` has the sets of operators beyond it."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -69,6 +69,10 @@ class OpSpec:
         obstacle: A function of (node, graph) that returns a reason against integer activations, or None.
         caution: A reason to stay in float, unless the node or its operator is named.
         lowering: Its `Lowering` for the qoperator format. With None, it keeps its Q/DQ form there.
+        commutes_with_scale: Whether scaling each channel of its inputs by a positive factor scales that channel of its
+            output alike, so that equalization can pass through it.
+        blocks_equalization: Whether it stays in float under `equalize`, unless the node or its operator is named, so
+            that the tensors around it can be equalized apart.
     """
 
     kind: Kind
@@ -83,6 +87,13 @@ class OpSpec:
     obstacle: Callable[[Node, Graph], str | None] = lambda node, graph: None
     caution: str | None = None
     lowering: Lowering | None = None
+    commutes_with_scale: bool = False
+    blocks_equalization: bool = False
+
+
+def has_constant_parameters(node: Node, graph: Graph) -> bool:
+    """Return whether all of a node's inputs after the first are constants, or are left out."""
+    return all(name in graph.constants for name in node.inputs[1:] if name)
 
 
 def _is_weight(graph: Graph, name: str, min_rank: int = 2) -> bool:
@@ -125,8 +136,7 @@ def _gemm_obstacle(node: Node, graph: Graph) -> str | None:
 
 
 def _conv_obstacle(node: Node, graph: Graph) -> str | None:
-    is_fixed = all(name in graph.constants for name in node.inputs[1:] if name)
-    return None if is_fixed else "its weight or bias is computed at run time"
+    return None if has_constant_parameters(node, graph) else "its weight or bias is computed at run time"
 
 
 def _pool_obstacle(node: Node, graph: Graph) -> str | None:
@@ -135,6 +145,10 @@ def _pool_obstacle(node: Node, graph: Graph) -> str | None:
     if any(dilation != 1 for dilation in node.attribute("dilations", ())):
         return "QLinearAveragePool has no dilations"
     return None
+
+
+def _max_pool_obstacle(node: Node, graph: Graph) -> str | None:
+    return "it also gives indices" if any(node.outputs[1:]) else None
 
 
 def _resize_obstacle(node: Node, graph: Graph) -> str | None:
@@ -157,9 +171,9 @@ def _clip_range(node: Node, graph: Graph) -> Bounds:
 
 
 def _clip_obstacle(node: Node, graph: Graph) -> str | None:
-    is_fixed = all(name in graph.constants for name in node.inputs[1:] if name)
     low, high = _clip_range(node, graph)
-    return None if is_fixed and low <= 0 <= high else "no range that holds zero can stand in for its bounds"
+    holds_zero = has_constant_parameters(node, graph) and low <= 0 <= high
+    return None if holds_zero else "no range that holds zero can stand in for its bounds"
 
 
 def _hard_sigmoid_range(node: Node, graph: Graph) -> Bounds:
@@ -171,8 +185,6 @@ _ALL = frozenset(PRECISIONS) - {"float"}
 _STORED = precisions_of("weight_only", "half")
 _HALF = precisions_of("half")
 _WITHOUT_INTEGERS = {"stored": frozenset({"w8", "fp16"}), "half": _HALF}  # precisions, by kind
-_MOVE = OpSpec("move")
-_HALF_SAFE = OpSpec("half", inputs=None, precisions=_HALF)
 _POOL_ATTRIBUTES = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
 
 OPS: dict[str, OpSpec] = {
@@ -207,21 +219,25 @@ OPS: dict[str, OpSpec] = {
     "LSTM": OpSpec("stored", weights=_recurrent_weights, precisions=frozenset({"w8", "dynamic", "fp16"})),
     "GRU": OpSpec("stored", weights=_recurrent_weights, precisions=frozenset({"w8", "fp16"})),
     "Einsum": OpSpec("stored", inputs=None, weights=_any_weights, precisions=frozenset({"w8", "fp16"})),
-    "Add": OpSpec("requantize", inputs=(0, 1), lowering=Lowering("QLinearAdd")),
-    "Mul": OpSpec("requantize", inputs=(0, 1), lowering=Lowering("QLinearMul")),
+    "Add": OpSpec("requantize", inputs=(0, 1), lowering=Lowering("QLinearAdd"), commutes_with_scale=True),
+    "Mul": OpSpec("requantize", inputs=(0, 1), lowering=Lowering("QLinearMul"), blocks_equalization=True),
     "Concat": OpSpec("requantize", inputs=None, lowering=Lowering("QLinearConcat")),
     "AveragePool": OpSpec(
         "requantize",
         obstacle=_pool_obstacle,
         lowering=Lowering("QLinearAveragePool", attributes=_POOL_ATTRIBUTES),
+        commutes_with_scale=True,
     ),
-    "GlobalAveragePool": OpSpec("requantize", lowering=Lowering("QLinearGlobalAveragePool")),
-    "LeakyRelu": OpSpec("requantize", lowering=Lowering("QLinearLeakyRelu")),
+    "GlobalAveragePool": OpSpec(
+        "requantize", lowering=Lowering("QLinearGlobalAveragePool"), commutes_with_scale=True, blocks_equalization=True
+    ),
+    "LeakyRelu": OpSpec("requantize", lowering=Lowering("QLinearLeakyRelu"), commutes_with_scale=True),
     "Sigmoid": OpSpec(
         "requantize",
         output_range=(0, 1),
         input_range=lambda node, graph: (-12, 12),
         lowering=Lowering("QLinearSigmoid"),
+        blocks_equalization=True,
     ),
     "Softmax": OpSpec(
         "requantize",
@@ -231,17 +247,17 @@ OPS: dict[str, OpSpec] = {
         caution="normalization: 8 bits lose the small probabilities",
         lowering=Lowering("QLinearSoftmax"),
     ),
-    "Relu": OpSpec("move", input_range=lambda node, graph: (0, math.inf), clamps=True),
+    "Relu": OpSpec("move", input_range=lambda node, graph: (0, math.inf), clamps=True, commutes_with_scale=True),
     "Clip": OpSpec("move", input_range=_clip_range, clamps=True, obstacle=_clip_obstacle),
-    "MaxPool": OpSpec("move", obstacle=lambda node, _: "it also gives indices" if any(node.outputs[1:]) else None),
-    "Resize": OpSpec("move", obstacle=_resize_obstacle),
+    "MaxPool": OpSpec("move", obstacle=_max_pool_obstacle, commutes_with_scale=True),
+    "Resize": OpSpec("move", obstacle=_resize_obstacle, commutes_with_scale=True),
     "Gather": OpSpec("move", weights=_table),  # on a constant table, see LOOKUP
-    **dict.fromkeys(("Reshape", "Flatten", "Transpose", "Slice", "Squeeze", "Unsqueeze", "Split"), _MOVE),
+    **dict.fromkeys(("Reshape", "Flatten", "Transpose", "Slice", "Squeeze", "Unsqueeze", "Split"), OpSpec("move")),
     "HardSwish": OpSpec("half", precisions=_HALF, input_range=lambda node, graph: (-3, math.inf)),
     "HardSigmoid": OpSpec("half", precisions=_HALF, input_range=_hard_sigmoid_range),
     "Tanh": OpSpec("half", precisions=_HALF, output_range=(-1, 1), input_range=lambda node, graph: (-6, 6)),
     "Gelu": OpSpec("half", precisions=_HALF, input_range=lambda node, graph: GELU_RANGE),
-    **dict.fromkeys(("Erf", "PRelu"), _HALF_SAFE),
+    **dict.fromkeys(("Erf", "PRelu"), OpSpec("half", inputs=None, precisions=_HALF)),
 }
 
 # An embedding table: its rows are stored as integers under every precision, and come out as float.

@@ -10,6 +10,7 @@ from qbench.calibration.statistics import Statistics
 from qbench.calibration.summary import Summary
 from qbench.graph.graph import Constant, Graph
 from qbench.graph.shapes import fix_shapes
+from qbench.quantization import traits
 from qbench.quantization.activations import QParamsChooser, TensorBits, settings_of
 from qbench.quantization.algorithms.equalization import Equalizer
 from qbench.quantization.assignment import Assignment, NodeConfig, Observe
@@ -192,7 +193,7 @@ class Planner:
         layer = self.graph.by_name[draft.assignment.configs[writer.name].fused_into or writer.name]
         weight = weights.get(layer.name, (None,))[0]
         is_sum = draft.assignment.structure.product_of(layer) == name and not self.graph.readers(name)
-        has_kernel = layer.op in ("Conv", "Gemm", "MatMul") and draft.assignment.configs[layer.name].precision == "w8a8"
+        has_kernel = layer.op in traits.INTEGER_PRODUCTS and draft.assignment.configs[layer.name].precision == "w8a8"
         if not (weight and weight.plan.integer_bias and is_sum and has_kernel):
             raise QbenchError(
                 f"Output {name!r} cannot be int32: node {writer.name!r} ({writer.op}) writes it, and not a w8a8 "

@@ -14,17 +14,15 @@ import onnx
 from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import Constant, Graph, Node, expand
 from qbench.graph.weights import is_matrix
+from qbench.quantization import traits
 from qbench.quantization.file_quantizers import ConstantParameters, FileQuantizers
-from qbench.quantization.operators import spec_of
+from qbench.quantization.operators import has_constant_parameters, spec_of
 from qbench.quantization.qtensor import QParams, QTensor
 from qbench.recipe.recipe import MAX_BOUND, Recipe
 from qbench.recipe.settings import Settings
 from qbench.support.cache import Array
 
 _TYPES = frozenset(map(np.dtype, (np.uint8, np.int8, np.uint16, np.int16, np.int32)))
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_NEVER_NEGATIVE = frozenset({"Relu", "Clip", "Sigmoid", "HardSigmoid", "Softmax", "Exp", "Abs", "Sqrt"})
-_KEEPS_SIGN = frozenset({"Add", "Mul", "Sum", "Concat", "AveragePool", "GlobalAveragePool", "ReduceMean", "Pad"})
 _RELU6 = 6.0
 
 
@@ -81,7 +79,7 @@ def _pair_ending_in(node: Node, graph: Graph) -> _Pair | None:
     writer, bounds = graph.producers.get(node.input(0)), None
     if node.op != "DequantizeLinear" or not writer or not (ours := _parameters(node, graph)):
         return None
-    if writer.op == "Clip" and all(name in graph.constants for name in writer.inputs[1:] if name):
+    if writer.op == "Clip" and has_constant_parameters(writer, graph):
         limits, (low, high) = np.iinfo(ours.zero_point.dtype), (graph.constant(writer.input(i)) for i in (1, 2))
         bounds = limits.min if low is None else low.item(), limits.max if high is None else high.item()
         writer = graph.producers.get(writer.inputs[0])
@@ -107,7 +105,7 @@ class _Activations:
         widths = Counter(qparams.dtype[-1] for _, qparams in pairs.values()).most_common(1)
         self._pairs = {name: found for name, found in pairs.items() if found[1].dtype[-1] == widths[0][0]}
         self._outermost = {node.name for node in graph.nodes}
-        self._chooser: dict[str, QParams] = {}
+        self._qparams: dict[str, QParams] = {}
         self._names: dict[str, str] = {}  # of what stands in for each dequantized tensor
         self._results: dict[str, str] = {}  # tensors that take the name of the output that they were rounded into
         self._shared: dict[tuple[str, QParams, tuple[int, int] | None], str] = {}
@@ -119,7 +117,7 @@ class _Activations:
             return [node._replace(inputs=inputs, outputs=outputs)]
 
         graph = self._builder.finish(expand(expand(self._graph.nodes, self._rewrite), renamed))
-        return graph, {self._results.get(name, name): qparams for name, qparams in self._chooser.items()}
+        return graph, {self._results.get(name, name): qparams for name, qparams in self._qparams.items()}
 
     def _rewrite(self, node: Node) -> list[Node]:
         if node.name in self._pairs:
@@ -128,11 +126,11 @@ class _Activations:
         node = node._replace(inputs=tuple(self._names.get(name, name) for name in node.inputs))
         spec = spec_of(node, self._graph)
         # Moved values are still on their grid, which a layer after them needs for its integer kernel.
-        if node.input(0) in self._chooser and self._moves_into_layer(node):
-            self._chooser[node.outputs[0]] = self._chooser[node.inputs[0]]
-        data = node.inputs if node.op in ("Add", "Mul", "Sum", "Concat") else node.inputs[:1]
-        keeps_sign = node.op in _KEEPS_SIGN or (spec and spec.kind == "move")
-        if node.op in _NEVER_NEGATIVE or (keeps_sign and self._non_negative.issuperset(data)):
+        if node.input(0) in self._qparams and self._moves_into_layer(node):
+            self._qparams[node.outputs[0]] = self._qparams[node.inputs[0]]
+        data = node.inputs if node.op in traits.KEEP_SIGN_OF_ALL_INPUTS else node.inputs[:1]
+        keeps_sign = node.op in traits.KEEP_SIGN or (spec and spec.kind == "move")
+        if node.op in traits.NEVER_NEGATIVE or (keeps_sign and self._non_negative.issuperset(data)):
             self._non_negative.update(node.outputs)
         return [node]
 
@@ -141,18 +139,18 @@ class _Activations:
         if not spec or spec.kind != "move" or spec.clamps or spec.obstacle(node, self._graph) or node.outputs[1:]:
             return False
         readers = self._graph.readers(node.outputs[0])
-        return any(reader.op in _LAYERS or self._moves_into_layer(reader) for reader in readers)
+        return any(reader.op in traits.LINEAR_LAYERS or self._moves_into_layer(reader) for reader in readers)
 
     def _replace_pair(self, node: Node, pair: _Pair, qparams: QParams) -> None:
         graph, builder, (result,) = self._graph, self._builder, node.outputs
         original = pair.quantizer.inputs[0]
         source = self._names.get(original, original)
         key, clamp = (source, qparams, pair.bounds), self._clamp(source, pair, qparams)
-        is_rounded = self._chooser.get(source) == qparams
+        is_rounded = self._qparams.get(source) == qparams
         if key in self._shared:
             source, clamp, is_rounded = self._shared[key], None, True
         needs_no_node = not clamp and (
-            is_rounded or (source not in self._chooser and self._is_all_rounded(pair, qparams))
+            is_rounded or (source not in self._qparams and self._is_all_rounded(pair, qparams))
         )
         if needs_no_node and result in graph.results:
             writer = graph.producers.get(source)
@@ -160,7 +158,7 @@ class _Activations:
             if needs_no_node := bool(is_free and writer and self._outermost >= {node.name, writer.name}):
                 self._results[source] = result
         if clamp and pair.bounds and self._is_kernel_result(source) and self._is_all_rounded(pair, qparams):
-            self._chooser.setdefault(source, qparams)  # the file rounds before it clips, which lets the kernel fuse
+            self._qparams.setdefault(source, qparams)  # the file rounds before it clips, which lets the kernel fuse
         if needs_no_node:
             self._names[result] = result = source
         elif clamp == (0, math.inf):
@@ -169,7 +167,7 @@ class _Activations:
             builder.add("Clip", [source, *(builder.constant(f"{result}/bound", np.float32(x)) for x in clamp)], result)
         else:  # some readers get other values, so these need a tensor of their own
             builder.add("Identity", [source], result)
-        self._chooser[result] = qparams
+        self._qparams[result] = qparams
         if qparams.range[0] == 0:
             self._non_negative.add(result)
         if node.name in self._outermost:
@@ -183,7 +181,7 @@ class _Activations:
             return False
         operands = [self._names.get(name, name) for name in writer.inputs if name in self._computed]
         is_epilogue = len(operands) == 1 and (spec.clamps or writer.op == "Add")
-        return all(name in self._chooser for name in operands) or (is_epilogue and self._is_kernel_result(operands[0]))
+        return all(name in self._qparams for name in operands) or (is_epilogue and self._is_kernel_result(operands[0]))
 
     def _clamp(self, source: str, pair: _Pair, qparams: QParams) -> tuple[float, float] | None:
         """Return the bounds of the Relu or Clip that the quantizer stands in for, since tools drop those."""
@@ -203,7 +201,7 @@ class _Activations:
             return bool(own and own.qparams == qparams)
 
         tensor = pair.quantizer.inputs[0]
-        readers = (reader for reader in self._graph.readers(tensor) if reader.op not in ("Shape", "Size"))
+        readers = (reader for reader in self._graph.readers(tensor) if reader.op not in traits.SHAPE_READERS)
         return tensor not in self._graph.results and all(map(is_rounding, readers))
 
 
@@ -249,7 +247,8 @@ class _Constants:
             integers = self._builder.constant(f"{source}_quantized", tensor.values) if pair else source
             return [node._replace(inputs=(integers, *node.inputs[1:]))]
         # A layer rounds its own weights, so it can have those that were trained. Other nodes get the rounded values.
-        is_latent = bool(pair) and is_matrix(array) and all(reader.op in (*_LAYERS, "Transpose") for reader in readers)
+        feeds_layers = {reader.op for reader in readers} <= traits.LINEAR_LAYERS | {"Transpose"}
+        is_latent = bool(pair) and is_matrix(array) and feeds_layers
         key = source, Constant(own.scale).key, Constant(own.zero_point).key, own.axis, is_latent, pair and pair.bounds
         if key not in self._shared:
             self._shared[key] = Constant(_within_range(array, tensor) if is_latent else tensor.dequantize())
@@ -264,7 +263,7 @@ class _Constants:
         writers = filter(None, map(self._graph.producers.get, node.inputs))
         for writer in (writer for writer in writers if writer.op == "DequantizeLinear"):
             own = None if writer.inputs[0] in self._computed else _parameters(writer, self._graph)
-            is_weight = node.op in _LAYERS and writer.outputs[0] == node.input(1)
+            is_weight = node.op in traits.LINEAR_LAYERS and writer.outputs[0] == node.input(1)
             if not own or (is_weight and own.zero_point.itemsize > 1):
                 return False
         return True

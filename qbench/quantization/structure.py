@@ -9,22 +9,18 @@ import numpy as np
 
 from qbench.graph.graph import Constant, Graph, Node
 from qbench.graph.weights import is_float_weight
+from qbench.quantization import traits
 from qbench.quantization.file_quantizers import FileQuantizers
 from qbench.quantization.indirect import MASK_MAGNITUDE, candidates, cautions, scale_axis
 from qbench.quantization.operators import INDIRECT, LOOKUP, UNBOUNDED, Bounds, OpSpec, Weight, spec_of
-from qbench.recipe.precisions import PRECISIONS, STATIC, Precision
+from qbench.recipe.precisions import PRECISIONS, STATIC, Precision, precisions_of
 from qbench.recipe.targets import Target
 
 MASK = "attention mask: its huge values would leave the scores no resolution"
 _PREQUANTIZED = "the model came with it quantized"
 
-_PACKED = frozenset(
-    name for name, spec in PRECISIONS.items() if spec.has_blocks or spec.arithmetic == "dynamic"
-)  # which need to know a weight's layout
-_NORMALIZING = ("Normalization", "ReduceMean", "LogSoftmax", "ReduceL2", "LRN")
-_RESHAPING = frozenset({"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity", "Cast"})
-_BEFORE_SOFTMAX = _RESHAPING | {"Add", "Sub", "Mul", "Div", "Where", "Expand", "Slice", "Max", "Min", "Trilu"}
-_AFTER_LAST_LAYER = _RESHAPING | {"Concat", "Relu", "Clip", "Softmax", "LogSoftmax", "Sigmoid"}
+# The precisions whose kernels need to know how a weight is laid out.
+_NEED_LAYOUT = precisions_of("dynamic") | {name for name, spec in PRECISIONS.items() if spec.has_blocks}
 
 
 class Role(NamedTuple):
@@ -48,8 +44,8 @@ class Structure:
         self.graph, self.target, self.ops, self.all_weights = graph, target, ops, all_weights
         # A target that wants Q/DQ everywhere keeps only a QDQ file's ranges.
         self.file = FileQuantizers() if target.placement == "everywhere" else FileQuantizers.of(graph)
-        self.before_softmax = self._upstream((n.inputs[0] for n in self._nodes("Softmax")), _BEFORE_SOFTMAX)
-        self.last = self._upstream(graph.outputs, _AFTER_LAST_LAYER)
+        self.before_softmax = self._upstream((n.inputs[0] for n in self._nodes("Softmax")), traits.BEFORE_SOFTMAX)
+        self.last = self._upstream(graph.outputs, traits.AFTER_LAST_LAYER)
         self._masks = self._find_masks()
         self._sizes = self._find_sizes()
         self.roles = {name: self._role(node) for name, node in graph.by_name.items()}
@@ -81,7 +77,7 @@ class Structure:
             if array is not None and self.graph.is_float(name) and (np.abs(array) >= MASK_MAGNITUDE).any():
                 masks.add(name)
         for node in self.graph.by_name.values():
-            if node.op in _BEFORE_SOFTMAX and not masks.isdisjoint(node.inputs):
+            if node.op in traits.BEFORE_SOFTMAX and not masks.isdisjoint(node.inputs):
                 masks.update(self.before_softmax.intersection(node.outputs))
         return masks
 
@@ -91,7 +87,7 @@ class Structure:
         for node in self.graph.by_name.values():
             varying = [name for name in node.reads() if name not in self.graph.constants]
             is_small = all(self.graph.constants[n].array.size <= 16 for n in node.reads() if n not in varying)
-            if node.op in ("Shape", "Size") or (varying and is_small and sizes.issuperset(varying)):
+            if node.op in traits.SHAPE_READERS or (varying and is_small and sizes.issuperset(varying)):
                 sizes.update(node.outputs)
         return sizes
 
@@ -128,7 +124,7 @@ class Structure:
         if self.target.placement == "everywhere":
             spec = self._wrapping(node, spec)
         if spec is None or (spec.kind == "stored" and not spec.weights(node, graph)):
-            is_norm = any(word in node.op for word in _NORMALIZING)
+            is_norm = any(word in node.op for word in traits.NORMALIZING_WORDS)
             return Role(None, refusal="normalization, which is left exact" if is_norm else "it has no integer kernel")
 
         weights = spec.weights(node, graph)
@@ -191,7 +187,7 @@ class Structure:
             found[name] = weights = tuple(weight(node, position) for position in positions)
             # These can still compute on integers, with the constant as an operand.
             if role.spec and (role.spec.kind == "requantize" or node.op == "MatMul"):
-                role = role._replace(spec=replace(role.spec, precisions=role.spec.precisions - _PACKED | {"w8"}))
+                role = role._replace(spec=replace(role.spec, precisions=role.spec.precisions - _NEED_LAYOUT | {"w8"}))
             else:
                 halves = role.spec.precisions & {"fp16"} if role.spec else set()
                 role = Role(replace(INDIRECT, precisions=INDIRECT.precisions | halves), refusal=role.refusal)
@@ -259,11 +255,13 @@ class Structure:
         if not spec or spec.kind not in ("product", "requantize") or spec.output_range or not reader:
             return None
         role = self.roles[reader.name]
-        return (
-            reader
-            if role.spec and role.spec.clamps and not role.obstacle and node.name not in self.fused_into
-            else None
-        )
+        can_fold = role.spec and role.spec.clamps and not role.obstacle
+        return reader if can_fold and node.name not in self.fused_into else None
+
+    def is_clamp(self, node: Node) -> bool:
+        """Return whether a node only clamps its input, as Relu and Clip do."""
+        spec = spec_of(node, self.graph, self.ops)
+        return spec is not None and spec.clamps
 
     def input_range(self, node: Node) -> Bounds:
         """The range beyond which a node's result no longer changes."""

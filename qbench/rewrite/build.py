@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from qbench.graph.graph import Graph, Node
 from qbench.quantization import integer_io as interface
+from qbench.quantization import traits
 from qbench.quantization.operators import LOOKUP
 from qbench.quantization.plan import Plan, has_four_bit_kernel
 from qbench.recipe import recipe
@@ -87,7 +88,7 @@ def _writer(plan: Plan, node: Node) -> Callable[[Context, Node], None]:
 
 
 def _write_float(context: Context, node: Node) -> None:
-    read = context.qdq.for_shape if node.op in ("Shape", "Size") else context.qdq.as_float
+    read = context.qdq.for_shape if node.op in traits.SHAPE_READERS else context.qdq.as_float
     inputs, outputs = tuple(map(read, node.inputs)), tuple(map(context.output, node.outputs))
     context.builder.append(node._replace(inputs=inputs, outputs=outputs))
 

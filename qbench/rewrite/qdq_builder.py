@@ -11,20 +11,13 @@ import onnx
 
 from qbench.graph.builder import GraphBuilder
 from qbench.graph.graph import Constant, Node, TensorType
+from qbench.quantization import traits
 from qbench.quantization.assignment import BY_HAND
 from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import QParams
 from qbench.support.cache import Array
 
 BARRIER = "Barrier"  # no ONNX operator, so a pass must replace it
-
-# ONNX Runtime has no integer kernel for these, and moves no Q/DQ pair through them.
-_OPAQUE = frozenset(
-    {"HardSwish", "HardSigmoid", "Tanh", "Erf", "Gelu", "PRelu", "ReduceMean", "Shape", "Size"}
-    | {"LayerNormalization", "BatchNormalization", "InstanceNormalization", "GroupNormalization"}
-)
-# It moves a QuantizeLinear back through these.
-_TRANSPARENT = frozenset({"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice"})
 
 
 @lru_cache(maxsize=1 << 15)
@@ -124,7 +117,8 @@ class QdqBuilder:
             return False
         if tensor in self._plan.affines:  # whose Mul is in the way already
             return False
-        return writer.op == "MaxPool" or (writer.op in _TRANSPARENT and self._is_pooled_in_float(writer.inputs[0]))
+        is_transparent = writer.op in traits.ORT_MOVES_QUANTIZER_THROUGH
+        return writer.op == "MaxPool" or (is_transparent and self._is_pooled_in_float(writer.inputs[0]))
 
     def through_grid(self, tensor: str, bits: int) -> str:
         """Each reader gets a DequantizeLinear of its own, which fuses into it."""
@@ -157,12 +151,12 @@ class QdqBuilder:
         It even quantizes the float weights of a Conv or Gemm between Q/DQ pairs.
         """
         step = self._plan.configs[reader.name]
-        if step.bits or reader.op in _OPAQUE:
+        if step.bits or reader.op in traits.ORT_NEVER_FUSES:
             return False
         if self._plan.assignment.structure.file and step.precision == "float" and step.reason != BY_HAND:
             return False  # whatever ONNX Runtime makes of it, it made of the QDQ file too
         varying = [name for name in reader.inputs if name not in self._graph.constants]
-        return reader.op not in ("Add", "Mul", "Concat") or all(name in self._stored for name in varying)
+        return reader.op not in traits.ORT_FUSES_WITH_ALL_INPUTS or all(name in self._stored for name in varying)
 
     def for_shape(self, tensor: str) -> str:
         """Any form will do for a node that reads no values."""

@@ -52,7 +52,7 @@ FIELDS = """(fields) => Object.fromEntries(fields
     .map(({ ariaLabel, type, value, checked, indeterminate }) =>
         [ariaLabel, type !== "checkbox" ? value : indeterminate ? "" : checked]))"""
 TRUTH = """
-from qbench.quantization.activations import tensors_on_grid
+from qbench.quantization.activations import tensors_sharing_qparams
 from qbench.recipe.selection import resolve
 from qbench.recipe.targets import TARGETS
 
@@ -61,7 +61,7 @@ def settings_of(nodes):
     return [dict(choices[name].settings) for name in nodes]
 
 def ranges_of(tensor):
-    sharers = tensors_on_grid(bench.session.baseline.planner.outline(bench.recipe), tensor)
+    sharers = tensors_sharing_qparams(bench.session.baseline.planner.outline(bench.recipe), tensor)
     return [limits for name, limits in bench.recipe.ranges.items() if name in sharers]
 """
 

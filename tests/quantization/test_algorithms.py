@@ -173,7 +173,7 @@ def test_equalization_leaves_the_float_function_unchanged(make, out):
             add = plan.assignment.structure.bias_adds.get(name)
             exact[graph.by_name[add.name].inputs[1] if add else graph.by_name[name].inputs[2]] = bias
     for name, step in plan.configs.items():
-        if step.host and plan.graph.by_name[name].op in ("Relu", "Clip"):  # which the quantizer stood in for
+        if step.fused_into and plan.graph.by_name[name].op in ("Relu", "Clip"):  # which the quantizer stood in for
             node = plan.graph.by_name[name]
             top = plan.qparams_of(node.outputs[0]).range[1] if node.op == "Clip" else np.inf
             bounds[node.outputs[0]] = (f"{name}/low", f"{name}/high")

@@ -17,6 +17,7 @@ from qbench.calibration.affine import Affine
 from qbench.calibration.statistics import Statistics
 from qbench.calibration.summary import Summary
 from qbench.graph.graph import Node
+from qbench.quantization import traits
 from qbench.quantization.activations import (
     TensorBits,
     overlap,
@@ -30,14 +31,10 @@ from qbench.quantization.algorithms.smoothing import Consumer, Member, Problem, 
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.layer import Layer
 from qbench.quantization.layers import Layers
-from qbench.quantization.operators import UNBOUNDED, Bounds
+from qbench.quantization.operators import UNBOUNDED, Bounds, spec_of
 from qbench.quantization.qtensor import QParams
 from qbench.support.cache import Cache
 from qbench.support.progress import Job
-
-# f(c·x) = c·f(x) for these, channel by channel.
-_SCALE_THROUGH = frozenset({"Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Add"})
-_RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
 
 
 class Equalizer:
@@ -142,10 +139,11 @@ class _Groups:
         counts = {len(summary.channels.mean) for summary in summaries if summary.channels}
         if len(summaries) < len(tensors) or len(counts) > 1:
             return False
-        if node.op in _RESHAPES:  # around a pooled vector
+        if node.op in traits.RESHAPES:  # around a pooled vector
             return all(math.prod(summary.shape[1:]) in counts for summary in summaries)
         layouts = {(len(summary.shape), summary.channels.axis) for summary in summaries if summary.channels}
-        return node.op in _SCALE_THROUGH and len(layouts) == 1
+        spec = spec_of(node, self._graph, self._assignment.structure.ops)
+        return spec is not None and spec.commutes_with_scale and len(layouts) == 1
 
     def _fits(self, tensor: str) -> bool:
         summary = self._summary(tensor)
@@ -193,10 +191,8 @@ class _Groups:
             return None  # a float Mul would split the NPU's graph
         # A shift passes through no Relu or pool, and would move the zero that a Conv pads with.
         first = members[0]
-        is_unclamped = first.tensor not in assignment.stored or self._graph.producers[first.tensor].op not in (
-            "Relu",
-            "Clip",
-        )
-        may_shift = len(members) == 1 and is_unclamped and not any(r.layer.is_padded for r in first.readers)
+        writer = self._graph.producers.get(first.tensor) if first.tensor in assignment.stored else None
+        is_clamped = writer is not None and assignment.structure.is_clamp(writer)
+        may_shift = len(members) == 1 and not is_clamped and not any(r.layer.is_padded for r in first.readers)
         strength = None if settings.equalize is True else float(settings.equalize)
         return Problem(members, strength, settings.symmetric, is_free, may_shift, is_capped)
