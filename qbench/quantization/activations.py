@@ -25,10 +25,10 @@ def shared_qparams(assignment: Assignment) -> list[list[TensorBits]]:
     """Group the tensors that only moved values lie between. The first of each group is the source."""
     sources: dict[TensorBits, TensorBits] = {}
     for name, node in assignment.structure.graph.by_name.items():
-        step, spec = assignment.configs[name], assignment.structure.roles[name].spec
-        if step.bits and step.operands and spec and spec.kind == "move":
-            key = node.inputs[0], step.bits
-            sources |= {(tensor, step.bits): sources.get(key, key) for tensor in node.outputs}
+        config, spec = assignment.configs[name], assignment.structure.roles[name].spec
+        if config.bits and config.operands and spec and spec.kind == "move":
+            key = node.inputs[0], config.bits
+            sources |= {(tensor, config.bits): sources.get(key, key) for tensor in node.outputs}
     groups: dict[TensorBits, list[TensorBits]] = defaultdict(list)
     for key in sorted(assignment.users, key=sources.__contains__):
         groups[sources.get(key, key)].append(key)

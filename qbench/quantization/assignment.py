@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -43,15 +44,44 @@ class NodeConfig(NamedTuple):
         return PRECISIONS[self.precision].activation_bits
 
 
+@dataclass(frozen=True)
+class Assignment:
+    """The precision that each node gets under a recipe, and the tensors that are quantized as a result."""
+
+    structure: Structure = field(repr=False, compare=False)
+    choices: Mapping[str, Choice] = field(repr=False)  # what the recipe asks of each node
+    configs: Mapping[str, NodeConfig]  # what each node gets
+    stored: Mapping[str, int]  # the tensors that exist only as integers, and their bits
+    users: Mapping[tuple[str, int], tuple[str, ...]]  # the nodes around each quantized tensor, by its name and bits
+
+    def wanted(self, name: str) -> Precision:
+        """Return the precision that the recipe asks for a node, with "auto" resolved."""
+        precision = self.choices[name].settings.precision
+        return self.structure.target.default_precision if precision == "auto" else precision
+
+    def result_of(self, node: Node) -> str:
+        """Return a node's first output, after the bias Add and the Relu or Clip that are fused into it."""
+        graph, tensor = self.structure.graph, node.outputs[0]
+        while (reader := graph.only_reader(tensor)) and self.configs[reader.name].fused_into == node.name:
+            tensor = reader.outputs[0]
+        return tensor
+
+    def owns_bias(self, name: str) -> bool:
+        """Return False for a MatMul whose bias Add was given a precision of its own, and True for any other node."""
+        add = self.structure.bias_adds.get(name)
+        return add is None or self.configs[add.name].fused_into == name
+
+
 def _each(visit: Callable[[T], None], items: Iterable[T]) -> None:
     for item in items:
         visit(item)
 
 
-class Assignment:
-    """`observe` gives calibration statistics; without them, only the graph's shape is considered.
+class Assigner:
+    """Builds one `Assignment`, in several sweeps over the nodes.
 
-    `demanded` are tensors that the user wants on a grid, such as those with a range set by hand.
+    `observe` gives calibration statistics; without it, only the graph's structure is considered. `demanded` are the
+    tensors that the user wants quantized, such as those with a range set by hand.
     """
 
     def __init__(
@@ -66,46 +96,34 @@ class Assignment:
         self._contrib_ops, self._observe = contrib_ops, observe or (lambda _: None)
         self.choices = choices
         self._demanded = {*demanded, *structure.file.activations}
-        self._forms: set[tuple[str, int | str | None]] = set()  # in which tensors are at hand
+        self._available: set[tuple[str, int | str | None]] = set()  # tensors, with the bits or precision they come in
         self.configs: dict[str, NodeConfig] = {}
-        self.stored: dict[str, int] = {}  # the tensors that exist only as integers, and their bits
-        self.users: dict[tuple[str, int], tuple[str, ...]] = {}  # the nodes around each quantized tensor
+        self.stored: dict[str, int] = {}
+        self.users: dict[tuple[str, int], tuple[str, ...]] = {}
+        self._draft = Assignment(structure, choices, self.configs, self.stored, self.users)
 
-        nodes = self._graph.by_name.values()
+    def assign(self) -> Assignment:
+        """Give each node a precision, fuse biases and clamps, and find the quantized tensors."""
+        structure, nodes = self.structure, self._graph.by_name.values()
         for node in nodes:
             self.configs[node.name] = self._first_choice(node)
-        _each(self._join_bias, structure.bias_adds)
+        _each(self._fuse_bias, structure.bias_adds)
         _each(self._note_operands, nodes)
-        _each(self._drop_if_unfed, nodes)
+        _each(self._float_if_inputs_are_float, nodes)
         if self._placement == "kernels":
-            _each(self._drop_if_unread, reversed(nodes))
-        _each(self._join_clamp, structure.clamps)
+            _each(self._float_if_readers_are_float, reversed(nodes))
+        _each(self._fuse_clamp, structure.clamps)
         if self._placement == "inputs":
             _each(self._place_on_inputs, nodes)
         _each(self._store_weights, [name for name, role in structure.roles.items() if role.is_indirect])
         _each(self._find_quantized_inputs, nodes)
         _each(self._find_quantized_outputs, nodes)
         _each(self._keep_file_quantizer, structure.file.activations)
-
-    def wanted(self, name: str) -> Precision:
-        precision = self.choices[name].settings.precision
-        return self.structure.target.default_precision if precision == "auto" else precision
-
-    def result_of(self, node: Node) -> str:
-        """A node's first output, after the bias and the clamp that are a part of it."""
-        tensor = node.outputs[0]
-        while (reader := self._graph.only_reader(tensor)) and self.configs[reader.name].fused_into == node.name:
-            tensor = reader.outputs[0]
-        return tensor
-
-    def owns_bias(self, name: str) -> bool:
-        """False for a MatMul whose bias Add was given a precision of its own."""
-        add = self.structure.bias_adds.get(name)
-        return add is None or self.configs[add.name].fused_into == name
+        return self._draft
 
     def _first_choice(self, node: Node) -> NodeConfig:
         structure, role = self.structure, self.structure.roles[node.name]
-        precision, insisted = self.wanted(node.name), self.choices[node.name].insisted
+        precision, insisted = self._draft.wanted(node.name), self.choices[node.name].insisted
         if precision == "float":
             return NodeConfig("float", role.refusal or BY_HAND)
         reason = structure.objection(node.name, precision, self._contrib_ops)
@@ -117,7 +135,7 @@ class Assignment:
         if reason is None and is_as_in_file:
             reason = self._missing_in_file(node)
         elif reason is None:
-            reason = self._harm_seen(node, precision)
+            reason = self._objection_from_values(node, precision)
             if reason and not structure.all_weights:
                 return NodeConfig("float", reason)
             if reason is None and not insisted and precision in STATIC:
@@ -132,7 +150,7 @@ class Assignment:
     def _store_weights(self, name: str) -> None:
         """Store the weights of a node that is no layer, once it is clear that it computes in float."""
         config, node = self.configs[name], self._graph.by_name[name]
-        if config.precision != "float" or not PRECISIONS[self.wanted(name)].weight_bits:
+        if config.precision != "float" or not PRECISIONS[self._draft.wanted(name)].weight_bits:
             return
         if self._is_as_in_file(name):
             caution = None if self._has_file_weights(node) else _FLOAT_IN_FILE
@@ -142,7 +160,7 @@ class Assignment:
 
     def _is_as_in_file(self, name: str) -> bool:
         """Whether a node of a QDQ file is quantized just as far as the file has it, since no edit says otherwise."""
-        return bool(self.structure.file) and not self.choices[name].insisted and self.wanted(name) in STATIC
+        return bool(self.structure.file) and not self.choices[name].insisted and self._draft.wanted(name) in STATIC
 
     def _has_file_weights(self, node: Node) -> bool:
         weights = self.structure.roles[node.name].weights
@@ -172,23 +190,20 @@ class Assignment:
         nodes = [n for n in readers if not self.configs[n.name].bits and n.op not in traits.SHAPE_READERS]
         if writer and (tensor in self._graph.results or tensor in self.structure.prequantized):
             nodes.append(writer)
-        names = [node.name for node in nodes if self.wanted(node.name) in STATIC]
+        names = [node.name for node in nodes if self._draft.wanted(node.name) in STATIC]
         if names and tensor not in self.stored:
             bits = self.stored[tensor] = 8 * np.dtype(self.structure.file.activations[tensor].dtype).itemsize
             self._add_users(tensor, bits, *names)
 
-    def _harm_seen(self, node: Node, precision: Precision) -> str | None:
+    def _objection_from_values(self, node: Node, precision: Precision) -> str | None:
         """What the values themselves have against a precision."""
         role = self.structure.roles[node.name]
         names = [node.inputs[index] for index in role.operands]
         if precision == "fp16":
             summaries = [self._observe(name) for name in (*names, *node.outputs)]
             peaks = [max(-s.minimum, s.maximum) for s in summaries if s]
-            peaks += [
-                self._graph.constants[n].peak
-                for n in node.inputs
-                if n in self._graph.constants and self._graph.is_float(n)
-            ]
+            constants = self._graph.constants
+            peaks += [constants[n].peak for n in node.inputs if n in constants and self._graph.is_float(n)]
             return "its values overflow fp16" if max(peaks, default=0) > _MAX_HALF else None
         if precision not in STATIC:
             return None
@@ -254,14 +269,15 @@ class Assignment:
             return "its integer kernel would keep the tensors around it from being equalized"
         return None
 
-    def _join_bias(self, name: str) -> None:
+    def _fuse_bias(self, name: str) -> None:
         add = self.structure.bias_adds[name]
         precision, choice = self.configs[name].precision, self.choices[add.name]
-        if choice.insisted and self.wanted(add.name) != precision and self.configs[add.name].reason in ("", BY_HAND):
+        wants_another = choice.insisted and self._draft.wanted(add.name) != precision
+        if wants_another and self.configs[add.name].reason in ("", BY_HAND):
             return
         if precision == "float":
             self.configs[add.name] = NodeConfig("float", "it is the bias of a MatMul that is in float")
-        elif precision == "fp16" and (harm := self._harm_seen(add, precision)):
+        elif precision == "fp16" and (harm := self._objection_from_values(add, precision)):
             self.configs[add.name] = NodeConfig("float", harm)
         elif self._graph.by_name[name].outputs[0] not in self._demanded:
             self.configs[add.name] = NodeConfig(precision, fused_into=name)
@@ -275,22 +291,21 @@ class Assignment:
     def _note_operands(self, node: Node) -> None:
         config = self.configs[node.name]
         for index in () if self._is_propagated(node.name) else config.operands:
-            self._forms.add((node.inputs[index], config.bits))
+            self._available.add((node.inputs[index], config.bits))
 
-    def _drop_if_unfed(self, node: Node) -> None:
+    def _float_if_inputs_are_float(self, node: Node) -> None:
         """A node does not follow neighbours that have all gone another way."""
         config = self.configs[node.name]
         form = config.bits or config.precision
-        if self._is_propagated(node.name) and all((tensor, form) not in self._forms for tensor in node.inputs):
+        if self._is_propagated(node.name) and all((tensor, form) not in self._available for tensor in node.inputs):
             self.configs[node.name] = NodeConfig("float", "the nodes before it give float")
         else:
-            for tensor in node.outputs:
-                self._forms.add((tensor, form))
+            self._available.update((tensor, form) for tensor in node.outputs)
 
     def _reads_integers(self, reader: Node, tensor: str) -> bool:
         return any(reader.inputs[index] == tensor for index in self.configs[reader.name].operands)
 
-    def _drop_if_unread(self, node: Node) -> None:
+    def _float_if_readers_are_float(self, node: Node) -> None:
         """Nor does it round values that only float nodes, or the model's user, will read."""
         if not self._is_propagated(node.name) or not self.configs[node.name].bits:
             return
@@ -309,9 +324,9 @@ class Assignment:
         reason = "it writes the model's output" if is_last else "only float nodes read its result"
         self.configs[node.name] = NodeConfig("float", reason)
 
-    def _join_clamp(self, name: str) -> None:
+    def _fuse_clamp(self, name: str) -> None:
         config, node, clamp = self.configs[name], self._graph.by_name[name], self.structure.clamps[name]
-        is_next = self.result_of(node) == clamp.inputs[0] and clamp.inputs[0] not in self._demanded
+        is_next = self._draft.result_of(node) == clamp.inputs[0] and clamp.inputs[0] not in self._demanded
         if config.bits and self.configs[clamp.name].bits == config.bits and is_next:
             self.configs[clamp.name] = NodeConfig(self.configs[clamp.name].precision, fused_into=name)
 
@@ -346,7 +361,7 @@ class Assignment:
         config, spec = self.configs[node.name], self.structure.roles[node.name].spec
         if not config.bits or config.fused_into or not spec:
             return
-        for tensor in filter(self._graph.is_float, (self.result_of(node), *node.outputs[1:])):
+        for tensor in filter(self._graph.is_float, (self._draft.result_of(node), *node.outputs[1:])):
             is_clamped = tensor not in (*node.outputs, self.structure.product_of(node))
             must_round = (is_clamped or not spec.float_output) and self._placement == "kernels"
             must_round = must_round and not self._is_as_in_file(node.name)

@@ -9,7 +9,6 @@ from qbench.quantization.plan import has_four_bit_kernel, may_write_contrib
 from qbench.quantization.structure import Structure
 from qbench.recipe.recipe import Recipe, Rule
 from qbench.recipe.selection import selected
-from qbench.recipe.targets import TARGETS
 from qbench.support.errors import QbenchError
 
 _WEIGHT_SETTINGS = {"per_channel", "reduce_range", "block_size", "bias_correction", "weight_range", "rounding"}
@@ -49,25 +48,24 @@ def check_rules(rules: Iterable[Rule], structure: Structure, recipe: Recipe) -> 
 
 
 def check_assignment(assignment: Assignment, recipe: Recipe, has_data: bool) -> None:
-    graph, target = assignment.structure.graph, TARGETS[recipe.target]
-    file = assignment.structure.file
+    graph, target, file = assignment.structure.graph, assignment.structure.target, assignment.structure.file
     groups = shared_qparams(assignment) if file and not has_data else []
     unranged = [g for g in groups if not any(name in recipe.ranges or name in graph.constants for name, _ in g)]
     if unranged:
         raise QbenchError(f"Tensor {unranged[0][0][0]!r} has no range, and no data to calibrate one on. Give either.")
-    for name, step in assignment.configs.items():
+    for name, config in assignment.configs.items():
         wanted = assignment.wanted(name)
-        if step.precision != "float" and wanted not in target.precisions:
+        if config.precision != "float" and wanted not in target.precisions:
             raise QbenchError(
                 f"Node {name!r} cannot be {wanted}: the {target.name} target has only {', '.join(target.precisions)}."
             )
-        if step.bits and not has_data and not file:
+        if config.bits and not has_data and not file:
             raise QbenchError(
-                f"Node {name!r} cannot be {step.precision} without data to calibrate its ranges on. "
+                f"Node {name!r} cannot be {config.precision} without data to calibrate its ranges on. "
                 f"Give data, or a precision that needs none: {_DATA_FREE}."
             )
         settings = assignment.choices[name].settings
-        if not has_data and step.precision != "float" and (settings.rounding != "nearest" or settings.equalize):
+        if not has_data and config.precision != "float" and (settings.rounding != "nearest" or settings.equalize):
             raise QbenchError(f"Node {name!r} needs data for compensated rounding or equalization. Give data.")
         if target.static_graph and graph.by_name[name].bodies:
             raise QbenchError(f"The {target.name} target has no control flow, so it cannot run node {name!r}.")
@@ -89,9 +87,9 @@ def needed_opset(assignment: Assignment, recipe: Recipe) -> int:
     """The lowest opset that holds the plan, which must not pass the recipe's cap."""
     structure = assignment.structure
     opset, cause = structure.graph.opsets.get("", 11), "The model itself"
-    for name, step in assignment.configs.items():
-        spec, role = step.spec, structure.roles[name]
-        if not spec.weight_bits or step.fused_into:
+    for name, config in assignment.configs.items():
+        spec, role = config.spec, structure.roles[name]
+        if not spec.weight_bits or config.fused_into:
             continue
         needed = spec.opset
         if not role.weights and spec.activation_bits == 8:  # so no weight type matters
@@ -101,7 +99,7 @@ def needed_opset(assignment: Assignment, recipe: Recipe) -> int:
         elif not (structure.target.has_ort_dialect or role.spec is LOOKUP):  # which read their weights through a Cast
             needed = max(needed, _QDQ_OPSET)
         if needed > opset:
-            opset, cause = needed, f"Node {name!r}, as {step.precision},"
+            opset, cause = needed, f"Node {name!r}, as {config.precision},"
     if opset < 21 and (tensor := next((name for name, bits in assignment.stored.items() if bits == 16), None)):
         opset, cause = 21, f"Tensor {tensor!r}, in 16 bits,"
     if recipe.max_opset and opset > recipe.max_opset:

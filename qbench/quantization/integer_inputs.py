@@ -100,23 +100,26 @@ def _pixel_scale(name: str, statistics: Statistics) -> float | None:
 
 
 def plan_input_quantizer(
-    name: str, leading: InputPreprocessing, recipe: Recipe, statistics: Statistics, qparams: QParams
+    name: str, preprocessing: InputPreprocessing, recipe: Recipe, statistics: Statistics, qparams: QParams
 ) -> InputQuantizer:
     """`qparams` is the float input's. It serves unless the input is known to be pixels, or is per channel."""
-    rank = len(leading.transpose)
-    channel = leading.transpose[leading.axis] if rank > 1 else None
+    rank = len(preprocessing.transpose)
+    channel = preprocessing.transpose[preprocessing.axis] if rank > 1 else None
     images = recipe.preprocessing
     layout = None
     if recipe.fold_preprocessing and isinstance(images, ImagePreprocessing) and rank == 4:
         mean, std = np.array(images.mean or [0.0]), np.array(images.std or [1 / 255])
         scale, zero_point = 1 / (255 * std), 255 * mean
         channel, layout = (1, (0, 2, 3, 1)) if images.layout == "NCHW" else (3, None)
-        if channel != leading.transpose[leading.axis] and max(len(mean), len(std), len(leading.factors)) > 1:
+        if (
+            channel != preprocessing.transpose[preprocessing.axis]
+            and max(len(mean), len(std), len(preprocessing.factors)) > 1
+        ):
             raise QbenchError(
                 f"The images' mean and deviation cannot be folded into input {name!r}: the model does not "
                 f"treat axis {channel} as its channels. Pass fold_preprocessing=False."
             )
-    elif leading.nodes and (pixel := _pixel_scale(name, statistics)):
+    elif preprocessing.nodes and (pixel := _pixel_scale(name, statistics)):
         scale, zero_point = np.array([pixel]), np.zeros(1)
     elif recipe.input_per_channel and channel is not None:
         others = tuple(axis for axis in range(rank) if axis != channel)
@@ -138,28 +141,28 @@ def plan_input_quantizer(
         axis=axis,
         transpose=layout,
     )
-    transpose = tuple(order.index(index) for index in leading.transpose)
-    factors = leading.factors * scale
-    factors, offsets = np.broadcast_arrays(factors, leading.offsets - factors * zero_point)
+    transpose = tuple(order.index(index) for index in preprocessing.transpose)
+    factors = preprocessing.factors * scale
+    factors, offsets = np.broadcast_arrays(factors, preprocessing.offsets - factors * zero_point)
     moved = transpose if transpose != tuple(range(rank)) else None
-    return InputQuantizer(port, leading.tensor, moved, leading.axis, factors, offsets, leading.nodes)
+    return InputQuantizer(port, preprocessing.tensor, moved, preprocessing.axis, factors, offsets, preprocessing.nodes)
 
 
 def join_directly(
-    entry: InputQuantizer, like: QParams, symmetric: bool, layers: list[Layer] | None
+    quantizer: InputQuantizer, like: QParams, symmetric: bool, layers: list[Layer] | None
 ) -> tuple[QParams, Affine | None] | None:
     """The grid and affine with which the input's own integers can be the tensor's, if there are any.
 
     `layers` are the tensor's readers, or None if one of them could not take an affine into its weights.
     """
     low, high = like.limits
-    shift = low - np.iinfo(entry.port.dtype).min
-    zeros = shift - entry.offsets / entry.factors  # the integers that stand for zero, which padding needs
+    shift = low - np.iinfo(quantizer.port.dtype).min
+    zeros = shift - quantizer.offsets / quantizer.factors  # the integers that stand for zero, which padding needs
     zero_point = (low + high + 1) // 2 if symmetric else int(np.clip(np.rint(zeros.mean()), low, high))
-    qparams = QParams(float(np.float32(np.abs(entry.factors).max())), zero_point, like.dtype)
-    if np.allclose(entry.factors, qparams.scale, rtol=1e-6, atol=0) and np.allclose(zeros, zero_point, atol=1e-3):
+    qparams = QParams(float(np.float32(np.abs(quantizer.factors).max())), zero_point, like.dtype)
+    if np.allclose(quantizer.factors, qparams.scale, rtol=1e-6, atol=0) and np.allclose(zeros, zero_point, atol=1e-3):
         return qparams, None
-    if not layers or any(layer.input_axis != entry.axis for layer in layers):
+    if not layers or any(layer.input_axis != quantizer.axis for layer in layers):
         return None
     padded = [layer for layer in layers if layer.is_padded]
     if any(not layer.node.attribute("pads") for layer in padded):
@@ -167,6 +170,6 @@ def join_directly(
     if padded and not np.all((low - 0.5 < zeros) & (zeros < high + 0.5)):
         return None
     count = layers[0].shape[0] * layers[0].shape[2]
-    factors, offsets = entry.factors / qparams.scale, entry.factors * (zero_point - zeros)
+    factors, offsets = quantizer.factors / qparams.scale, quantizer.factors * (zero_point - zeros)
     trailing = layers[0].constant.array.ndim - 2
     return qparams, Affine(trailing, *(np.broadcast_to(v, count).astype(np.float32) for v in (factors, offsets)))

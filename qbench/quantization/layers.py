@@ -87,15 +87,16 @@ class WeightMaker:
         leaders = _tie(plans, layers.tied)
         made: dict[Layer, QuantizedWeight] = {}
 
+        def twin(layer: Layer) -> QuantizedWeight | None:
+            return made[leaders[layer]] if layer in leaders else None
+
         def key(layer: Layer) -> Hashable:
-            return layer, plans[layer], made[leaders[layer]] if layer in leaders else None
+            return layer, plans[layer], twin(layer)
 
         def quantize(task: tuple[Layer, Channels | None, Gptq | None]) -> tuple[Layer, QuantizedWeight]:
             layer, channels, gptq = task
             job.check()
-            weight = quantize_weight(
-                layer, plans[layer], channels, gptq, made[leaders[layer]] if layer in leaders else None
-            )
+            weight = quantize_weight(layer, plans[layer], channels, gptq, twin(layer))
             weight.prepare()
             return layer, self._made.put(key(layer), weight)
 
@@ -131,27 +132,27 @@ def _plan_weight(
     layer: Layer, assignment: Assignment, tensor_qparams: Mapping[TensorBits, QParams], affines: Mapping[str, Affine]
 ) -> WeightPlan | None:
     node, structure = layer.node, assignment.structure
-    step, settings = assignment.configs[node.name], assignment.choices[node.name].settings
-    bits = step.spec.weight_bits
-    if not bits or layer.weight.position in step.operands:
+    config, settings = assignment.configs[node.name], assignment.choices[node.name].settings
+    bits = config.spec.weight_bits
+    if not bits or layer.weight.position in config.operands:
         return None
 
     block_size = None
-    if step.spec.has_blocks:
+    if config.spec.has_blocks:
         summed = layer.shape[2] * layer.shape[3]
         block_size = settings.block_size if layer.is_matrix or summed % settings.block_size == 0 else summed
     headroom: Literal["none", "pairs", "half"] = "none"
-    if step.spec.multiplies_bytes and settings.reduce_range and not layer.is_depthwise:
+    if config.spec.multiplies_bytes and settings.reduce_range and not layer.is_depthwise:
         are_pairs_known = layer.weight.axis is not None and (
             node.op != "LSTM" or layer.constant.array.shape[2] % 2 == 0
         )
         headroom = "pairs" if settings.reduce_range == "auto" and are_pairs_known else "half"
 
     owns_bias, result = assignment.owns_bias(node.name), assignment.result_of(node)
-    affine = affines.get(node.inputs[0]) if step.spec.arithmetic in ("static", "dynamic") else None
+    affine = affines.get(node.inputs[0]) if config.spec.arithmetic in ("static", "dynamic") else None
     has_bias = layer.takes_bias or (affine is not None and affine.offsets is not None)
     has_channels = layer.weight.axis is not None and node.op not in structure.target.per_tensor_ops
-    if step.bits and node.op == "ConvTranspose" and node.attribute("group", 1) > 1:
+    if config.bits and node.op == "ConvTranspose" and node.attribute("group", 1) > 1:
         has_channels = False  # the groups would share their scales, which an int32 bias cannot
     is_table = structure.roles[node.name].spec is LOOKUP
     if is_table and structure.all_weights and not (block_size or structure.file) and _is_narrow(layer.constant.array):
@@ -162,8 +163,8 @@ def _plan_weight(
         block_size=block_size,
         symmetric=settings.symmetric or not block_size,
         headroom=headroom,
-        input_qparams=tensor_qparams[node.inputs[0], step.bits] if step.bits else None,
-        integer_bias=bool(step.bits) and structure.target.integer_bias and owns_bias,
+        input_qparams=tensor_qparams[node.inputs[0], config.bits] if config.bits else None,
+        integer_bias=bool(config.bits) and structure.target.integer_bias and owns_bias,
         input_affine=affine,
         output_affine=affines.get(result) if result in assignment.stored else None,
         corrects_bias=settings.bias_correction and has_bias and owns_bias,

@@ -1,7 +1,7 @@
-"""The plan: a recipe resolved against a model and its statistics. It is plain data, and touches no graph."""
+"""The plan: a recipe resolved against a model and its statistics, as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from qbench.calibration.affine import Affine
 from qbench.graph.graph import Constant, Graph
@@ -13,23 +13,42 @@ from qbench.quantization.structure import Structure
 from qbench.quantization.weights import QuantizedWeight
 from qbench.recipe.recipe import Recipe
 from qbench.recipe.targets import TARGETS, Target
+from qbench.support.cache import digest
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """Every decision and number that the quantized graph is written from. It holds no statistics.
+
+    Plans compare by value. They print without their weights and constants.
+    """
+
     recipe: Recipe
     assignment: Assignment
-    opset: int
     tensor_qparams: Mapping[TensorBits, QParams]
-    affines: Mapping[str, Affine]
-    weights: Mapping[str, tuple[QuantizedWeight, ...]]  # by node
-    constants: Mapping[tuple[str, int | str], Constant]  # operands on their grids, by bits, or as "fp16"
-    entries: Mapping[str, InputQuantizer]  # integer inputs
-    exits: Mapping[str, Port]  # integer outputs
+    affines: Mapping[str, Affine]  # of the equalized tensors
+    opset: int = 0  # the lowest that the quantized graph needs
+    weights: Mapping[str, tuple[QuantizedWeight, ...]] = field(default_factory=dict, repr=False)  # by node
+    # The other constant inputs, quantized or in fp16, by their name and their bits or "fp16".
+    constants: Mapping[tuple[str, int | str], Constant] = field(default_factory=dict, repr=False)
+    integer_inputs: Mapping[str, InputQuantizer] = field(default_factory=dict)
+    integer_outputs: Mapping[str, Port] = field(default_factory=dict)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Plan) and self._content() == other._content()
+
+    def _content(self) -> tuple[object, ...]:
+        """Return the fields that the others follow from, with the graph and the weights as hashes."""
+        weights = [digest(w.rows, w.scale, w.zero_point, w.bias) for own in self.weights.values() for w in own]
+        return self.graph.key, self.recipe, self.assignment, self.tensor_qparams, self.affines, self.integer_io, weights
+
+    @property
+    def structure(self) -> Structure:
+        return self.assignment.structure
 
     @property
     def graph(self) -> Graph:
-        return self.assignment.structure.graph
+        return self.structure.graph
 
     @property
     def target(self) -> Target:
@@ -41,13 +60,13 @@ class Plan:
 
     @property
     def integer_io(self) -> IntegerIO:
-        return IntegerIO(inputs={name: entry.port for name, entry in self.entries.items()}, outputs=self.exits)
+        inputs = {name: quantizer.port for name, quantizer in self.integer_inputs.items()}
+        return IntegerIO(inputs=inputs, outputs=self.integer_outputs)
 
     def qparams_of(self, tensor: str) -> QParams | None:
-        """The grid that a tensor is stored on, or else the coarsest that it is read through."""
-        return self.tensor_qparams.get((tensor, self.assignment.stored.get(tensor, 8))) or self.tensor_qparams.get(
-            (tensor, 16)
-        )
+        """Return the quantization parameters that a tensor is stored with, or else the coarsest it is read with."""
+        bits = self.assignment.stored.get(tensor, 8)
+        return self.tensor_qparams.get((tensor, bits)) or self.tensor_qparams.get((tensor, 16))
 
 
 def may_write_contrib(recipe: Recipe) -> bool:

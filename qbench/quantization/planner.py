@@ -1,7 +1,7 @@
 """Recipe + statistics → plan."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from qbench.calibration.summary import Summary
 from qbench.graph.graph import Constant, Graph
 from qbench.graph.shapes import fix_shapes
 from qbench.quantization import traits
-from qbench.quantization.activations import QParamsChooser, TensorBits, settings_of
+from qbench.quantization.activations import QParamsChooser, settings_of
 from qbench.quantization.algorithms.equalization import Equalizer
-from qbench.quantization.assignment import Assignment, NodeConfig, Observe
+from qbench.quantization.assignment import Assigner, Assignment, NodeConfig, Observe
 from qbench.quantization.checks import check_assignment, needed_opset
 from qbench.quantization.integer_inputs import (
     InputPreprocessing,
@@ -27,7 +27,6 @@ from qbench.quantization.operators import registered_ops
 from qbench.quantization.plan import Plan, may_write_contrib
 from qbench.quantization.qtensor import QParams
 from qbench.quantization.structure import Structure
-from qbench.quantization.weights import QuantizedWeight
 from qbench.recipe.recipe import Recipe
 from qbench.recipe.selection import resolve
 from qbench.recipe.settings import ACTIVATION_SETTINGS
@@ -35,17 +34,6 @@ from qbench.recipe.targets import TARGETS
 from qbench.support.cache import Cache
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
-
-
-@dataclass
-class _Draft:
-    """The part of a plan that integer inputs and outputs add to."""
-
-    recipe: Recipe
-    assignment: Assignment
-    layers: Layers
-    tensor_qparams: dict[TensorBits, QParams]
-    affines: dict[str, Affine]
 
 
 class Planner:
@@ -72,39 +60,35 @@ class Planner:
     def structure(self, recipe: Recipe) -> Structure:
         return self._structure(recipe)[0]
 
-    def layers(self, recipe: Recipe) -> Layers:
-        return self._structure(recipe)[1]
-
     def outline(self, recipe: Recipe, observe: Observe | None = None) -> Assignment:
         """Check a recipe and assign its precisions. By default this needs no statistics, so it is quick."""
         structure = self.structure(recipe)
         choices = resolve(recipe, structure.graph, structure.target.forced)
         demanded = {*recipe.ranges, *(self.graph.outputs if recipe.integer_io else ())}
-        assignment = Assignment(structure, choices, demanded, may_write_contrib(recipe), observe)
+        assignment = Assigner(structure, choices, demanded, may_write_contrib(recipe), observe).assign()
         check_assignment(assignment, recipe, has_data=self.statistics is not None)
         needed_opset(assignment, recipe)
         return assignment
 
     def plan(self, recipe: Recipe, job: Job) -> Plan:
         assignment = self.outline(recipe, lambda tensor: self._observe(tensor, job))
-        draft = _Draft(recipe, assignment, self.layers(recipe), {}, {})
-        preprocessings = self._preprocessings(recipe)
+        layers, preprocessings = self._structure(recipe)[1], self._preprocessings(recipe)
+        affines: dict[str, Affine] = {}
         if self._equalizer:
-            fixed = {
-                *assignment.structure.file.activations,
-                *preprocessings,
-                *(one.tensor for one in preprocessings.values()),
-            }
-            draft.affines = self._equalizer.choose(assignment, draft.layers, fixed, recipe.ranges, job)
-        draft.tensor_qparams = self._chooser.choose(assignment, recipe.ranges, draft.affines, job)
+            preprocessed = (preprocessing.tensor for preprocessing in preprocessings.values())
+            fixed = {*assignment.structure.file.activations, *preprocessings, *preprocessed}
+            affines = self._equalizer.choose(assignment, layers, fixed, recipe.ranges, job)
+        tensor_qparams = self._chooser.choose(assignment, recipe.ranges, affines, job)
         if self._equalizer:
-            draft.affines = self._equalizer.aligned(draft.affines, draft.tensor_qparams)
-        entries = {name: self._entry(name, preprocessing, draft, job) for name, preprocessing in preprocessings.items()}
-        weights = self._weights.make(draft.layers, assignment, draft.tensor_qparams, draft.affines, job)
+            affines = self._equalizer.aligned(affines, tensor_qparams)
+        plan = Plan(recipe, assignment, tensor_qparams, affines)
+        for name, preprocessing in preprocessings.items():
+            plan = self._with_integer_input(plan, name, preprocessing, layers, job)
+        weights = self._weights.make(layers, plan.assignment, plan.tensor_qparams, plan.affines, job)
+        plan = replace(plan, weights=weights, constants=self._operands(plan))
         floats = [name for name in self.graph.outputs if self.graph.is_float(name) and recipe.integer_io]
-        exits = {name: self._exit(name, draft, weights, job) for name in floats if name in self.graph.producers}
-        opset, constants = needed_opset(assignment, recipe), self._operands(draft)
-        return Plan(recipe, assignment, opset, draft.tensor_qparams, draft.affines, weights, constants, entries, exits)
+        outputs = {name: self._integer_output(plan, name, job) for name in floats if name in self.graph.producers}
+        return replace(plan, integer_outputs=outputs, opset=needed_opset(plan.assignment, recipe))
 
     def _observe(self, tensor: str, job: Job) -> Summary | None:
         statistics = self.statistics
@@ -112,7 +96,7 @@ class Planner:
             return None
         return statistics.summary(tensor, job)
 
-    def _operands(self, draft: _Draft) -> dict[tuple[str, int | str], Constant]:
+    def _operands(self, plan: Plan) -> dict[tuple[str, int | str], Constant]:
         """Convert the constants that are not weights, and everything that a node in fp16 reads."""
         graph = self.graph
 
@@ -124,21 +108,19 @@ class Planner:
             return result if source is constant else result.transposed
 
         found: dict[tuple[str, int | str], Constant] = {
-            key: converted(key[0], qparams)
-            for key, qparams in draft.tensor_qparams.items()
-            if key[0] in graph.constants
+            key: converted(key[0], qparams) for key, qparams in plan.tensor_qparams.items() if key[0] in graph.constants
         }
-        for name, step in draft.assignment.configs.items():
-            for tensor in graph.by_name[name].inputs if step.spec.arithmetic == "half" else ():
+        for name, config in plan.configs.items():
+            for tensor in graph.by_name[name].inputs if config.spec.arithmetic == "half" else ():
                 if tensor in graph.constants and graph.is_float(tensor):
                     found[tensor, "fp16"] = converted(tensor, "fp16")
         return found
 
-    def _own_qparams(self, tensor: str, draft: _Draft, job: Job) -> QParams:
+    def _own_qparams(self, tensor: str, plan: Plan, job: Job) -> QParams:
         """The tensor's 8-bit grid, which is chosen here if no node needs one."""
-        structure, by_hand = draft.assignment.structure, draft.recipe.ranges.get(tensor)
-        settings = draft.recipe.defaults.model_copy(update={**structure.target.forced, "range_method": "minmax"})
-        return draft.tensor_qparams.get((tensor, 8)) or self._chooser.qparams(
+        structure, by_hand = plan.structure, plan.recipe.ranges.get(tensor)
+        settings = plan.recipe.defaults.model_copy(update={**structure.target.forced, "range_method": "minmax"})
+        return plan.tensor_qparams.get((tensor, 8)) or self._chooser.qparams(
             structure, tensor, 8, settings, by_hand, None, job
         )
 
@@ -157,43 +139,56 @@ class Planner:
             )
         return {name: find_preprocessing(graph, name, recipe, feed[name].ndim, statistics) for name in names}
 
-    def _entry(self, name: str, preprocessing: InputPreprocessing, draft: _Draft, job: Job) -> InputQuantizer:
+    def _with_integer_input(
+        self, plan: Plan, name: str, preprocessing: InputPreprocessing, layers: Layers, job: Job
+    ) -> Plan:
+        """Return the plan with one more integer input, whose quantizer replaces the input's preprocessing nodes."""
         assert self.statistics
-        recipe, assignment = draft.recipe, draft.assignment
-        entry = plan_input_quantizer(name, preprocessing, recipe, self.statistics, self._own_qparams(name, draft, job))
-        tensor = entry.tensor
-        for folded in entry.folded:
-            assignment.configs[folded] = NodeConfig("w8a8", "folded into the input quantizer")
-            assignment.stored.pop(self.graph.by_name[folded].outputs[0], None)
+        qparams = self._own_qparams(name, plan, job)
+        quantizer = plan_input_quantizer(name, preprocessing, plan.recipe, self.statistics, qparams)
+        tensor, configs, stored = quantizer.tensor, dict(plan.configs), dict(plan.assignment.stored)
+        for folded in quantizer.folded:
+            configs[folded] = NodeConfig("w8a8", "folded into the input quantizer")
+            stored.pop(self.graph.by_name[folded].outputs[0], None)
+        plan = replace(plan, assignment=replace(plan.assignment, configs=configs, stored=stored))
+        if joined := self._direct_qparams(plan, quantizer, layers):
+            quantizer, (qparams, affine) = quantizer._replace(is_direct=True), joined
+            plan = replace(
+                plan,
+                assignment=replace(plan.assignment, stored=stored | {tensor: 8}),
+                tensor_qparams={**plan.tensor_qparams, (tensor, 8): qparams},
+                affines={**plan.affines, tensor: affine} if affine else plan.affines,
+            )
+        return replace(plan, integer_inputs={**plan.integer_inputs, name: quantizer})
 
+    def _direct_qparams(
+        self, plan: Plan, quantizer: InputQuantizer, layers: Layers
+    ) -> tuple[QParams, Affine | None] | None:
+        """Return the parameters and affine under which the first layers can read an input's own integers, if any."""
+        assignment, tensor = plan.assignment, quantizer.tensor
+        qparams = plan.tensor_qparams.get((tensor, 8))
+        if not qparams or tensor in self.graph.results:
+            return None
         readers = [node.name for node in self.graph.readers(tensor) if node.op != "Shape"]
-        if (tensor, 8) not in draft.tensor_qparams or tensor in self.graph.results:
-            return entry
-        layers = [
-            draft.layers.adaptable(reader, assignment) for reader in readers if assignment.configs[reader].bits == 8
-        ]
-        adaptable = list(filter(None, layers)) if all(layers) and len(layers) == len(readers) else None
+        found = [layers.adaptable(name, assignment) if plan.configs[name].bits == 8 else None for name in readers]
+        adaptable = list(filter(None, found)) if all(found) else None
         symmetric = settings_of(assignment.users[tensor, 8], assignment, ACTIVATION_SETTINGS).symmetric
-        joined = join_directly(entry, draft.tensor_qparams[tensor, 8], symmetric, adaptable)
-        # Nodes that move values share the tensor's grid, which therefore has to stay as it is for them.
-        if joined is None or (adaptable is None and joined[0] != draft.tensor_qparams[tensor, 8]):
-            return entry
-        draft.tensor_qparams[tensor, 8], affine = joined
-        draft.affines |= {tensor: affine} if affine else {}
-        assignment.stored[tensor] = 8
-        return entry._replace(is_direct=True)
+        joined = join_directly(quantizer, qparams, symmetric, adaptable)
+        # Nodes that move values share the tensor's parameters, which therefore have to stay as they are for them.
+        return None if joined and adaptable is None and joined[0] != qparams else joined
 
-    def _exit(self, name: str, draft: _Draft, weights: dict[str, tuple[QuantizedWeight, ...]], job: Job) -> Port:
-        dtype = draft.recipe.output_type
+    def _integer_output(self, plan: Plan, name: str, job: Job) -> Port:
+        """Choose the type, scales and zero points of an integer output."""
+        dtype = plan.recipe.output_type
         if dtype != "int32":
-            qparams = self._own_qparams(name, draft, job)
+            qparams = self._own_qparams(name, plan, job)
             zero_point = qparams.zero_point - qparams.limits[0] + np.iinfo(dtype).min
             return Port(dtype=dtype, scale=(qparams.scale,), zero_point=(zero_point,))
         writer = self.graph.producers[name]
-        layer = self.graph.by_name[draft.assignment.configs[writer.name].fused_into or writer.name]
-        weight = weights.get(layer.name, (None,))[0]
-        is_sum = draft.assignment.structure.product_of(layer) == name and not self.graph.readers(name)
-        has_kernel = layer.op in traits.INTEGER_PRODUCTS and draft.assignment.configs[layer.name].precision == "w8a8"
+        layer = self.graph.by_name[plan.configs[writer.name].fused_into or writer.name]
+        weight = plan.weights.get(layer.name, (None,))[0]
+        is_sum = plan.structure.product_of(layer) == name and not self.graph.readers(name)
+        has_kernel = layer.op in traits.INTEGER_PRODUCTS and plan.configs[layer.name].precision == "w8a8"
         if not (weight and weight.plan.integer_bias and is_sum and has_kernel):
             raise QbenchError(
                 f"Output {name!r} cannot be int32: node {writer.name!r} ({writer.op}) writes it, and not a w8a8 "

@@ -56,13 +56,7 @@ class QTensor:
         values = np.asarray(values)
         limits = _limits(values.dtype)
         scale, zero_point = _checked(values, scale, zero_point, axis, limits)
-        fields = {
-            "values": values,
-            "scale": scale,
-            "zero_point": zero_point.astype(values.dtype),
-            "axis": axis,
-        }
-        vars(self).update(fields)
+        vars(self).update(values=values, scale=scale, zero_point=zero_point.astype(values.dtype), axis=axis)
 
     @classmethod
     def quantize(
@@ -165,9 +159,11 @@ class QParams(NamedTuple):
     zero_point: int
     dtype: str
 
-    @classmethod
-    def covering(cls, minimum: float, maximum: float, dtype: str, symmetric: bool) -> "QParams":
-        return _covering_qparams(minimum, maximum, dtype, symmetric)
+    @staticmethod
+    @lru_cache(maxsize=1 << 15)  # every edit asks this of every tensor, and numpy is slow on single numbers
+    def covering(minimum: float, maximum: float, dtype: str, symmetric: bool) -> "QParams":
+        scale, zero_point = covering(minimum, maximum, *_limits(np.dtype(dtype)), symmetric)
+        return QParams(float(scale), int(zero_point), dtype)
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -195,18 +191,7 @@ class QParams(NamedTuple):
         """Quantized and dequantized."""
         return self.dequantize(self._steps(values))
 
+    @lru_cache(maxsize=1 << 15)  # noqa: B019  (keeping three plain values alive is harmless)
     def implies(self, minimum: float, maximum: float) -> bool:
         """Whether quantizing clamps to these bounds by itself, so that a Relu or Clip before it can go."""
-        return _implies(self, minimum, maximum)
-
-
-# Every edit asks these of every tensor, and numpy is slow on single numbers.
-@lru_cache(maxsize=1 << 15)
-def _covering_qparams(minimum: float, maximum: float, dtype: str, symmetric: bool) -> QParams:
-    scale, zero_point = covering(minimum, maximum, *_limits(np.dtype(dtype)), symmetric)
-    return QParams(float(scale), int(zero_point), dtype)
-
-
-@lru_cache(maxsize=1 << 15)
-def _implies(qparams: QParams, minimum: float, maximum: float) -> bool:
-    return tuple(qparams.quantize([minimum, maximum])) == qparams.limits
+        return tuple(self.quantize([minimum, maximum])) == self.limits

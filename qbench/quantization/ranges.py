@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qbench.calibration.histogram import Histogram
+from qbench.quantization.operators import Bounds
 from qbench.support.cache import Array
-
-Range = tuple[float, float]
 
 
 class Request(NamedTuple):
@@ -17,11 +16,11 @@ class Request(NamedTuple):
     percentile: float
 
 
-def _minmax(histogram: Histogram, _: Request) -> Range:
+def _minmax(histogram: Histogram, _: Request) -> Bounds:
     return float(histogram.starts[0]), float(histogram.ends[-1])
 
 
-def _percentile(histogram: Histogram, request: Request) -> Range:
+def _percentile(histogram: Histogram, request: Request) -> Bounds:
     return histogram.quantile(1 - request.percentile / 100), histogram.quantile(request.percentile / 100)
 
 
@@ -30,7 +29,7 @@ def squared_error(histogram: Histogram, low: Array, high: Array, levels: int) ->
     values, counts = histogram.centres, histogram.counts
     sums = [np.concatenate([[0], (counts * values**power).cumsum()]) for power in range(3)]
 
-    def hessian(start: Array | float, end: Array | float) -> list[Array]:
+    def moments(start: Array | float, end: Array | float) -> list[Array]:
         first, last = np.searchsorted(values, start), np.searchsorted(values, end, side="right")
         return [total[last] - total[first] for total in sums]
 
@@ -38,13 +37,13 @@ def squared_error(histogram: Histogram, low: Array, high: Array, levels: int) ->
         return np.asarray(np.maximum(square - 2 * point * linear + point**2 * count, 0))
 
     step = (high - low) / (levels - 1)
-    below, above = hessian(-np.inf, low - step / 2), hessian(high + step / 2, np.inf)
-    small = hessian(-step / 2, step / 2)  # these round to zero, so their error is their own size
+    below, above = moments(-np.inf, low - step / 2), moments(high + step / 2, np.inf)
+    small = moments(-step / 2, step / 2)  # these round to zero, so their error is their own size
     rounded = sums[0][-1] - below[0] - above[0] - small[0]
     return np.asarray(distance_to(low, *below) + distance_to(high, *above) + small[2] + rounded * step**2 / 12)
 
 
-def _mse(histogram: Histogram, request: Request) -> Range:
+def _mse(histogram: Histogram, request: Request) -> Bounds:
     minimum, maximum = _minmax(histogram, request)
     shares = np.geomspace(1, 1 / 64, 73)
     if request.symmetric:
@@ -52,12 +51,12 @@ def _mse(histogram: Histogram, request: Request) -> Range:
         low = -high
     else:
         lows, highs = np.unique(shares * min(minimum, 0)), np.unique(shares * max(maximum, 0))
-        low, high = (qparams.reshape(-1) for qparams in np.meshgrid(lows, highs))
+        low, high = (ends.reshape(-1) for ends in np.meshgrid(lows, highs))
     best = squared_error(histogram, low, high, request.levels).argmin()
     return float(low[best]), float(high[best])
 
 
-def _entropy(histogram: Histogram, request: Request) -> Range:
+def _entropy(histogram: Histogram, request: Request) -> Bounds:
     """The clipping at which the quantized distribution diverges least from the clipped one."""
     minimum, maximum = _minmax(histogram, request)
     values = histogram.without_zeros()  # a Relu's spike at zero is exact on every grid
@@ -84,7 +83,7 @@ def _entropy(histogram: Histogram, request: Request) -> Range:
     return best
 
 
-METHODS: dict[str, Callable[[Histogram, Request], Range]] = {
+METHODS: dict[str, Callable[[Histogram, Request], Bounds]] = {
     "minmax": _minmax,
     "percentile": _percentile,
     "mse": _mse,
@@ -92,7 +91,7 @@ METHODS: dict[str, Callable[[Histogram, Request], Range]] = {
 }
 
 
-def choose_range(histogram: Histogram, method: str, request: Request) -> Range:
+def choose_range(histogram: Histogram, method: str, request: Request) -> Bounds:
     if not histogram.counts.size or histogram.starts[0] == histogram.ends[-1] == 0:
         return 0.0, 0.0
     low, high = METHODS[method](histogram, request)

@@ -318,14 +318,14 @@ class Recipe(Frozen):
 
 def _refusal(error: ValidationError, fields: Mapping[str, Any]) -> QbenchError:
     """Say where a misplaced option belongs, or compare an unknown one with those of the part that it is in."""
-    homes = {name: home for home in ("defaults", "timing", "budget") for name in _PARTS[home].model_fields}
+    part_of = {name: part for part in ("defaults", "timing", "budget") for name in _PARTS[part].model_fields}
     for name in fields:
         if name in Settings.model_fields:
             return QbenchError(f"{name} is a setting of nodes. Use set(), or Recipe(defaults={{{name!r}: ...}}).")
-        if name in homes and name not in Recipe.model_fields:
-            return QbenchError(f"{name} belongs in {homes[name]}. Pass {homes[name]}={{{name!r}: ...}}.")
+        if name in part_of and name not in Recipe.model_fields:
+            return QbenchError(f"{name} belongs in {part_of[name]}. Pass {part_of[name]}={{{name!r}: ...}}.")
     part = next((_PARTS[key] for key in error.errors()[0]["loc"][:-1] if key in _PARTS), None)
-    return explain(error, part.model_fields if part else {**Recipe.model_fields, **homes})
+    return explain(error, part.model_fields if part else {**Recipe.model_fields, **part_of})
 
 
 def make_rule(**fields: Any) -> Rule:

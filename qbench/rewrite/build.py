@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import onnx
+
 from qbench.graph.graph import Graph, Node
 from qbench.quantization import integer_io as interface
 from qbench.quantization import traits
@@ -13,7 +15,7 @@ from qbench.rewrite.context import Context
 from qbench.rewrite.emitters.integer_io import write_accumulators, write_input_quantizer
 from qbench.rewrite.emitters.products import write_dynamic, write_dynamic_lstm, write_four_bit
 from qbench.rewrite.emitters.static import write_static
-from qbench.rewrite.emitters.stored import FLOAT, write_lookup, write_weight_only
+from qbench.rewrite.emitters.stored import write_lookup, write_weight_only
 from qbench.rewrite.passes import PASSES
 
 
@@ -33,15 +35,15 @@ def build(plan: Plan) -> Built:
     context = Context(plan)
     builder = context.builder
     builder.origin = plan.graph.nodes[0].name if plan.graph.nodes else ""
-    for name, entry in plan.entries.items():
-        write_input_quantizer(context, name, entry)
+    for name, quantizer in plan.integer_inputs.items():
+        write_input_quantizer(context, name, quantizer)
     nodes = builder.take()
     for node in plan.graph.nodes:
         nodes += _write_node(context, node)
 
     metadata = {key: value for key, value in plan.graph.metadata.items() if not key.startswith("qbench.")}
     metadata[recipe.METADATA_KEY] = plan.recipe.to_json(indent=None)
-    if plan.entries or plan.exits:
+    if plan.integer_inputs or plan.integer_outputs:
         metadata[interface.METADATA_KEY] = plan.integer_io.model_dump_json(exclude_none=True)
     graph = builder.finish(nodes, metadata=metadata)
     for name in plan.target.passes:
@@ -63,20 +65,20 @@ def _write_node(context: Context, node: Node) -> tuple[Node, ...]:
     writer(context, node._replace(bodies=tuple(bodies)) if bodies else node)
     if writer is not write_accumulators:
         for tensor in (plan.assignment.result_of(node), *node.outputs[1:]):
-            context.settle(tensor)
+            context.quantize_result(tensor)
     return tuple(builder.take())
 
 
 def _writer(plan: Plan, node: Node) -> Callable[[Context, Node], None]:
     """Return the emitter for a node's precision."""
-    spec, structure = plan.configs[node.name].spec, plan.assignment.structure
+    spec, structure = plan.configs[node.name].spec, plan.structure
     match spec.arithmetic:
         case "float":
             return _write_float
         case "half":
             return _write_half
         case "static":
-            port = plan.exits.get(plan.assignment.result_of(node))
+            port = plan.integer_outputs.get(plan.assignment.result_of(node))
             return write_accumulators if port and port.dtype == "int32" else write_static
         case "dynamic":
             return write_dynamic_lstm if node.op == "LSTM" else write_dynamic
@@ -95,7 +97,7 @@ def _write_float(context: Context, node: Node) -> None:
 
 def _write_half(context: Context, node: Node) -> None:
     plan, builder, qdq = context.plan, context.builder, context.qdq
-    role, result = plan.assignment.structure.roles[node.name], plan.assignment.result_of(node)
+    role, result = plan.structure.roles[node.name], plan.assignment.result_of(node)
     is_move = role.spec is not None and role.spec.kind == "move" and not role.spec.clamps
     for part in (node,) if result == node.outputs[0] else (node, plan.graph.producers[result]):
         # The scales of a Resize stay float32.
@@ -106,5 +108,5 @@ def _write_half(context: Context, node: Node) -> None:
         halves = {name: builder.fresh(f"{name}_half") for name in part.outputs if plan.graph.is_float(name)}
         builder.append(part._replace(inputs=inputs, outputs=tuple(halves.get(name, name) for name in part.outputs)))
         for name, half in halves.items():
-            qdq.hold_half(name, half)
-            builder.add("Cast", [half], context.output(name), to=FLOAT)  # pruned if nothing needs it
+            qdq.set_half(name, half)
+            builder.add("Cast", [half], context.output(name), to=onnx.TensorProto.FLOAT)  # pruned if unused

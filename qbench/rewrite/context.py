@@ -1,5 +1,8 @@
 """What the writers of the several precisions share while a graph is rewritten."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from qbench.graph.builder import GraphBuilder
@@ -16,25 +19,25 @@ class Context:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.builder = plan, GraphBuilder(plan.graph)
         self.qdq = QdqBuilder(plan, self.builder)
-        self.folded = {name for entry in plan.entries.values() for name in entry.folded}
+        self.folded = {name for quantizer in plan.integer_inputs.values() for name in quantizer.folded}
 
     def output(self, tensor: str) -> str:
         """The name under which a node writes a tensor's float values. An output's own name comes last."""
         plan, renamed = self.plan, self.qdq.renamed
-        is_taken = tensor in plan.exits or (tensor in plan.assignment.stored and tensor in plan.graph.results)
-        if (is_taken or tensor in plan.entries) and tensor not in renamed:
+        is_taken = tensor in plan.integer_outputs or (tensor in plan.assignment.stored and tensor in plan.graph.results)
+        if (is_taken or tensor in plan.integer_inputs) and tensor not in renamed:
             renamed[tensor] = self.qdq.typed(self.builder.fresh(f"{tensor}_float"), tensor, np.float32)
         return renamed.get(tensor, tensor)
 
-    def settle(self, tensor: str) -> None:
+    def quantize_result(self, tensor: str) -> None:
         """Quantize a tensor right after its node, so that a cut after that node passes integers on."""
         plan, qdq = self.plan, self.qdq
-        port, bits = plan.exits.get(tensor), plan.assignment.stored.get(tensor)
+        port, bits = plan.integer_outputs.get(tensor), plan.assignment.stored.get(tensor)
         output_qparams = QParams(port.scale[0], int(port.zero_point[0]), port.dtype) if port else None
         if bits:
             qparams = plan.tensor_qparams[tensor, bits]
             integers = qdq.quantize(tensor, self.output(tensor), qparams, tensor if qparams == output_qparams else "")
-            qdq.hold(tensor, bits, integers)
+            qdq.set_integers(tensor, bits, integers)
             if qparams == output_qparams:
                 return
             if tensor in plan.graph.results and not port:
@@ -52,6 +55,15 @@ class Context:
 
     def add_bias(self, node: Node, product: str, bias: str, output: str) -> None:
         """Add a bias to a product, under the name of the model's own Add if it has one."""
-        add = self.plan.assignment.structure.bias_adds.get(node.name)
+        add = self.plan.structure.bias_adds.get(node.name)
         name = add.name if add else self.builder.fresh(f"{node.name}/Add")
         self.builder.append(Node(name, "Add", (product, bias), (output,)))
+
+    @contextmanager
+    def biased(self, node: Node, bias: str, name: str) -> Iterator[str]:
+        """Yield the name under which a layer is to write its product, and then add the bias to it, if there is one."""
+        output = self.output(self.plan.assignment.result_of(node))
+        product = self.builder.fresh(name) if bias else output
+        yield product
+        if bias:
+            self.add_bias(node, product, bias, output)

@@ -15,7 +15,7 @@ from qbench.support.cache import Array
 _INTEGER_CLIP_AND_POOL_OPSET = 12
 
 
-class _Side(NamedTuple):
+class _IntegerSide(NamedTuple):
     """The integer side of a QuantizeLinear or DequantizeLinear."""
 
     integers: str
@@ -91,7 +91,7 @@ class _LayerLowering:
             return True
         return spec.obstacle(node, self.graph) is not None
 
-    def _side(self, node: Node | None, op: str, dtypes: tuple[type, ...] = (np.uint8, np.int8)) -> _Side | None:
+    def _side(self, node: Node | None, op: str, dtypes: tuple[type, ...] = (np.uint8, np.int8)) -> _IntegerSide | None:
         if node is None or node.op != op or node.attribute("block_size"):
             return None
         integers = node.inputs[0] if op == "DequantizeLinear" else node.outputs[0]
@@ -104,12 +104,12 @@ class _LayerLowering:
             name = self.builder.constant("zeros", zero_point)
         if scale is None or scale.dtype != np.float32 or zero_point is None or zero_point.dtype not in dtypes:
             return None
-        return _Side(integers, scale, zero_point, node.attribute("axis", 1), (node.inputs[1], name))
+        return _IntegerSide(integers, scale, zero_point, node.attribute("axis", 1), (node.inputs[1], name))
 
-    def _input(self, tensor: str) -> _Side | None:
+    def _input(self, tensor: str) -> _IntegerSide | None:
         return self._side(self.graph.producers.get(tensor), "DequantizeLinear")
 
-    def _output(self, tensor: str, like: _Side) -> tuple[_Side, list[str]] | None:
+    def _output(self, tensor: str, like: _IntegerSide) -> tuple[_IntegerSide, list[str]] | None:
         """The quantizer after a tensor, past a Relu or Clip that it implies, and the nodes that it takes up."""
         reader = self.graph.only_reader(tensor)
         spec = spec_of(reader, self.graph, self._ops) if reader else None
@@ -168,13 +168,8 @@ class _LayerLowering:
 
     def _product(self, node: Node, spec: OpSpec) -> None:
         data, weight = (self._input(name) for name in node.inputs[:2])
-        if (
-            not data
-            or not data.qparams
-            or not weight
-            or node.attribute("alpha", 1) != 1
-            or node.attribute("beta", 1) != 1
-        ):
+        is_scaled = node.attribute("alpha", 1) != 1 or node.attribute("beta", 1) != 1
+        if not data or not data.qparams or not weight or is_scaled:
             return
         if data.zero_point.dtype == np.int8 and weight.zero_point.dtype == np.uint8:
             return  # no kernel has this pair
@@ -195,13 +190,13 @@ class _LayerLowering:
         self._emit(node, spec, inputs, (found[0].integers,) if found else node.outputs)
         self._absorbed.update(found[1] if found else ())
 
-    def _scales_outputs(self, node: Node, weight: _Side) -> bool:
+    def _scales_outputs(self, node: Node, weight: _IntegerSide) -> bool:
         """Whether a weight's scales lie as the kernels need them: one for each output channel."""
         if node.op == "Conv" or node.attribute("transB"):
             return weight.axis == 0
         return weight.axis in (1, -1) and self.graph.rank(weight.integers) in (2, None)
 
-    def _to_float(self, node: Node, data: _Side, weight: _Side, bias: str, scale: Array) -> None:
+    def _to_float(self, node: Node, data: _IntegerSide, weight: _IntegerSide, bias: str, scale: Array) -> None:
         """A matrix product with a float result."""
         builder, left, right = self.builder, data.integers, weight.integers
         zero_points = data.parameters[1], weight.parameters[1]

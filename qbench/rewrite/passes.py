@@ -51,8 +51,8 @@ def lower_to_integer_operators(graph: Graph, plan: Plan) -> Graph:
     """Replace Q/DQ patterns with operators such as QLinearConv, if the recipe asks for that format."""
     if plan.recipe.format != "qoperator":
         return graph
-    floats = {name for name, step in plan.configs.items() if step.precision == "float"}
-    return lower(graph, may_write_contrib(plan.recipe), floats, plan.assignment.structure.ops)
+    floats = {name for name, config in plan.configs.items() if config.precision == "float"}
+    return lower(graph, may_write_contrib(plan.recipe), floats, plan.structure.ops)
 
 
 def share_constants(graph: Graph, plan: Plan) -> Graph:

@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -17,6 +17,7 @@ from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import QParams
 from qbench.support.cache import Array
 
+T = TypeVar("T")
 BARRIER = "Barrier"  # no ONNX operator, so a pass must replace it
 
 
@@ -45,10 +46,11 @@ class QdqBuilder:
         yield
         self._made, self.is_nested = outer
 
-    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._made:
             self._made[key] = make()
-        return self._made[key]
+        made: T = self._made[key]
+        return made
 
     def typed(self, name: str, like: str, dtype: Any) -> str:
         self._builder.types[name] = TensorType(np.dtype(dtype), self._graph.type_of(like).shape)
@@ -56,9 +58,8 @@ class QdqBuilder:
 
     def parameters(self, tensor: str, qparams: QParams) -> tuple[str, str]:
         scale, zero_point = _constants_of(qparams)
-        return self._builder.constant(f"{tensor}_scale", scale), self._builder.constant(
-            f"{tensor}_zero_point", zero_point
-        )
+        store = self._builder.constant
+        return store(f"{tensor}_scale", scale), store(f"{tensor}_zero_point", zero_point)
 
     def _vector(self, tensor: str, label: str, vector: Array) -> str:
         return self._builder.constant(f"{tensor}_{label}", self._plan.affines[tensor].along(vector))
@@ -82,7 +83,7 @@ class QdqBuilder:
         name = name or self._builder.fresh(f"{tensor}_dequantized")
         return self._builder.add("DequantizeLinear", [integers, *self.parameters(tensor, qparams)], name)
 
-    def hold(self, tensor: str, bits: int, integers: str) -> None:
+    def set_integers(self, tensor: str, bits: int, integers: str) -> None:
         self._made[tensor, bits] = self.integers_of[tensor, bits] = integers
 
     def integers(self, tensor: str, bits: int) -> str:
@@ -91,10 +92,10 @@ class QdqBuilder:
         if (tensor, bits) not in self._made:
             source = self.equalized(tensor, self._unrounded(tensor))
             # A quantizer would fuse into a node that the file came with quantized.
-            is_prequantized = tensor in self._plan.assignment.structure.prequantized
+            is_prequantized = tensor in self._plan.structure.prequantized
             if is_prequantized or self._is_also_read_as_float(tensor) or self._is_pooled_in_float(tensor):
                 source = self.barrier(source, f"{tensor}_copy")
-            self.hold(tensor, bits, self.quantize(tensor, source, self._plan.tensor_qparams[tensor, bits]))
+            self.set_integers(tensor, bits, self.quantize(tensor, source, self._plan.tensor_qparams[tensor, bits]))
         return str(self._made[tensor, bits])
 
     def _unrounded(self, tensor: str) -> str:
@@ -104,39 +105,38 @@ class QdqBuilder:
 
     def _is_also_read_as_float(self, tensor: str) -> bool:
         """ONNX Runtime runs a product in float if a quantizer is one of several readers of its result."""
-        writer, steps = self._graph.producers.get(tensor), self._plan.configs
-        if not writer or not steps[writer.name].bits or steps[writer.name].fused_into or tensor in self._stored:
+        writer, configs = self._graph.producers.get(tensor), self._plan.configs
+        if not writer or not configs[writer.name].bits or configs[writer.name].fused_into or tensor in self._stored:
             return False
         readers = self._graph.readers(tensor)
-        return tensor in self._graph.results or any(not steps[reader.name].bits for reader in readers)
+        return tensor in self._graph.results or any(not configs[reader.name].bits for reader in readers)
 
     def _is_pooled_in_float(self, tensor: str) -> bool:
         """ONNX Runtime would move the quantizer ahead of a float MaxPool, and onto a kernel many times as slow."""
-        writer, steps = self._graph.producers.get(tensor), self._plan.configs
-        if not writer or steps[writer.name].precision != "float" or not self._plan.target.has_ort_dialect:
+        writer, configs = self._graph.producers.get(tensor), self._plan.configs
+        if not writer or configs[writer.name].precision != "float" or not self._plan.target.has_ort_dialect:
             return False
         if tensor in self._plan.affines:  # whose Mul is in the way already
             return False
         is_transparent = writer.op in traits.ORT_MOVES_QUANTIZER_THROUGH
         return writer.op == "MaxPool" or (is_transparent and self._is_pooled_in_float(writer.inputs[0]))
 
-    def through_grid(self, tensor: str, bits: int) -> str:
+    def through_qdq(self, tensor: str, bits: int) -> str:
         """Each reader gets a DequantizeLinear of its own, which fuses into it."""
         return self.dequantize(tensor, self.integers(tensor, bits), self._plan.tensor_qparams[tensor, bits])
 
     def as_float(self, tensor: str) -> str:
         if tensor not in self._stored:
             return self.renamed.get(tensor, tensor)
-        return str(self.once((tensor, "float"), lambda: self._restored(tensor)))
+        return self._once((tensor, "float"), lambda: self._restored(tensor))
 
     def _restored(self, tensor: str) -> str:
-        builder, source = self._builder, self.through_grid(tensor, self._stored[tensor])
+        builder, source = self._builder, self.through_qdq(tensor, self._stored[tensor])
         if affine := self._plan.affines.get(tensor):
             source = builder.make("Mul", [source, self._vector(tensor, "factors", affine.factors)], f"{tensor}_scaled")
             if affine.offsets is not None:
-                source = builder.make(
-                    "Add", [source, self._vector(tensor, "offsets", affine.offsets)], f"{tensor}_float"
-                )
+                offsets = self._vector(tensor, "offsets", affine.offsets)
+                source = builder.make("Add", [source, offsets], f"{tensor}_float")
         elif any(self._would_be_fused(reader) for reader in self._graph.readers(tensor)):
             source = self.barrier(source, f"{tensor}_float")
         return self.typed(source, tensor, np.float32)
@@ -150,10 +150,10 @@ class QdqBuilder:
 
         It even quantizes the float weights of a Conv or Gemm between Q/DQ pairs.
         """
-        step = self._plan.configs[reader.name]
-        if step.bits or reader.op in traits.ORT_NEVER_FUSES:
+        config = self._plan.configs[reader.name]
+        if config.bits or reader.op in traits.ORT_NEVER_FUSES:
             return False
-        if self._plan.assignment.structure.file and step.precision == "float" and step.reason != BY_HAND:
+        if self._plan.structure.file and config.precision == "float" and config.reason != BY_HAND:
             return False  # whatever ONNX Runtime makes of it, it made of the QDQ file too
         varying = [name for name in reader.inputs if name not in self._graph.constants]
         return reader.op not in traits.ORT_FUSES_WITH_ALL_INPUTS or all(name in self._stored for name in varying)
@@ -162,21 +162,19 @@ class QdqBuilder:
         """Any form will do for a node that reads no values."""
         return self.integers(tensor, self._stored[tensor]) if tensor in self._stored else self.as_float(tensor)
 
-    def hold_half(self, tensor: str, half: str) -> None:
+    def set_half(self, tensor: str, half: str) -> None:
         self._made[tensor, "fp16"] = self.halves_of[tensor] = self.typed(half, tensor, np.float16)
 
     def as_half(self, tensor: str) -> str:
         if (tensor, "fp16") in self._plan.constants:
             return self._builder.constant(f"{tensor}_half", self._plan.constants[tensor, "fp16"])
-        to = onnx.TensorProto.FLOAT16
-        return str(
-            self.once(
-                (tensor, "fp16"),
-                lambda: self._builder.make("Cast", [self.as_float(tensor)], f"{tensor}_half", to=to),
-            )
-        )
+        return self._once((tensor, "fp16"), lambda: self.cast(self.as_float(tensor), f"{tensor}_half", np.float16))
 
-    def ranged(self, tensor: str) -> tuple[str, ...]:
+    def cast(self, source: str, name: str, dtype: Any = np.float32) -> str:
+        """Write a Cast to a numpy type, and return its output."""
+        return self._builder.make("Cast", [source], name, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def dynamically_quantized(self, tensor: str) -> tuple[str, ...]:
         """Integers, scale and zero point, found anew on each call."""
 
         def make() -> tuple[str, ...]:
@@ -185,4 +183,4 @@ class QdqBuilder:
             builder.append(Node(builder.fresh(f"{tensor}/Q"), "DynamicQuantizeLinear", (source,), outputs))
             return outputs
 
-        return tuple(self.once((tensor, "dynamic"), make))
+        return self._once((tensor, "dynamic"), make)

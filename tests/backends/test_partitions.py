@@ -198,7 +198,7 @@ def test_a_graph_that_is_planned_from_caches_equals_one_planned_afresh(case, dat
         random_edit(session, data.draw)
         built = session.evaluator.build(session.recipe, Job())
         fresh = build(Planner(baseline.graph, baseline.statistics).plan(session.recipe, Job()))
-        assert built.plan.configs == fresh.plan.configs
+        assert built.plan == fresh.plan
         assert skeleton(built.graph)[0] == skeleton(fresh.graph)[0] and built.graph.key == fresh.graph.key
         assert (built.integers, built.renamed, built.halves) == (fresh.integers, fresh.renamed, fresh.halves)
 

@@ -27,7 +27,7 @@ from qbench.quantization.activations import (
     useful_range,
     widened,
 )
-from qbench.quantization.algorithms.smoothing import Consumer, Member, Problem, solve
+from qbench.quantization.algorithms.smoothing import Member, Neighbour, Problem, solve
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.layer import Layer
 from qbench.quantization.layers import Layers
@@ -101,8 +101,8 @@ class _Groups:
         self._parents: dict[str, str] = {}
         for (tensor, _), nodes in assignment.users.items():
             self._users[tensor] += nodes
-        for name, step in assignment.configs.items():
-            if step.operands or (step.spec.arithmetic == "dynamic" and not step.fused_into):
+        for name, config in assignment.configs.items():
+            if config.operands or (config.spec.arithmetic == "dynamic" and not config.fused_into):
                 self._visit(graph.by_name[name])
 
     def _summary(self, tensor: str) -> Summary | None:
@@ -116,8 +116,8 @@ class _Groups:
 
     def _visit(self, node: Node) -> None:
         assignment = self._assignment
-        step, result = assignment.configs[node.name], assignment.result_of(node)
-        inputs = [node.inputs[index] for index in step.operands or (0,)]
+        config, result = assignment.configs[node.name], assignment.result_of(node)
+        inputs = [node.inputs[index] for index in config.operands or (0,)]
         outputs = [tensor for tensor in (result, *node.outputs[1:]) if tensor in assignment.stored]
         last = self._graph.producers[result] if result else node
         if last.op == "Clip":
@@ -168,9 +168,9 @@ class _Groups:
         if not settings.equalize or (is_capped and settings.symmetric) or not all(map(self._fits, tensors)):
             return None
 
-        def reader(layer: Layer) -> Consumer:
-            step, own = assignment.configs[layer.node.name], assignment.choices[layer.node.name].settings
-            return Consumer(layer, step.spec.weight_bits or 8, own.per_channel, own.rounding == "compensated")
+        def reader(layer: Layer) -> Neighbour:
+            config, own = assignment.configs[layer.node.name], assignment.choices[layer.node.name].settings
+            return Neighbour(layer, config.spec.weight_bits or 8, own.per_channel, own.rounding == "compensated")
 
         def member(tensor: str) -> Member:
             limits = widened(given, settings.symmetric) if (given := by_hand.get(tensor)) else None

@@ -19,7 +19,7 @@ _STRENGTHS = (0.25, 0.5, 0.75, 1)
 _MARGIN = 0.01  # of the typical channel's size, added to each so that a dead one gets a usable factor
 
 
-class Consumer(NamedTuple):
+class Neighbour(NamedTuple):
     layer: Layer
     bits: int
     per_channel: bool
@@ -30,8 +30,8 @@ class Member(NamedTuple):
     tensor: str
     useful: Bounds  # and within `by_hand`
     by_hand: Bounds | None
-    readers: tuple[Consumer, ...]
-    writer: Consumer | None
+    readers: tuple[Neighbour, ...]
+    writer: Neighbour | None
 
 
 class Problem(NamedTuple):
@@ -46,14 +46,14 @@ class Problem(NamedTuple):
 class _Weights:
     """What a reader's error depends on."""
 
-    def __init__(self, reader: Consumer) -> None:
+    def __init__(self, reader: Neighbour) -> None:
         view = reader.layer.view()
         sample = view[:, :: -(-view.shape[1] // _MAX_ROWS)]
         self.reader, self.positions = reader, view.shape[3]
         self.peaks = np.abs(sample).max(3)  # groups, outputs, input channels
         self.energy = np.einsum("gois,gois->gi", sample, sample).reshape(-1).astype(float)
 
-    def noise(self, factors: Array, variance: Array) -> float:
+    def output_noise_power(self, factors: Array, variance: Array) -> float:
         """That rounding these weights adds to the layer's output."""
         reader, groups = self.reader, len(self.peaks)
         steps = (self.peaks * factors.reshape(groups, 1, -1).astype(np.float32)).max(2) / (2 ** (reader.bits - 1) - 1)
@@ -101,7 +101,7 @@ class _Tensor:
             return float(noise @ self.energy / (self.variance @ self.energy))
         return float(
             sum(
-                (noise @ w.energy + w.noise(factors, self.variance)) / (self.variance @ w.energy + 1e-30)
+                (noise @ w.energy + w.output_noise_power(factors, self.variance)) / (self.variance @ w.energy + 1e-30)
                 for w in self.weights
             )
         )

@@ -8,37 +8,35 @@ from qbench.quantization.qtensor import QParams
 from qbench.rewrite.context import Context
 from qbench.rewrite.emitters.products import integer_product
 from qbench.rewrite.emitters.static import padded_input
-from qbench.rewrite.emitters.stored import FLOAT, stored_values, zero_points
+from qbench.rewrite.emitters.stored import stored_values, zero_points
 
 
-def write_input_quantizer(context: Context, name: str, entry: InputQuantizer) -> None:
+def write_input_quantizer(context: Context, name: str, quantizer: InputQuantizer) -> None:
     """Give the input its integer type, and compute from it the tensor at which the model goes on."""
-    plan, builder, qdq, tensor = context.plan, context.builder, context.qdq, entry.tensor
+    plan, builder, qdq, tensor = context.plan, context.builder, context.qdq, quantizer.tensor
     shape = plan.graph.type_of(name).shape
-    if shape and entry.port.transpose:
-        shape = tuple(shape[axis] for axis in entry.port.transpose)
-    builder.types[name] = TensorType(np.dtype(entry.port.dtype), shape)
+    if shape and quantizer.port.transpose:
+        shape = tuple(shape[axis] for axis in quantizer.port.transpose)
+    builder.types[name] = TensorType(np.dtype(quantizer.port.dtype), shape)
     integers = name
-    if entry.transpose:
-        integers = builder.make("Transpose", [name], f"{tensor}_pixels", perm=entry.transpose)
-        qdq.typed(integers, tensor, entry.port.dtype)
+    if quantizer.transpose:
+        integers = builder.make("Transpose", [name], f"{tensor}_pixels", perm=quantizer.transpose)
+        qdq.typed(integers, tensor, quantizer.port.dtype)
 
-    if entry.is_direct:
+    if quantizer.is_direct:
         dtype = plan.tensor_qparams[tensor, 8].dtype
-        if dtype != entry.port.dtype:  # the same steps, 128 higher or lower
-            given, wanted = (QParams(1.0, np.iinfo(kind).min, kind) for kind in (entry.port.dtype, dtype))
+        if dtype != quantizer.port.dtype:  # the same steps, 128 higher or lower
+            given, wanted = (QParams(1.0, np.iinfo(kind).min, kind) for kind in (quantizer.port.dtype, dtype))
             integers = qdq.quantize(tensor, qdq.dequantize(tensor, integers, given), wanted)
-        qdq.hold(tensor, 8, integers)
+        qdq.set_integers(tensor, 8, integers)
         return
     rank = plan.graph.rank(tensor) or 0
-    shape = (-1, *[1] * (rank - 2)) if entry.axis == 1 else (-1,) if len(entry.factors) > 1 else ()
+    shape = (-1, *[1] * (rank - 2)) if quantizer.axis == 1 else (-1,) if len(quantizer.factors) > 1 else ()
     factors, offsets = (
         builder.constant(f"{tensor}_{label}", values.astype(np.float32).reshape(shape))
-        for label, values in (("factors", entry.factors), ("offsets", entry.offsets))
+        for label, values in (("factors", quantizer.factors), ("offsets", quantizer.offsets))
     )
-    scaled = builder.make(
-        "Mul", [builder.make("Cast", [integers], f"{tensor}_f", to=FLOAT), factors], f"{tensor}_scaled"
-    )
+    scaled = builder.make("Mul", [context.qdq.cast(integers, f"{tensor}_f"), factors], f"{tensor}_scaled")
     builder.add("Add", [scaled, offsets], context.output(tensor))
 
 

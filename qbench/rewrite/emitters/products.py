@@ -5,7 +5,7 @@ import numpy as np
 from qbench.graph.graph import MICROSOFT, Node
 from qbench.quantization.weights import QuantizedWeight
 from qbench.rewrite.context import Context
-from qbench.rewrite.emitters.stored import FLOAT, name_of, packed_blocks, stored_values, zero_points
+from qbench.rewrite.emitters.stored import name_of, packed_blocks, stored_values, zero_points
 
 
 def integer_product(
@@ -25,24 +25,16 @@ def integer_product(
     builder.append(Node(node.name, "MatMulInteger", inputs, (output,)))
 
 
-def _product_and_bias(context: Context, node: Node, weight: QuantizedWeight) -> tuple[str, str]:
-    """Return the name for the product, and the bias to add to it, if there is one."""
-    output, bias = context.output(context.plan.assignment.result_of(node)), context.float_bias(node, weight)
-    return context.builder.fresh(f"{node.name}/p") if bias else output, bias
-
-
 def write_dynamic(context: Context, node: Node) -> None:
     """In standard operators, which ONNX Runtime fuses into DynamicQuantizeMatMul, bias included."""
     builder, (weight,) = context.builder, context.plan.weights[node.name]
-    integers, input_scale, zero_point = context.qdq.ranged(node.inputs[0])
+    integers, input_scale, zero_point = context.qdq.dynamically_quantized(node.inputs[0])
     sums = builder.fresh(f"{node.name}/i")
     integer_product(context, node, weight, integers, zero_point, sums)
     weight_scale = builder.constant(f"{name_of(weight)}_scale", weight.vector_scale)
-    cast = builder.make("Cast", [sums], f"{node.name}/f", to=FLOAT)
-    product, bias = _product_and_bias(context, node, weight)
-    builder.add("Mul", [cast, builder.make("Mul", [input_scale, weight_scale], f"{node.name}/s")], product)
-    if bias:
-        context.add_bias(node, product, bias, context.output(context.plan.assignment.result_of(node)))
+    cast = context.qdq.cast(sums, f"{node.name}/f")
+    with context.biased(node, context.float_bias(node, weight), f"{node.name}/p") as product:
+        builder.add("Mul", [cast, builder.make("Mul", [input_scale, weight_scale], f"{node.name}/s")], product)
 
 
 def write_four_bit(context: Context, node: Node) -> None:
@@ -50,15 +42,12 @@ def write_four_bit(context: Context, node: Node) -> None:
     data = context.qdq.as_float(node.inputs[0])
     if node.attribute("transA"):
         data = builder.make("Transpose", [data], f"{data}_transposed")
-    product, bias = _product_and_bias(context, node, weight)
-    replacement = Node(node.name, "MatMulNBits", (data, *packed_blocks(context, weight)), (product,), domain=MICROSOFT)
     columns, summed = weight.rows.shape
     # Level 4 multiplies in int8 blocks: the only one that is faster than float, for about 1% more error.
-    builder.append(
-        replacement.with_attributes(K=summed, N=columns, bits=4, block_size=weight.plan.block_size, accuracy_level=4)
-    )
-    if bias:
-        context.add_bias(node, product, bias, context.output(context.plan.assignment.result_of(node)))
+    attributes = {"K": summed, "N": columns, "bits": 4, "block_size": weight.plan.block_size, "accuracy_level": 4}
+    with context.biased(node, context.float_bias(node, weight), f"{node.name}/p") as product:
+        inputs = data, *packed_blocks(context, weight)
+        builder.append(Node(node.name, "MatMulNBits", inputs, (product,), tuple(attributes.items()), MICROSOFT))
 
 
 def write_dynamic_lstm(context: Context, node: Node) -> None:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from qbench.graph.graph import Node
-from qbench.quantization.qtensor import QParams
 from qbench.quantization.weights import QuantizedWeight
 from qbench.rewrite.context import Context
 from qbench.rewrite.emitters.stored import dequantized_weight
@@ -12,8 +11,8 @@ from qbench.rewrite.qdq_builder import BARRIER
 
 def write_static(context: Context, node: Node) -> None:
     plan, builder, qdq = context.plan, context.builder, context.qdq
-    step, spec = plan.configs[node.name], plan.assignment.structure.roles[node.name].spec
-    assert step.bits and spec
+    config, spec = plan.configs[node.name], plan.structure.roles[node.name].spec
+    assert config.bits and spec
     weight = plan.weights.get(node.name, (None,))[0]
     result = plan.assignment.result_of(node)
 
@@ -21,9 +20,9 @@ def write_static(context: Context, node: Node) -> None:
     for index, tensor in enumerate(node.inputs):
         if index == 0 and weight:
             node, integers = padded_input(context, node, weight)
-            inputs[0] = qdq.dequantize(tensor, integers, plan.tensor_qparams[tensor, step.bits])
-        elif index in step.operands:
-            inputs[index] = qdq.through_grid(tensor, step.bits)
+            inputs[0] = qdq.dequantize(tensor, integers, plan.tensor_qparams[tensor, config.bits])
+        elif index in config.operands:
+            inputs[index] = qdq.through_qdq(tensor, config.bits)
         else:
             inputs[index] = qdq.as_float(tensor)
     bias = ""
@@ -33,11 +32,12 @@ def write_static(context: Context, node: Node) -> None:
     if bias and spec.bias is not None:
         inputs[spec.bias :], bias = [bias], ""
 
-    clamp = _clamp_of(context, node, result)
-    qparams = plan.tensor_qparams.get((result, step.bits))
+    clamp = plan.structure.clamps.get(node.name)
+    clamp = clamp if clamp and clamp.outputs[0] == result else None
+    qparams = plan.tensor_qparams.get((result, config.bits))
     is_stored = result in plan.assignment.stored
     if clamp and qparams and is_stored and plan.target.placement != "inputs":
-        low, high = plan.assignment.structure.input_range(clamp)
+        low, high = plan.structure.input_range(clamp)
         if result in plan.affines:  # whose factors keep the grid within the bounds; only zero stays in place
             low, high = (bound and np.copysign(np.inf, bound) for bound in (low, high))
         clamp = None if qparams.implies(low, high) else clamp
@@ -54,16 +54,11 @@ def write_static(context: Context, node: Node) -> None:
         builder.add(BARRIER, [product], after_bias)
     if clamp:
         # A QDQ file gets no quantizer that it lacks. The kernel might overflow on weights that it never ran before.
-        is_as_in_file = plan.assignment.structure.file and (not weight or weight.plan.fixed)
+        is_as_in_file = plan.structure.file and (not weight or weight.plan.fixed)
         if qparams and is_stored and not is_as_in_file:
             # The kernel needs a quantizer right after it. The clamped tensor's grid loses nothing that counts.
             after_bias = qdq.dequantize(result, qdq.quantize(result, after_bias, qparams), qparams)
         builder.append(clamp._replace(inputs=(after_bias, *clamp.inputs[1:]), outputs=(last,)))
-
-
-def _clamp_of(context: Context, node: Node, result: str) -> Node | None:
-    clamp = context.plan.assignment.structure.clamps.get(node.name)
-    return clamp if clamp and clamp.outputs[0] == result else None
 
 
 def _would_become_gemm(context: Context, node: Node) -> bool:
@@ -92,7 +87,7 @@ def padded_input(context: Context, node: Node, weight: QuantizedWeight) -> tuple
     """
     builder, tensor = context.builder, node.inputs[0]
     qparams, affine = weight.plan.input_qparams, weight.plan.input_affine
-    assert isinstance(qparams, QParams)
+    assert qparams
     integers = context.qdq.integers(tensor, np.dtype(qparams.dtype).itemsize * 8)
     if not affine or affine.offsets is None or not weight.layer.is_padded:
         return node, integers
@@ -109,7 +104,6 @@ def padded_input(context: Context, node: Node, weight: QuantizedWeight) -> tuple
     for channel, zero in enumerate(zeros):
         bounds = ints("start", channel), ints("end", channel + 1), ints("axis", 1)
         plane = builder.make("Slice", [integers, *bounds], f"{tensor}_channel")
-        planes.append(
-            builder.make("Pad", [plane, amounts, builder.constant(f"{tensor}_mean", zero)], f"{tensor}_plane")
-        )
+        value = builder.constant(f"{tensor}_mean", zero)
+        planes.append(builder.make("Pad", [plane, amounts, value], f"{tensor}_plane"))
     return node.with_attributes(pads=None), builder.make("Concat", planes, f"{tensor}_padded", axis=1)

@@ -1,14 +1,11 @@
 """Weights stored as integers, and the ways to turn them back into float."""
 
 import numpy as np
-import onnx
 
 from qbench.graph.graph import MICROSOFT, Node
 from qbench.quantization.plan import may_write_contrib
 from qbench.quantization.weights import QuantizedWeight
 from qbench.rewrite.context import Context
-
-FLOAT = onnx.TensorProto.FLOAT
 
 
 def name_of(weight: QuantizedWeight) -> str:
@@ -73,12 +70,12 @@ def _in_own_shape(context: Context, weight: QuantizedWeight, rows: str) -> str:
     return builder.make("Transpose", [result], f"{name}_ordered", perm=order) if axis else result
 
 
-def _folding_weight(context: Context, weight: QuantizedWeight) -> str:
+def _cast_and_scaled(context: Context, weight: QuantizedWeight) -> str:
     """Cast and Mul. ONNX Runtime folds these once on loading, but would run a DequantizeLinear on every call."""
     builder, name, layer = context.builder, name_of(weight), weight.layer
     if not weight.plan.block_size:
         shape = -1, *[1] * (layer.constant.array.ndim - 1 - (layer.weight.axis or 0))
-        values = builder.make("Cast", [stored_values(context, weight)], f"{name}_f", to=FLOAT)
+        values = context.qdq.cast(stored_values(context, weight), f"{name}_f")
         if weight.zero_point.any():
             points = builder.constant(f"{name}_zero_point", weight.zero_point.astype(np.float32).reshape(shape))
             values = builder.make("Sub", [values, points], f"{name}_centred")
@@ -86,18 +83,14 @@ def _folding_weight(context: Context, weight: QuantizedWeight) -> str:
         return builder.make("Mul", [values, scale], f"{name}_dequantized")
     if weight.rows.shape[1] % weight.plan.block_size:
         return _dequantized_blocks(context, weight)
-    values = builder.make("Cast", [builder.constant(f"{name}_quantized", weight.matrix)], f"{name}_f", to=FLOAT)
+    values = context.qdq.cast(builder.constant(f"{name}_quantized", weight.matrix), f"{name}_f")
     blocks = builder.constant("blocks", np.array([-1, weight.plan.block_size]))
     values = builder.make("Reshape", [values, blocks], f"{name}_blocks")
     if not weight.plan.symmetric:
         points = builder.constant(f"{name}_zero_point", weight.as_four_bits(weight.zero_point).reshape(-1, 1))
-        values = builder.make(
-            "Sub", [values, builder.make("Cast", [points], f"{name}_zero", to=FLOAT)], f"{name}_centred"
-        )
-    scaled = builder.make(
-        "Mul", [values, builder.constant(f"{name}_scale", weight.scale.reshape(-1, 1))], f"{name}_scaled"
-    )
-    return _in_own_shape(context, weight, scaled)
+        values = builder.make("Sub", [values, context.qdq.cast(points, f"{name}_zero")], f"{name}_centred")
+    scale = builder.constant(f"{name}_scale", weight.scale.reshape(-1, 1))
+    return _in_own_shape(context, weight, builder.make("Mul", [values, scale], f"{name}_scaled"))
 
 
 def packed_blocks(context: Context, weight: QuantizedWeight) -> list[str]:
@@ -113,20 +106,17 @@ def write_weight_only(context: Context, node: Node) -> None:
     for weight in plan.weights[node.name]:
         # ONNX Runtime turns a MatMul on dequantized blocks into MatMulNBits, which keeps them small in memory.
         is_folded = plan.target.has_ort_dialect and not (weight.plan.block_size and node.op == "MatMul")
-        values = (_folding_weight if is_folded else dequantized_weight)(context, weight)
+        values = (_cast_and_scaled if is_folded else dequantized_weight)(context, weight)
         if (dtype := weight.layer.constant.array.dtype) != np.float32:
-            to = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-            values = builder.make("Cast", [values], f"{name_of(weight)}_{dtype.name}", to=to)
+            values = context.qdq.cast(values, f"{name_of(weight)}_{dtype.name}", dtype)
         inputs[weight.layer.weight.position] = values
 
-    result, spec = plan.assignment.result_of(node), plan.assignment.structure.roles[node.name].spec
+    result, spec = plan.assignment.result_of(node), plan.structure.roles[node.name].spec
     bias = context.float_bias(node, plan.weights[node.name][0])
     if bias and spec and spec.bias is not None:
         inputs[spec.bias :], bias = [bias], ""
-    product = builder.fresh(f"{result}_product") if bias else context.output(result)
-    builder.append(node._replace(inputs=tuple(inputs), outputs=(product, *map(context.output, node.outputs[1:]))))
-    if bias:
-        context.add_bias(node, product, bias, context.output(result))
+    with context.biased(node, bias, f"{result}_product") as product:
+        builder.append(node._replace(inputs=tuple(inputs), outputs=(product, *map(context.output, node.outputs[1:]))))
 
 
 def write_lookup(context: Context, node: Node) -> None:
@@ -137,13 +127,11 @@ def write_lookup(context: Context, node: Node) -> None:
         rows = builder.fresh(f"{output}_quantized")
         builder.append(node._replace(inputs=(stored_values(context, weight), indices), outputs=(rows,)))
         if weight.plan.per_channel:
-            scales = builder.make(
-                "Cast", [builder.constant(f"{name}_scale", weight.short_scale)], f"{name}_scales", to=FLOAT
-            )
+            scales = context.qdq.cast(builder.constant(f"{name}_scale", weight.short_scale), f"{name}_scales")
             scale = builder.make("Gather", [scales, indices], f"{output}_scale")
         else:
             scale = builder.constant(f"{name}_scale", weight.vector_scale)
-        values = builder.make("Cast", [rows], f"{output}_f", to=FLOAT)
+        values = context.qdq.cast(rows, f"{output}_f")
         if weight.zero_point.any():
             shape = (-1, 1) if weight.plan.per_channel else ()
             points = builder.constant(f"{name}_zero_point", weight.zero_point.astype(np.float32).reshape(shape))
@@ -156,7 +144,7 @@ def write_lookup(context: Context, node: Node) -> None:
     elif may_write_contrib(context.plan.recipe):
         _write_block_lookup(context, node, weight, output)
     else:
-        unpack = _folding_weight if context.plan.target.has_ort_dialect else dequantized_weight
+        unpack = _cast_and_scaled if context.plan.target.has_ort_dialect else dequantized_weight
         builder.append(node._replace(inputs=(unpack(context, weight), indices), outputs=(output,)))
 
 
