@@ -1,1 +1,1 @@
-"""From a recipe and statistics to a plan: which nodes are quantized, and on which grids."""
+"""From a recipe and statistics to a plan: which nodes are quantized, and with which scales and zero points."""

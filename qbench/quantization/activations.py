@@ -1,4 +1,4 @@
-"""Choosing the grid of each quantized activation."""
+"""Choosing the scale and zero point of each quantized activation."""
 
 import math
 from collections import defaultdict
@@ -22,7 +22,10 @@ _PLAIN_METHOD = Settings().range_method
 
 
 def shared_qparams(assignment: Assignment) -> list[list[TensorBits]]:
-    """Group the tensors that only moved values lie between. The first of each group is the source."""
+    """Group the tensors that share quantization parameters, because only "move" operators lie between them.
+
+    The first tensor of each group is the one that the others are moved from.
+    """
     sources: dict[TensorBits, TensorBits] = {}
     for name, node in assignment.structure.graph.by_name.items():
         config, spec = assignment.configs[name], assignment.structure.roles[name].spec
@@ -36,17 +39,18 @@ def shared_qparams(assignment: Assignment) -> list[list[TensorBits]]:
 
 
 def tensors_sharing_qparams(assignment: Assignment, tensor: str) -> set[str]:
-    """A tensor and all that share its range, or none if it has no quantizer."""
+    """Return a tensor and all that share its range, or an empty set if it is not quantized."""
     groups = [{name for name, _ in group} for group in shared_qparams(assignment)]
     return {name for group in groups if tensor in group for name in group}
 
 
 def _latest(choices: Iterable[Choice], setting: str) -> Choice:
+    """Return the choice that got a setting from the latest rule."""
     return max(choices, key=lambda choice: choice.given_by.get(setting, -1))
 
 
 def settings_of(nodes: Iterable[str], assignment: Assignment, names: Iterable[str]) -> Settings:
-    """The settings of something that several nodes share. For each, the latest rule on any of them decides."""
+    """Return the settings of a tensor that several nodes share. For each of `names`, the latest rule decides."""
     choices = [assignment.choices[name] for name in nodes]
     changes: dict[str, Any] = {}
     if any(choice.given_by for choice in choices):
@@ -64,7 +68,7 @@ def range_by_hand(group: list[TensorBits], ranges: Mapping[str, Bounds]) -> Boun
 
 
 def widened(limits: Bounds, symmetric: bool) -> Bounds:
-    """Widen a range as its grid does: to hold zero and, if it is symmetric, to reach as far on both sides."""
+    """Widen a range as quantization does: to hold zero and, if it is symmetric, to reach as far on both sides."""
     low, high = min(limits[0], 0), max(limits[1], 0)
     return (min(low, -high), max(high, -low)) if symmetric else (low, high)
 
@@ -74,7 +78,7 @@ def overlap(first: Bounds, second: Bounds) -> Bounds:
 
 
 def useful_range(structure: Structure, tensor: str) -> Bounds:
-    """The range outside which no reader can tell a tensor's values apart, as below -3 for HardSwish."""
+    """Return the range outside which no reader can tell a tensor's values apart, as below -3 for HardSwish."""
     graph = structure.graph
     readers = [node for node in graph.readers(tensor) if node.op != "Shape"]
     if tensor in graph.results or not readers:
@@ -90,6 +94,8 @@ def useful_range(structure: Structure, tensor: str) -> Bounds:
 
 
 class QParamsChooser:
+    """Chooses the quantization parameters of activations, and caches the ranges that it calibrates."""
+
     def __init__(self, statistics: Statistics | None) -> None:
         self._statistics = statistics
         self._ranges = Cache[Bounds](1 << 16)
@@ -97,6 +103,7 @@ class QParamsChooser:
     def choose(
         self, assignment: Assignment, by_hand: Mapping[str, Bounds], affines: Mapping[str, Affine], job: Job
     ) -> dict[TensorBits, QParams]:
+        """Return the parameters of every quantized tensor. `by_hand` holds the recipe's own ranges."""
         tensor_qparams: dict[TensorBits, QParams] = {}
         edited = assignment.structure.file.edited(by_hand) if self._statistics else by_hand
         for group in shared_qparams(assignment):
@@ -116,13 +123,13 @@ class QParamsChooser:
         return tensor_qparams
 
     def _equalized_range(self, structure: Structure, tensor: str, by_hand: Bounds, affine: Affine, job: Job) -> Bounds:
-        """Return what an equalized tensor's grid must cover, so that its real values are clipped to `by_hand`."""
+        """Return the range to quantize an equalized tensor to, so that its real values are clipped to `by_hand`."""
         if affine.offsets is not None:  # shifted channels share no zero to measure the range from
             assert self._statistics
             kept = overlap(by_hand, useful_range(structure, tensor))
             histogram = self._statistics.histogram(tensor, job, affine, *kept)
             return float(histogram.starts[0]), float(histogram.ends[-1])
-        writer = structure.graph.producers.get(tensor)  # the grid takes a Clip's place, so it stays within its bounds
+        writer = structure.graph.producers.get(tensor)  # a quantizer that replaces a Clip must stay within its bounds
         return overlap(by_hand, structure.input_range(writer)) if writer and writer.op == "Clip" else by_hand
 
     def qparams(
@@ -135,6 +142,7 @@ class QParamsChooser:
         affine: Affine | None,
         job: Job,
     ) -> QParams:
+        """Return one tensor's parameters: from a range set by hand, its operator's fixed range, or its values."""
         dtype = f"{'int' if settings.signed else 'uint'}{bits}"
         graph = structure.graph
         writer = graph.producers.get(tensor)
@@ -144,7 +152,7 @@ class QParamsChooser:
         if by_hand and affine:
             by_hand = self._equalized_range(structure, tensor, widened(by_hand, settings.symmetric), affine, job)
         if by_hand:
-            # A symmetric grid has one more step below zero than above. A range that says so is met exactly.
+            # Symmetric integers have one more step below zero than above. A range that says so is met exactly.
             low, high = by_hand
             is_centred = math.isclose(-low * (1 - 2 ** (1 - bits)), high, rel_tol=1e-7)
             return QParams.covering(low, high, dtype, settings.symmetric and not is_centred)

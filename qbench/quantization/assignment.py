@@ -1,4 +1,4 @@
-"""Giving each node its precision, and finding the tensors that this puts on a grid."""
+"""Giving each node its precision, and finding the tensors that are quantized as a result."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,7 +27,7 @@ Observe = Callable[[str], Summary | None]
 
 
 class NodeConfig(NamedTuple):
-    """What becomes of one node."""
+    """The precision that one node gets, and why."""
 
     precision: Precision
     reason: str = ""  # why it is not what was asked for, or why it is float
@@ -122,6 +122,7 @@ class Assigner:
         return self._draft
 
     def _first_choice(self, node: Node) -> NodeConfig:
+        """Return the config that a node gets by itself, before its neighbours are considered."""
         structure, role = self.structure, self.structure.roles[node.name]
         precision, insisted = self._draft.wanted(node.name), self.choices[node.name].insisted
         if precision == "float":
@@ -148,7 +149,7 @@ class Assigner:
         return NodeConfig(fallback if can_store and role.is_weighted else "float", reason or "")
 
     def _store_weights(self, name: str) -> None:
-        """Store the weights of a node that is no layer, once it is clear that it computes in float."""
+        """Give w8 to a float node that reads weights without being a layer, unless there is a reason against it."""
         config, node = self.configs[name], self._graph.by_name[name]
         if config.precision != "float" or not PRECISIONS[self._draft.wanted(name)].weight_bits:
             return
@@ -159,7 +160,7 @@ class Assigner:
         self.configs[name] = NodeConfig("float", caution) if caution else NodeConfig("w8", config.reason)
 
     def _is_as_in_file(self, name: str) -> bool:
-        """Whether a node of a QDQ file is quantized just as far as the file has it, since no edit says otherwise."""
+        """Return whether a node keeps the quantization that its QDQ file gave it, since no edit says otherwise."""
         return bool(self.structure.file) and not self.choices[name].insisted and self._draft.wanted(name) in STATIC
 
     def _has_file_weights(self, node: Node) -> bool:
@@ -185,7 +186,7 @@ class Assigner:
         return None if is_rounded or role.spec.kind == "product" else _FLOAT_IN_FILE
 
     def _keep_file_quantizer(self, tensor: str) -> None:
-        """A QDQ file rounds between float nodes too. That stays, until the nodes that see it get another precision."""
+        """Keep a QDQ file's quantizer between float nodes, unless an edit gave those nodes another precision."""
         writer, readers = self._graph.producers.get(tensor), self._graph.readers(tensor)
         nodes = [n for n in readers if not self.configs[n.name].bits and n.op not in traits.SHAPE_READERS]
         if writer and (tensor in self._graph.results or tensor in self.structure.prequantized):
@@ -196,7 +197,7 @@ class Assigner:
             self._add_users(tensor, bits, *names)
 
     def _objection_from_values(self, node: Node, precision: Precision) -> str | None:
-        """What the values themselves have against a precision."""
+        """Return why a node's calibrated values or constants rule out a precision, or None."""
         role = self.structure.roles[node.name]
         names = [node.inputs[index] for index in role.operands]
         if precision == "fp16":
@@ -224,7 +225,7 @@ class Assigner:
         return None
 
     def _adds_mask(self, operands: Sequence[str]) -> bool:
-        """Whether one operand lies so far below zero that the other would fit within one step of their sum."""
+        """Return whether one operand is so far below zero that the other would fit within one step of their sum."""
         ranges = []
         for name in operands:
             if (array := self._graph.constant(name)) is not None:
@@ -235,7 +236,7 @@ class Assigner:
         return any(width > 0 and -low > max(MASK_MAGNITUDE, 256 * width) for (low, _), (_, width) in pairs)
 
     def _writes_unlike_results(self, tensor: str) -> bool:
-        """Whether a final layer's channels are too unlike for one grid, as boxes and scores are."""
+        """Return whether a final layer's channels differ too much to share a scale, as boxes and scores do."""
         summary = None if tensor in self.structure.before_layers else self._observe(tensor)
         if not summary or not summary.channels:
             return False
@@ -243,7 +244,7 @@ class Assigner:
         return bool(((widths > 0) & (widths * _MAX_RESULT_RATIO < summary.maximum - summary.minimum)).any())
 
     def _not_worthwhile(self, node: Node) -> str | None:
-        """The plain recipe's judgement, which naming a node overrides."""
+        """Return why the default recipe leaves a node off integers, or None. Naming the node overrides this."""
         structure, role = self.structure, self.structure.roles[node.name]
         assert role.spec
         if self._placement == "everywhere" or node.name in structure.fused_into:
@@ -270,6 +271,7 @@ class Assigner:
         return None
 
     def _fuse_bias(self, name: str) -> None:
+        """Fuse a MatMul's bias Add into it, unless the Add has a precision of its own."""
         add = self.structure.bias_adds[name]
         precision, choice = self.configs[name].precision, self.choices[add.name]
         wants_another = choice.insisted and self._draft.wanted(add.name) != precision
@@ -283,18 +285,20 @@ class Assigner:
             self.configs[add.name] = NodeConfig(precision, fused_into=name)
 
     def _is_propagated(self, name: str) -> bool:
+        """Return whether a node has its precision only because its neighbours do."""
         config = self.configs[name]
         is_own_choice = self.structure.roles[name].is_weighted or self.choices[name].insisted or config.fused_into
         is_placed = self._placement == "everywhere" or self._is_as_in_file(name)
         return config.precision != "float" and not is_own_choice and not is_placed
 
     def _note_operands(self, node: Node) -> None:
+        """Record the tensors that a node quantizes for its own sake, which propagated nodes can then read too."""
         config = self.configs[node.name]
         for index in () if self._is_propagated(node.name) else config.operands:
             self._available.add((node.inputs[index], config.bits))
 
     def _float_if_inputs_are_float(self, node: Node) -> None:
-        """A node does not follow neighbours that have all gone another way."""
+        """Put a propagated node back in float if none of its inputs is available in its precision."""
         config = self.configs[node.name]
         form = config.bits or config.precision
         if self._is_propagated(node.name) and all((tensor, form) not in self._available for tensor in node.inputs):
@@ -306,7 +310,7 @@ class Assigner:
         return any(reader.inputs[index] == tensor for index in self.configs[reader.name].operands)
 
     def _float_if_readers_are_float(self, node: Node) -> None:
-        """Nor does it round values that only float nodes, or the model's user, will read."""
+        """Put a propagated node back in float if only float nodes, or the model's user, read its results."""
         if not self._is_propagated(node.name) or not self.configs[node.name].bits:
             return
         if any(
@@ -314,7 +318,7 @@ class Assigner:
             for tensor in node.outputs
         ):
             return
-        # A Relu is free, and gives a finer grid, where the node before it writes integers in any case.
+        # A Relu is free, and gives a finer scale, where the node before it writes integers in any case.
         writer = self._graph.producers.get(node.inputs[0])
         if writer and self.structure.clamps.get(writer.name) is node and self.configs[writer.name].bits:
             spec = self.structure.roles[writer.name].spec
@@ -325,12 +329,14 @@ class Assigner:
         self.configs[node.name] = NodeConfig("float", reason)
 
     def _fuse_clamp(self, name: str) -> None:
+        """Fuse a Relu or Clip into the quantizer on the output of the node before it."""
         config, node, clamp = self.configs[name], self._graph.by_name[name], self.structure.clamps[name]
         is_next = self._draft.result_of(node) == clamp.inputs[0] and clamp.inputs[0] not in self._demanded
         if config.bits and self.configs[clamp.name].bits == config.bits and is_next:
             self.configs[clamp.name] = NodeConfig(self.configs[clamp.name].precision, fused_into=name)
 
     def _place_on_inputs(self, node: Node) -> None:
+        """Remove the Q/DQ pairs that a target such as TensorRT, which propagates quantization itself, does not need."""
         config = self.configs[node.name]
         if config.operands and not self.structure.roles[node.name].is_weighted and not self._is_as_in_file(node.name):
             self.configs[node.name] = self._on_inputs_only(node)
@@ -338,7 +344,7 @@ class Assigner:
             self.configs[node.name] = self.configs[config.fused_into]
 
     def _on_inputs_only(self, node: Node) -> NodeConfig:
-        """Where the target spreads integers by itself, only pools and skip connections need Q/DQ."""
+        """Return a weightless node's config for such a target: only products, pools and skip connections need Q/DQ."""
         config, spec = self.configs[node.name], self.structure.roles[node.name].spec
         if node.op == "Add":
             writers = [self._graph.producers.get(tensor) for tensor in node.inputs]

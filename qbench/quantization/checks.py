@@ -17,7 +17,7 @@ _QDQ_OPSET = 13  # the first whose DequantizeLinear has an axis
 
 
 def check_rules(rules: Iterable[Rule], structure: Structure, recipe: Recipe) -> None:
-    """A node that is named must be able to take its precision; of the nodes that match, one must."""
+    """Refuse a rule that cannot take effect: each named node, or at least one matching node, must allow it."""
     graph, target = structure.graph, structure.target
     for rule in rules:
         names = selected(rule, graph)
@@ -48,6 +48,7 @@ def check_rules(rules: Iterable[Rule], structure: Structure, recipe: Recipe) -> 
 
 
 def check_assignment(assignment: Assignment, recipe: Recipe, has_data: bool) -> None:
+    """Refuse an assignment that the target cannot run, or that needs calibration data where there is none."""
     graph, target, file = assignment.structure.graph, assignment.structure.target, assignment.structure.file
     groups = shared_qparams(assignment) if file and not has_data else []
     unranged = [g for g in groups if not any(name in recipe.ranges or name in graph.constants for name, _ in g)]
@@ -84,7 +85,7 @@ def check_assignment(assignment: Assignment, recipe: Recipe, has_data: bool) -> 
 
 
 def needed_opset(assignment: Assignment, recipe: Recipe) -> int:
-    """The lowest opset that holds the plan, which must not pass the recipe's cap."""
+    """Return the lowest opset that can express an assignment. Raise an error if it passes `max_opset`."""
     structure = assignment.structure
     opset, cause = structure.graph.opsets.get("", 11), "The model itself"
     for name, config in assignment.configs.items():

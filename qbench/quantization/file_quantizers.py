@@ -22,7 +22,7 @@ class ConstantParameters:
 
     @property
     def qparams(self) -> QParams | None:
-        """The one grid of an 8- or 16-bit constant that has a single scale."""
+        """The parameters of an 8- or 16-bit constant that has a single scale, or None for any other."""
         dtype = self.zero_point.dtype
         is_single = self.axis is None and dtype.itemsize <= 2
         return QParams(self.scale.item(), self.zero_point.item(), dtype.name) if is_single else None
@@ -30,6 +30,8 @@ class ConstantParameters:
 
 @dataclass(frozen=True, eq=False)
 class FileQuantizers:
+    """The quantization parameters of a QDQ file's activations and constants, by tensor name."""
+
     activations: Mapping[str, QParams] = field(default_factory=dict)
     constants: Mapping[str, ConstantParameters] = field(default_factory=dict)
 
@@ -37,6 +39,7 @@ class FileQuantizers:
         return bool(self.activations or self.constants)
 
     def qparams(self, tensor: str) -> QParams | None:
+        """Return a tensor's parameters, if the file quantizes it with a single scale."""
         return self.constants[tensor].qparams if tensor in self.constants else self.activations.get(tensor)
 
     def edited(self, ranges: Mapping[str, tuple[float, float]]) -> Mapping[str, tuple[float, float]]:
@@ -58,7 +61,7 @@ class FileQuantizers:
 
     @classmethod
     def of(cls, graph: Graph) -> "FileQuantizers":
-        """Return those of a graph. Any but a QDQ file's float model has none."""
+        """Read the quantizers from a graph's metadata. They are empty unless the graph came from a QDQ file."""
         activations, constants = json.loads(graph.metadata.get(QUANTIZERS_KEY, "[{}, {}]"))
         return cls(
             {name: QParams(*fields) for name, fields in activations.items()},

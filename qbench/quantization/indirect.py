@@ -44,7 +44,7 @@ def scale_axis(array: Array) -> int | None:
 
 
 def cautions(weights: Mapping[str, tuple[Weight, ...]], graph: Graph) -> dict[str, str]:
-    """Return why the plain recipe leaves some of these nodes' weights in float. Naming a node overrides that."""
+    """Return why the default recipe leaves some of these nodes' weights in float. Naming a node overrides that."""
     nodes = {name: [graph.by_name[name].inputs[weight.position] for weight in own] for name, own in weights.items()}
     found = {name: why for name, tensors in nodes.items() if (why := _not_weights(graph.by_name[name], tensors, graph))}
     rest = {tensor for name, tensors in nodes.items() if name not in found for tensor in tensors}
@@ -54,7 +54,7 @@ def cautions(weights: Mapping[str, tuple[Weight, ...]], graph: Graph) -> dict[st
 
 
 def _not_weights(first: Node, tensors: list[str], graph: Graph) -> str | None:
-    """Follow a node's constants to the sums that they end in, and return why they are no weights, if they are not."""
+    """Return why a node's constants need exact values, or None. This follows them to the sums that they end in."""
     constants = [graph.constants[tensor] for tensor in tensors]
     if any(constant.peak >= MASK_MAGNITUDE and not _looks_trained(constant) for constant in constants):
         return "its constant holds huge values, as a mask does, which would leave the others no resolution"

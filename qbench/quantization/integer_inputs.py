@@ -33,7 +33,7 @@ class InputPreprocessing(NamedTuple):
 def find_preprocessing(
     graph: Graph, name: str, recipe: Recipe, rank: int, statistics: Statistics
 ) -> InputPreprocessing:
-    """Follow an input through Transposes and arithmetic with constants."""
+    """Return the Transposes and the arithmetic with constants that follow an input, as one affine map."""
     chain: list[Node] = []
     tensor = name
     while recipe.fold_preprocessing and (node := graph.only_reader(tensor)) and node in graph.nodes:
@@ -70,6 +70,7 @@ def find_preprocessing(
 
 
 def _per_channel(array: Array, order: tuple[int, ...], channel: int | None, node: Node) -> Array:
+    """Return a constant's value for each channel, or raise an error if it cannot be folded into a quantizer."""
     cause = None
     if array.ndim > len(order):
         cause = "its constant has more axes than the input"
@@ -90,7 +91,7 @@ def _per_channel(array: Array, order: tuple[int, ...], channel: int | None, node
 
 
 def _pixel_scale(name: str, statistics: Statistics) -> float | None:
-    """1 or 1/255, if the samples are 8-bit pixels on that scale."""
+    """Return 1 or 1/255 if an input's samples are 8-bit pixels on that scale, and otherwise None."""
     arrays = [sample.feed[name] for sample in statistics.samples[:_PIXEL_SAMPLES]]
     for scale in (1 / 255, 1.0):
         steps = [array / scale for array in arrays]
@@ -102,7 +103,10 @@ def _pixel_scale(name: str, statistics: Statistics) -> float | None:
 def plan_input_quantizer(
     name: str, preprocessing: InputPreprocessing, recipe: Recipe, statistics: Statistics, qparams: QParams
 ) -> InputQuantizer:
-    """`qparams` is the float input's. It serves unless the input is known to be pixels, or is per channel."""
+    """Choose an integer input's parameters, and the affine map from its integers to the preprocessed tensor.
+
+    `qparams` are the float input's calibrated ones. They are used unless the input holds pixels, or is per channel.
+    """
     rank = len(preprocessing.transpose)
     channel = preprocessing.transpose[preprocessing.axis] if rank > 1 else None
     images = recipe.preprocessing
@@ -151,9 +155,9 @@ def plan_input_quantizer(
 def join_directly(
     quantizer: InputQuantizer, like: QParams, symmetric: bool, layers: list[Layer] | None
 ) -> tuple[QParams, Affine | None] | None:
-    """The grid and affine with which the input's own integers can be the tensor's, if there are any.
+    """Return the parameters and affine with which layers can read an input's integers unchanged, or None.
 
-    `layers` are the tensor's readers, or None if one of them could not take an affine into its weights.
+    `layers` are the preprocessed tensor's readers, or None if one of them cannot fold an affine into its weights.
     """
     low, high = like.limits
     shift = low - np.iinfo(quantizer.port.dtype).min

@@ -102,7 +102,7 @@ class IntegerIO(Frozen):
 
 
 class InputQuantizer(NamedTuple):
-    """Where an integer input joins the graph: `tensor` = factors × transpose(q) + offsets."""
+    """How an integer input q joins the graph: `tensor` = factors × transpose(q) + offsets."""
 
     port: Port
     tensor: str

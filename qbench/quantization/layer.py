@@ -14,6 +14,8 @@ from qbench.support.cache import Array
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """One weight of a node, with its bias. Algorithms see it through `view`, whatever its operator's layout."""
+
     node: Node
     weight: Weight
     constant: Constant
@@ -45,6 +47,7 @@ class Layer:
 
     @cached_property
     def shape(self) -> tuple[int, int, int, int]:
+        """The shape of the view: groups, outputs per group, input channels per group, and kernel positions."""
         dims = self.constant.array.shape
         outputs = 1 if self.weight.axis is None else dims[self.weight.axis]
         groups = self.node.attribute("group", 1) if self.is_conv else 1
@@ -56,6 +59,7 @@ class Layer:
         return self.is_conv and self.shape[1:3] == (1, 1)
 
     def view(self) -> Array:
+        """Return the weight as float32, laid out as `shape`."""
         values = np.moveaxis(self.constant.array, self.weight.axis or 0, 0).reshape(self.shape)
         return values.astype(np.float32, copy=False)
 
@@ -69,10 +73,11 @@ class Layer:
         return vector.reshape(self.shape[0], 1, -1, 1)
 
     def by_output(self, vector: Array) -> Array:
+        """Shape one value per output channel so that it broadcasts over the view."""
         return vector.reshape(self.shape[0], -1, 1, 1)
 
     def channels_in(self, summary: Summary | None) -> Channels | None:
-        """An input's per-channel statistics, if they were taken along the axis that this layer sums over."""
+        """Return an input's per-channel statistics, if they were taken along the axis that this layer sums over."""
         if summary is None or summary.channels is None or self.input_axis is None:
             return None
         is_same_axis = summary.channels.axis == self.input_axis or len(summary.shape) == 2

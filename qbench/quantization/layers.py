@@ -27,12 +27,14 @@ _GPTQ_BYTES = 2**30
 
 
 def _matrix_of(layer: Layer) -> tuple[Constant, int | None]:
-    """Equal for layers that use one stored weight with the same output channels."""
+    """Return a key that is equal for layers that use one stored weight with the same output channels."""
     source, axis = layer.constant.transpose_of, layer.weight.axis
     return (layer.constant, axis) if source is None or axis is None else (source, 1 - axis)
 
 
 class Layers:
+    """The layers of each node that has weights, and the groups of layers whose weights are tied."""
+
     def __init__(self, structure: Structure) -> None:
         graph = structure.graph
         self.by_node: dict[str, tuple[Layer, ...]] = {}
@@ -53,7 +55,7 @@ class Layers:
         self.tied = {layer: group for group in users.values() if len(group) > 1 for layer in group}
 
     def adaptable(self, name: str, assignment: Assignment) -> Layer | None:
-        """A node's layer, if its weights and bias can make up for affines on the tensors on either side."""
+        """Return a node's layer, if affines on its input and output can be folded into its weight and bias."""
         layer = self.by_node[name][0] if name in self.by_node else None
         if not layer or layer.input_axis is None or not assignment.owns_bias(name):
             return None
@@ -61,10 +63,13 @@ class Layers:
 
 
 def _products(layers: Iterable[Layer]) -> list[Layer]:
+    """Return the layers that multiply by their weight, which an embedding lookup does not."""
     return [layer for layer in layers if layer.node.op != "Gather" or layer.is_indirect]
 
 
 class WeightMaker:
+    """Quantizes the weights of a model's layers on several threads, and caches the results."""
+
     def __init__(self, statistics: Statistics | None, budget_bytes: float) -> None:
         self._statistics = statistics
         self._made = Cache[QuantizedWeight](budget_bytes, lambda weight: 2 * weight.rows.nbytes + 1024)
@@ -78,6 +83,7 @@ class WeightMaker:
         affines: Mapping[str, Affine],
         job: Job,
     ) -> dict[str, tuple[QuantizedWeight, ...]]:
+        """Return the quantized weights of each node whose precision has integer weights."""
         plans = {
             layer: plan
             for own in layers.by_node.values()
@@ -131,6 +137,7 @@ class WeightMaker:
 def _plan_weight(
     layer: Layer, assignment: Assignment, tensor_qparams: Mapping[TensorBits, QParams], affines: Mapping[str, Affine]
 ) -> WeightPlan | None:
+    """Decide how a layer's weight is quantized. Return None if it is not stored as an integer weight."""
     node, structure = layer.node, assignment.structure
     config, settings = assignment.configs[node.name], assignment.choices[node.name].settings
     bits = config.spec.weight_bits

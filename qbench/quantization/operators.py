@@ -14,8 +14,8 @@ from qbench.support.signatures import described_arguments, shows_keywords
 
 Kind = Literal[
     "product",  # multiplies by a weight, and so is worth quantizing for its own sake
-    "requantize",  # computes new values, on a grid of their own
-    "move",  # selects or rearranges values, which stay on the input's grid
+    "requantize",  # computes new values, which get a scale and zero point of their own
+    "move",  # selects or rearranges values, which keep the input's scale and zero point
     "stored",  # has weights that can be stored small, but computes in float
     "half",  # has no integer form, but is safe in fp16
 ]

@@ -70,9 +70,10 @@ class Plan:
 
 
 def may_write_contrib(recipe: Recipe) -> bool:
+    """Return whether both the recipe and its target allow com.microsoft operators."""
     return recipe.contrib_ops and TARGETS[recipe.target].has_ort_dialect
 
 
 def has_four_bit_kernel(name: str, structure: Structure, recipe: Recipe) -> bool:
-    """Whether a w4 node becomes MatMulNBits or GatherBlockQuantized. They take the weights that `dynamic` takes."""
+    """Return whether a w4 node becomes MatMulNBits or GatherBlockQuantized, which take the weights of `dynamic`."""
     return may_write_contrib(recipe) and not structure.objection(name, "dynamic", contrib_ops=True)

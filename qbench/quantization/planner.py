@@ -1,4 +1,4 @@
-"""Recipe + statistics → plan."""
+"""The planner, which resolves a recipe against a model and its calibration statistics."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -58,6 +58,7 @@ class Planner:
         return self._structures.fetch((recipe.target, recipe.shapes, recipe.all_weights), build)
 
     def structure(self, recipe: Recipe) -> Structure:
+        """Return the analysis of the graph for a recipe's target and fixed shapes."""
         return self._structure(recipe)[0]
 
     def outline(self, recipe: Recipe, observe: Observe | None = None) -> Assignment:
@@ -71,6 +72,7 @@ class Planner:
         return assignment
 
     def plan(self, recipe: Recipe, job: Job) -> Plan:
+        """Assign precisions, equalize, choose quantization parameters and quantize the weights."""
         assignment = self.outline(recipe, lambda tensor: self._observe(tensor, job))
         layers, preprocessings = self._structure(recipe)[1], self._preprocessings(recipe)
         affines: dict[str, Affine] = {}
@@ -117,7 +119,7 @@ class Planner:
         return found
 
     def _own_qparams(self, tensor: str, plan: Plan, job: Job) -> QParams:
-        """The tensor's 8-bit grid, which is chosen here if no node needs one."""
+        """Return a tensor's 8-bit quantization parameters, and choose them here if no node needs any."""
         structure, by_hand = plan.structure, plan.recipe.ranges.get(tensor)
         settings = plan.recipe.defaults.model_copy(update={**structure.target.forced, "range_method": "minmax"})
         return plan.tensor_qparams.get((tensor, 8)) or self._chooser.qparams(
@@ -125,7 +127,7 @@ class Planner:
         )
 
     def _preprocessings(self, recipe: Recipe) -> dict[str, InputPreprocessing]:
-        """The preprocessing after each input that is to be integer."""
+        """Return the preprocessing that follows each input that is to be integer."""
         graph, statistics = self.graph, self.statistics
         if not recipe.integer_io or not statistics:
             return {}

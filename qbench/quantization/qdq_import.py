@@ -53,7 +53,7 @@ def with_file_choices(recipe: Recipe, quantizers: FileQuantizers) -> Recipe:
 
 
 def _parameters(node: Node, graph: Graph) -> ConstantParameters | None:
-    """Return those of a QuantizeLinear or DequantizeLinear, if a recipe can have them."""
+    """Return the scales and zero points of a QuantizeLinear or DequantizeLinear, if a recipe can express them."""
     scale = graph.constant(node.input(1))
     if scale is None or scale.dtype != np.float32 or scale.ndim > 1 or node.attribute("block_size"):
         return None
@@ -76,6 +76,7 @@ class _Pair(NamedTuple):
 
 
 def _pair_ending_in(node: Node, graph: Graph) -> _Pair | None:
+    """Return the Q/DQ pair that a node ends, if it is a DequantizeLinear that undoes the quantizer before it."""
     writer, bounds = graph.producers.get(node.input(0)), None
     if node.op != "DequantizeLinear" or not writer or not (ours := _parameters(node, graph)):
         return None
@@ -90,6 +91,8 @@ def _pair_ending_in(node: Node, graph: Graph) -> _Pair | None:
 
 
 class _Activations:
+    """Removes the Q/DQ pairs on activations, and restores the Relu and Clip nodes that they stood in for."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph, self._builder = graph, GraphBuilder(graph)
         self._computed = computed = _computed_from_inputs(graph)
@@ -125,7 +128,7 @@ class _Activations:
             return self._builder.take()
         node = node._replace(inputs=tuple(self._names.get(name, name) for name in node.inputs))
         spec = spec_of(node, self._graph)
-        # Moved values are still on their grid, which a layer after them needs for its integer kernel.
+        # Moved values keep their parameters, which a layer after them needs for its integer kernel.
         if node.input(0) in self._qparams and self._moves_into_layer(node):
             self._qparams[node.outputs[0]] = self._qparams[node.inputs[0]]
         data = node.inputs if node.op in traits.KEEP_SIGN_OF_ALL_INPUTS else node.inputs[:1]
@@ -135,6 +138,7 @@ class _Activations:
         return [node]
 
     def _moves_into_layer(self, node: Node) -> bool:
+        """Return whether a node only moves values, which then reach a layer unchanged."""
         spec = spec_of(node, self._graph)
         if not spec or spec.kind != "move" or spec.clamps or spec.obstacle(node, self._graph) or node.outputs[1:]:
             return False
@@ -142,6 +146,7 @@ class _Activations:
         return any(reader.op in traits.LINEAR_LAYERS or self._moves_into_layer(reader) for reader in readers)
 
     def _replace_pair(self, node: Node, pair: _Pair, qparams: QParams) -> None:
+        """Record a pair's parameters, and put a Relu, a Clip, an Identity or nothing in its place."""
         graph, builder, (result,) = self._graph, self._builder, node.outputs
         original = pair.quantizer.inputs[0]
         source = self._names.get(original, original)
@@ -194,7 +199,7 @@ class _Activations:
         return 0, _RELU6 if math.isclose(high, _RELU6, rel_tol=1e-3) else math.inf
 
     def _is_all_rounded(self, pair: _Pair, qparams: QParams) -> bool:
-        """Return whether everything that reads a quantizer's input gets it on this one grid."""
+        """Return whether every reader of a quantizer's input quantizes it with these same parameters."""
 
         def is_rounding(reader: Node) -> bool:
             own = _parameters(reader, self._graph) if reader.op == "QuantizeLinear" else None
@@ -214,6 +219,8 @@ def _computed_from_inputs(graph: Graph) -> set[str]:
 
 
 class _Constants:
+    """Replaces quantized constants with float ones, and records their scales and zero points."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph, self._builder = graph, GraphBuilder(graph)
         self._computed = _computed_from_inputs(graph)
@@ -270,6 +277,7 @@ class _Constants:
 
 
 def _integers(array: Array, own: ConstantParameters, pair: _Pair | None) -> QTensor:
+    """Return a constant's integers: as the file stores them, or as its Q/DQ pair computes them."""
     if pair:
         array = QTensor.quantize(array, own.scale, own.zero_point, axis=own.axis).values
         array = array.clip(*pair.bounds) if pair.bounds else array

@@ -1,4 +1,4 @@
-"""Quantized tensors, and the grid of an activation. real = (q − zero point) × scale."""
+"""Quantized tensors, and the quantization parameters of an activation. real = (q − zero point) × scale."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -25,7 +25,7 @@ def to_integers(values: Array, scale: ArrayLike, zero_point: ArrayLike, low: int
 
 
 def covering(minimum: ArrayLike, maximum: ArrayLike, low: int, high: int, symmetric: bool) -> tuple[Array, Array]:
-    """Scales and zero points that map the ranges, widened to hold zero exactly, onto `low`..`high`."""
+    """Return the scales and zero points that map ranges, widened to hold zero exactly, onto `low`..`high`."""
     start, end = np.minimum(minimum, 0, dtype=float), np.maximum(maximum, 0, dtype=float)
     end = np.where(end - start < _MIN_WIDTH, 1, end)
     if symmetric:
@@ -132,6 +132,7 @@ def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
 def _checked(
     values: Array, scale: ArrayLike, zero_point: ArrayLike, axis: int | None, limits: tuple[int, int]
 ) -> tuple[Array, Array]:
+    """Check a scale and a zero point against the values that they are for, and broadcast them along `axis`."""
     scale, zero_point = np.asarray(scale, np.float32), np.asarray(zero_point)
     if axis is not None and not -values.ndim <= axis < values.ndim:
         raise QbenchError(f"A tensor shaped {values.shape} has no axis {axis}.")
@@ -148,12 +149,13 @@ def _checked(
 
 
 def _along(parameter: ArrayLike, axis: int | None, rank: int) -> Array:
+    """Shape a per-axis parameter so that it broadcasts over a tensor of the given rank."""
     parameter = np.asarray(parameter)
     return parameter if axis is None else parameter.reshape(-1, *[1] * (rank - 1 - axis % rank))
 
 
 class QParams(NamedTuple):
-    """The one scale and zero point of an activation."""
+    """The quantization parameters of an activation: one scale, one zero point and the integer type."""
 
     scale: float
     zero_point: int
@@ -162,15 +164,18 @@ class QParams(NamedTuple):
     @staticmethod
     @lru_cache(maxsize=1 << 15)  # every edit asks this of every tensor, and numpy is slow on single numbers
     def covering(minimum: float, maximum: float, dtype: str, symmetric: bool) -> "QParams":
+        """Return the parameters that cover a range, widened to hold zero."""
         scale, zero_point = covering(minimum, maximum, *_limits(np.dtype(dtype)), symmetric)
         return QParams(float(scale), int(zero_point), dtype)
 
     @property
     def limits(self) -> tuple[int, int]:
+        """The lowest and the highest integer."""
         return _limits(np.dtype(self.dtype))
 
     @property
     def range(self) -> tuple[float, float]:
+        """The real values that the lowest and the highest integer stand for."""
         low, high = self.limits
         return (low - self.zero_point) * self.scale, (high - self.zero_point) * self.scale
 
@@ -188,10 +193,10 @@ class QParams(NamedTuple):
         return values
 
     def rounded(self, values: ArrayLike) -> Array:
-        """Quantized and dequantized."""
+        """Return the values after quantizing and dequantizing them."""
         return self.dequantize(self._steps(values))
 
     @lru_cache(maxsize=1 << 15)  # noqa: B019  (keeping three plain values alive is harmless)
     def implies(self, minimum: float, maximum: float) -> bool:
-        """Whether quantizing clamps to these bounds by itself, so that a Relu or Clip before it can go."""
+        """Return whether quantizing clamps to these bounds by itself, so that a Relu or Clip before it can go."""
         return tuple(self.quantize([minimum, maximum])) == self.limits

@@ -11,6 +11,8 @@ from qbench.support.cache import Array
 
 
 class Request(NamedTuple):
+    """What a range is chosen for: the number of quantization levels, symmetry, and the percentile to keep."""
+
     levels: int
     symmetric: bool
     percentile: float
@@ -25,7 +27,7 @@ def _percentile(histogram: Histogram, request: Request) -> Bounds:
 
 
 def squared_error(histogram: Histogram, low: Array, high: Array, levels: int) -> Array:
-    """The summed error of quantizing to each of many ranges, from running sums over the bins."""
+    """Return the summed squared error of quantizing to each of many ranges, from running sums over the bins."""
     values, counts = histogram.centres, histogram.counts
     sums = [np.concatenate([[0], (counts * values**power).cumsum()]) for power in range(3)]
 
@@ -57,9 +59,9 @@ def _mse(histogram: Histogram, request: Request) -> Bounds:
 
 
 def _entropy(histogram: Histogram, request: Request) -> Bounds:
-    """The clipping at which the quantized distribution diverges least from the clipped one."""
+    """Return the range whose quantized distribution has the least KL divergence from the clipped one."""
     minimum, maximum = _minmax(histogram, request)
-    values = histogram.without_zeros()  # a Relu's spike at zero is exact on every grid
+    values = histogram.without_zeros()  # a Relu's spike at zero is exact in every range
     levels, fine = min(request.levels, 256), 8
     best, least = (minimum, maximum), np.inf
     for share in np.geomspace(1, 1 / 16, 49) if values.counts.size else ():
@@ -92,6 +94,7 @@ METHODS: dict[str, Callable[[Histogram, Request], Bounds]] = {
 
 
 def choose_range(histogram: Histogram, method: str, request: Request) -> Bounds:
+    """Return the range that one of `METHODS` chooses for a histogram."""
     if not histogram.counts.size or histogram.starts[0] == histogram.ends[-1] == 0:
         return 0.0, 0.0
     low, high = METHODS[method](histogram, request)

@@ -55,12 +55,13 @@ class WeightPlan(NamedTuple):
 
 
 def in_blocks(rows: Array, size: int) -> Array:
+    """Split each row into blocks of `size` values, and pad the last block with zeros."""
     padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % size))) if rows.shape[1] % size else rows
     return padded.reshape(len(rows), -1, size)
 
 
 def _pair_floor(layer: Layer, weight: Array, plan: WeightPlan, channels: Channels | None) -> Array:
-    """The smallest scales at which no two neighbouring products saturate."""
+    """Return the smallest scales at which no sum of two neighbouring products saturates 16 bits."""
     peak = 255
     if plan.input_qparams and channels and not plan.any_input:
         peaks = plan.input_qparams.quantize(np.maximum(channels.maximum, 0) * _PEAK_MARGIN).astype(np.float32)
@@ -74,7 +75,7 @@ def _pair_floor(layer: Layer, weight: Array, plan: WeightPlan, channels: Channel
 def _least_error(
     blocks: Array, options: list[tuple[Array, Array]], plan: WeightPlan, power: Array | None
 ) -> tuple[Array, Array]:
-    """For each block, the scale and zero point under which its weights, weighed by their inputs, err least."""
+    """Return, for each block, the scale and zero point with the least squared error, weighted by input power."""
     errors = []
     for scale, zero_point in options:
         steps, points = scale[..., None], zero_point[..., None].astype(np.float32)
@@ -100,7 +101,10 @@ def choose_scales(
     channels: Channels | None,
     power: Array | None,
 ) -> tuple[Array, Array]:
-    """Return scales and zero points, shaped (outputs or 1, blocks). `power` is of each group's input columns."""
+    """Return a weight's scales and zero points, shaped (outputs or 1, blocks).
+
+    `power` is the mean square of each input column, for each group.
+    """
     if plan.fixed:
         return plan.fixed.scale.reshape(-1, 1), plan.fixed.zero_point.reshape(-1, 1)
     rows = weight.reshape(weight.shape[0] * weight.shape[1], -1)

@@ -1,4 +1,4 @@
-"""What a graph's shape alone says about each node: what it could become, and whether that would pay."""
+"""What a graph alone, without data, says about each node: which precisions it can have, and whether they would pay."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -24,20 +24,24 @@ _NEED_LAYOUT = precisions_of("dynamic") | {name for name, spec in PRECISIONS.ite
 
 
 class Role(NamedTuple):
+    """What the operator table says about one node, given its constants and its place in the graph."""
+
     spec: OpSpec | None
     weights: tuple[Weight, ...] = ()
-    operands: tuple[int, ...] = ()  # the inputs that go on a grid of their own under a static precision
+    operands: tuple[int, ...] = ()  # the inputs that are quantized as activations under a static precision
     refusal: str | None = None  # why it can only be float
     obstacle: str | None = None  # why it cannot have integer activations
     is_indirect: bool = False  # whether it has weights without being a layer, so that they can only be stored small
 
     @property
     def is_weighted(self) -> bool:
-        """Whether it is quantized for its own sake. Other nodes only follow their neighbours."""
+        """Whether it is a layer, which is quantized for its own sake. Quantization only propagates to other nodes."""
         return bool(self.weights) and not self.is_indirect
 
 
 class Structure:
+    """The analysis of a graph for one target: each node's role, and the biases and clamps that can be fused."""
+
     def __init__(
         self, graph: Graph, target: Target, ops: Mapping[str, OpSpec] | None = None, all_weights: bool = True
     ) -> None:
@@ -61,6 +65,7 @@ class Structure:
         return [node for node in self.graph.by_name.values() if node.op == op and not node.domain]
 
     def _upstream(self, tensors: Iterable[str], through: frozenset[str]) -> set[str]:
+        """Return some tensors, and all that reach them through the given operators alone."""
         found = set(tensors)
         for node in reversed(self.graph.by_name.values()):
             for body in node.bodies if node.op == "If" else ():
@@ -70,7 +75,7 @@ class Structure:
         return found
 
     def _find_masks(self) -> set[str]:
-        """The tensors on the way to a Softmax that hold, or were mixed with, a huge constant."""
+        """Return the tensors on the way to a Softmax that hold, or were mixed with, a huge constant."""
         masks = set()
         for name in self.before_softmax:
             array = self.graph.constant(name)
@@ -82,7 +87,7 @@ class Structure:
         return masks
 
     def _find_sizes(self) -> set[str]:
-        """The tensors computed from shapes and small constants alone."""
+        """Return the tensors that are computed from shapes and small constants alone."""
         sizes: set[str] = set()
         for node in self.graph.by_name.values():
             varying = [name for name in node.reads() if name not in self.graph.constants]
@@ -92,7 +97,7 @@ class Structure:
         return sizes
 
     def _find_before_layers(self) -> set[str]:
-        """The tensors that a layer with weights depends on. The others belong to the model's postprocessing."""
+        """Return the tensors that a layer with weights depends on. The others belong to the postprocessing."""
         found: set[str] = set()
         for name, node in reversed(self.graph.by_name.items()):
             if self.roles[name].is_weighted or not found.isdisjoint(node.outputs):
@@ -100,7 +105,7 @@ class Structure:
         return found
 
     def _find_prequantized(self) -> set[str]:
-        """The results of the nodes that the file came with quantized, wherever they are moved to."""
+        """Return the results of the nodes that were already quantized in the file, wherever they are moved to."""
         found: set[str] = set()
         for name, role in self.roles.items():
             node = self.graph.by_name[name]
@@ -131,7 +136,7 @@ class Structure:
         if self.file and weights and (refusal := self._unfit_in_file(node, weights)):
             return Role(None, refusal=refusal)
         indices = range(len(node.inputs)) if spec.inputs is None else spec.inputs
-        # Integer kernels want an unsigned grid on the left, so a weight there is treated as an operand.
+        # Integer kernels want unsigned integers on the left, so a weight there is treated as an operand.
         apart = [weight.position for weight in weights if weight.position or spec.kind == "stored"]
         operands = tuple(i for i in indices if graph.is_float(node.input(i)) and i not in apart)
         constants = (graph.constants.get(name) for name in node.inputs if graph.is_float(name))
@@ -156,7 +161,7 @@ class Structure:
         return None if is_plain else "the file gives it an alpha, a beta or a bias that no integer kernel takes"
 
     def _add_indirect_weights(self) -> dict[str, str]:
-        """Give every other reader of a weight a role. Return why the plain recipe leaves some of them in float."""
+        """Give every other reader of a weight a role. Return why the default recipe leaves some of them in float."""
         graph = self.graph
         # A weight that a layer reads too keeps that layer's axis, so that it is stored once.
         axes: dict[Constant, int | None] = {}
@@ -195,7 +200,7 @@ class Structure:
         return cautions(found, graph)
 
     def _wrapping(self, node: Node, spec: OpSpec | None) -> OpSpec | None:
-        """The row for a target that wants Q/DQ around every operator, whatever ONNX Runtime has kernels for."""
+        """Return a node's row for a target that wants Q/DQ around every operator, with or without a CPU kernel."""
         if node.op == "Cast" or not any(map(self.graph.is_float, node.inputs)):
             return None
         if spec is LOOKUP or (spec and spec.kind == "move" and spec.obstacle(node, self.graph)):
@@ -207,7 +212,7 @@ class Structure:
         return spec
 
     def _bias_add(self, node: Node) -> Node | None:
-        """The Add that gives a MatMul its bias."""
+        """Return the Add that gives a MatMul its bias, if there is one."""
         add = self.graph.only_reader(node.outputs[0])
         if (
             not add
@@ -223,7 +228,7 @@ class Structure:
         return add if is_bias else None
 
     def only_feeds_gelu(self, tensor: str) -> bool:
-        """Whether a tensor's readers are a GELU that is spelled out, as x * (1 + Erf(x / √2)) in some order."""
+        """Return whether a tensor's readers are a GELU that is spelled out, as x * (1 + Erf(x / √2)) in some order."""
         graph, readers = self.graph, [node for node in self.graph.readers(tensor) if node.op != "Shape"]
 
         def factor(node: Node) -> float | None:
@@ -246,11 +251,11 @@ class Structure:
         return False
 
     def product_of(self, node: Node) -> str:
-        """A node's first output, after its bias."""
+        """Return a node's first output, after its bias Add if it has one."""
         return self.bias_adds.get(node.name, node).outputs[0]
 
     def _clamp_after(self, node: Node) -> Node | None:
-        """The Relu or Clip that could fold into the quantizer on a node's output."""
+        """Return the Relu or Clip that could fold into the quantizer on a node's output."""
         spec, reader = self.roles[node.name].spec, self.graph.only_reader(self.product_of(node))
         if not spec or spec.kind not in ("product", "requantize") or spec.output_range or not reader:
             return None
@@ -264,12 +269,12 @@ class Structure:
         return spec is not None and spec.clamps
 
     def input_range(self, node: Node) -> Bounds:
-        """The range beyond which a node's result no longer changes."""
+        """Return the range of inputs beyond which a node's result no longer changes."""
         spec = self.roles[node.name].spec
         return spec.input_range(node, self.graph) if spec else UNBOUNDED
 
     def objection(self, name: str, precision: Precision, contrib_ops: bool) -> str | None:
-        """Why a node cannot have a precision, if it cannot."""
+        """Return why a node cannot have a precision, or None if it can."""
         role, node = self.roles[name], self.graph.by_name[name]
         if precision == "float":
             return None
@@ -293,9 +298,9 @@ class Structure:
         return None
 
     def _find_propagated(self) -> set[str]:
-        """The weightless nodes whose inputs are all integers anyway, if every layer is quantized.
+        """Return the weightless nodes whose inputs are all integers anyway, if every layer is quantized.
 
-        Deciding this once, for the plain recipe, keeps an edit's effect in its own neighbourhood.
+        Deciding this once, for the default recipe, keeps an edit's effect in its own neighbourhood.
         """
         graph = self.graph
         able = {

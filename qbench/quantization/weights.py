@@ -17,7 +17,10 @@ from qbench.support.cache import Array
 
 @dataclass(frozen=True, eq=False)
 class QuantizedWeight:
-    """The forms that the rewrite asks for are cached, so that an edit neither repacks nor rehashes them."""
+    """A layer's integer weight, with its scales, zero points and bias.
+
+    The constants that emitters ask for are cached, so that an edit neither repacks nor rehashes them.
+    """
 
     layer: Layer
     plan: WeightPlan
@@ -29,6 +32,7 @@ class QuantizedWeight:
 
     @property
     def vector_scale(self) -> Array:
+        """The scales of a weight that is not in blocks: a vector if it is per channel, and otherwise a scalar."""
         return self.scale.reshape(-1 if self.plan.per_channel else ())
 
     @property
@@ -44,13 +48,13 @@ class QuantizedWeight:
 
     @cached_property
     def integer_bias(self) -> tuple[Constant, Constant]:
-        """Its values and its scale."""
+        """The int32 bias and its scale."""
         assert self.bias is not None
         return Constant(self.bias), Constant(self.bias_scale)
 
     @cached_property
     def values(self) -> Constant:
-        """In the weight's own shape, in its true integer type."""
+        """The integers in the weight's own shape, and in the type that the file stores."""
         if self.twin:
             return self.twin.values if self.twin.layer.constant is self.layer.constant else self.twin.values.transposed
         values = self.layer.restore(self.rows)
@@ -59,13 +63,13 @@ class QuantizedWeight:
         return Constant(np.ascontiguousarray(values))
 
     def prepare(self) -> None:
-        """Pack and hash now, on the thread that made it."""
+        """Pack and hash the integers now, so that the thread that quantized them does that work too."""
         is_packed = self.plan.block_size and self.layer.is_matrix
         _ = (self.packed[0] if is_packed else self.values).key
 
     @cached_property
     def matrix(self) -> Constant:
-        """The 4-bit `rows`."""
+        """The integers as a 4-bit matrix with a row for each output."""
         return Constant(self.as_four_bits(self.rows))
 
     @cached_property
@@ -76,6 +80,7 @@ class QuantizedWeight:
         return Constant(half if np.array_equal(half, self.scale) else self.scale)
 
     def as_four_bits(self, values: Array) -> Array:
+        """Convert integers or zero points to int4, or to uint4 for asymmetric blocks."""
         if self.plan.block_size and self.plan.symmetric:  # signed, so that it needs no zero point
             return (values.astype(np.int8) - 8).astype(ml_dtypes.int4)
         return values.astype(ml_dtypes.uint4 if self.plan.block_size else ml_dtypes.int4)
@@ -92,11 +97,12 @@ class QuantizedWeight:
         return Constant(pack[0]), Constant(self.scale), Constant(pack[1][..., 0])
 
     def dequantized(self) -> Array:
-        """Laid out as the layer's view, with any affine still folded in."""
+        """Return the rounded weight as float, laid out as the layer's view, with any affine still folded in."""
         return _dequantize(self.rows, self.scale, self.zero_point, self.plan.block_size).reshape(self.layer.shape)
 
 
 def _spread(parameter: Array, columns: int, block_size: int | None) -> Array:
+    """Repeat each block's scale or zero point for every column of that block."""
     return parameter.repeat(block_size, axis=1)[:, :columns] if block_size else parameter
 
 
@@ -109,7 +115,7 @@ def _dequantize(rows: Array, scale: Array, zero_point: Array, block_size: int | 
 
 
 def folded(layer: Layer, plan: WeightPlan) -> tuple[Array, Array | None]:
-    """The float weight and bias that make up for the affines on the layer's input and output."""
+    """Return a layer's float weight and bias, with the affines on its input and output folded in."""
     weight = layer.view()
     bias = None if layer.bias is None else layer.bias.array.astype(float)
     if affine := plan.input_affine:
@@ -125,7 +131,7 @@ def folded(layer: Layer, plan: WeightPlan) -> tuple[Array, Array | None]:
 
 
 def _response(weight: Array, inputs: Array) -> Array:
-    """Each output channel's sum for one input patch."""
+    """Return each output channel's sum for one input patch."""
     patch = np.broadcast_to(inputs, (weight.shape[0], 1, *weight.shape[2:])).astype(np.float32)
     return np.asarray(np.einsum("gois,gis->go", weight, patch[:, 0]).reshape(-1), float)
 
@@ -137,7 +143,10 @@ def quantize_weight(
     gptq: Gptq | None,
     twin: QuantizedWeight | None,
 ) -> QuantizedWeight:
-    """`channels` and `gptq` describe the layer's input. A `twin`'s numbers are reused if the bias allows."""
+    """Quantize a layer's weight and bias, and correct the bias for the mean error if the plan says so.
+
+    `channels` and `gptq` describe the layer's input. A `twin`'s integers are reused if the bias fits their scales.
+    """
     weight, bias = folded(layer, plan)
     affine = plan.input_affine
     if channels and affine:
@@ -177,6 +186,7 @@ def _round(
     channels: Channels | None,
     gptq: Gptq | None,
 ) -> tuple[Array, Array, Array]:
+    """Choose a weight's scales, and round it to nearest or with GPTQ. Return integers, scales and zero points."""
     groups, outputs = weight.shape[:2]
     factors = plan.input_affine.factors.repeat(weight.shape[3]).reshape(groups, -1) if plan.input_affine else None
     power = gptq.power / (1 if factors is None else factors**2) if gptq else None

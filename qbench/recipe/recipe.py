@@ -35,6 +35,8 @@ V = TypeVar("V")
 
 
 class _ReadOnly(dict[K, V]):
+    """A hashable dict that cannot be changed, and that can still be pickled."""
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("A recipe cannot be changed in place.")
 
@@ -52,7 +54,7 @@ Table = Annotated[Mapping[str, V], AfterValidator(lambda table: _ReadOnly(sorted
 
 
 def _with_implied_method(settings: Any) -> Any:
-    """A percentile would do nothing under another method, so it selects its own unless one is given."""
+    """Add the percentile method to settings that give a percentile and no method."""
     is_implied = isinstance(settings, Mapping) and "percentile" in settings
     return {"range_method": "percentile", **settings} if is_implied else settings
 
@@ -83,16 +85,16 @@ class Rule(Frozen):
 
     @property
     def insists(self) -> bool:
-        """Naming nodes or an operator overrides the plain recipe's judgement; a pattern leaves it in force."""
+        """Whether the rule names nodes or an operator, which overrides the default choices. A pattern does not."""
         return self.nodes is not None or self.op is not None
 
     @property
     def singles_out(self) -> bool:
-        """False for a rule that is for every node."""
+        """Whether the rule is for some nodes only."""
         return self.insists or self.pattern not in (None, "*")
 
     def after(self, later: "Rule") -> list["Rule"]:
-        """What is left of this rule once a later one has replaced some of its settings."""
+        """Return what is left of this rule once a later one has replaced some of its settings."""
         kept = {name: value for name, value in self.settings.items() if name not in later.settings}
         if len(kept) == len(self.settings):
             return [self]
@@ -134,7 +136,7 @@ class Budget(Frozen):
 
 
 class Provenance(Frozen):
-    """What the recipe was made on."""
+    """The model, data and versions that a recipe was made with."""
 
     model: str  # content hashes
     data: str | None = None
@@ -317,7 +319,7 @@ class Recipe(Frozen):
 
 
 def _refusal(error: ValidationError, fields: Mapping[str, Any]) -> QbenchError:
-    """Say where a misplaced option belongs, or compare an unknown one with those of the part that it is in."""
+    """Return an error that says where a misplaced option belongs, or suggests a name for an unknown one."""
     part_of = {name: part for part in ("defaults", "timing", "budget") for name in _PARTS[part].model_fields}
     for name in fields:
         if name in Settings.model_fields:
@@ -329,6 +331,7 @@ def _refusal(error: ValidationError, fields: Mapping[str, Any]) -> QbenchError:
 
 
 def make_rule(**fields: Any) -> Rule:
+    """Return a rule, or raise a `QbenchError` that says what is wrong with its fields."""
     try:
         return Rule(**fields)
     except ValidationError as error:
@@ -336,6 +339,6 @@ def make_rule(**fields: Any) -> Rule:
 
 
 def make_budget(**limits: float | None) -> Budget | None:
-    """None if no limit is given."""
+    """Return a checked budget, or None if no limit is given."""
     given = {name: limit for name, limit in limits.items() if limit is not None}
     return Recipe(budget=given).budget if given else None

@@ -27,6 +27,7 @@ def _regex(pattern: str) -> re.Pattern[str]:
 
 
 def selected(rule: Rule, graph: Graph) -> list[str]:
+    """Return the names of the nodes that a rule applies to."""
     names: Iterable[str] = graph.by_name if rule.nodes is None else filter(graph.by_name.__contains__, rule.nodes)
     if rule.pattern is not None:
         names = filter(_regex(rule.pattern).fullmatch, names)
@@ -47,13 +48,14 @@ def ignored_outputs(recipe: Recipe, outputs: Collection[str]) -> tuple[str, ...]
 
 
 def no_such_node(name: str, graph: Graph) -> str:
+    """Return the message for a node name that the graph does not have."""
     if name in graph.folded:
         return f"Node {name!r} was folded into a neighbour when the model was loaded. nodes() lists what is left."
     return f"No node is named {name!r}.{suggestion(name, graph.by_name)}"
 
 
 def unmatched(rule: Rule, graph: Graph) -> list[str]:
-    """Say what in a rule matches no node."""
+    """Return a message for each part of a rule that matches no node."""
     ops = {node.op for node in graph.by_name.values()}
     problems = [no_such_node(name, graph) for name in (rule.nodes or ()) if name not in graph.by_name]
     if rule.op is not None and rule.op not in ops:
@@ -103,7 +105,7 @@ def _updated(settings: Settings, changes: tuple[tuple[str, Any], ...]) -> Settin
 
 
 def resolve(recipe: Recipe, graph: Graph, forced: Mapping[str, Any]) -> dict[str, Choice]:
-    """Apply the rules in order. `forced` holds the settings that the target leaves no choice about."""
+    """Apply the rules in order, and return each node's settings. The target's `forced` settings override them."""
     last_word = tuple(forced.items())
     choices = dict.fromkeys(graph.by_name, Choice(_updated(recipe.defaults, last_word), {}, False, False))
     for number, rule in enumerate(recipe.rules):

@@ -13,11 +13,13 @@ RangeMethod = Literal["minmax", "percentile", "mse", "entropy"]
 
 
 class Frozen(BaseModel):
+    """A pydantic model that is immutable, and refuses unknown fields, NaN and infinity."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Settings(Frozen):
-    """One node's settings. The defaults are the plain recipe."""
+    """One node's settings. The defaults are the default recipe."""
 
     precision: Precision | Literal["auto"] = Field(default="auto", description="How the node stores and computes.")
     per_channel: bool = Field(default=True, description="One weight scale for each output channel, or one for all.")
@@ -44,6 +46,7 @@ class Settings(Frozen):
 
 
 def _with_choices(field: FieldInfo) -> str:
+    """Return a setting's description, followed by its choices and its default."""
     kinds = [field.annotation, *get_args(field.annotation)]
     choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
     listed = f" One of {', '.join(map(repr, choices))}." * (len(choices) > 1)

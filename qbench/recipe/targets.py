@@ -9,6 +9,8 @@ from qbench.recipe.precisions import Precision
 
 @dataclass(frozen=True)
 class Target:
+    """The precisions, settings and Q/DQ placement that one runtime accepts, and the passes that its files need."""
+
     name: str
     precisions: tuple[Precision, ...] = get_args(Precision)
     default_precision: Precision = "w8a8"

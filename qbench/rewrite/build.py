@@ -1,4 +1,4 @@
-"""Plan → graph."""
+"""Writing the quantized graph that a plan describes, with one emitter for each kind of arithmetic."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -53,6 +53,7 @@ def build(plan: Plan) -> Built:
 
 
 def _write_node(context: Context, node: Node) -> tuple[Node, ...]:
+    """Return the nodes that replace one node of the float graph."""
     plan, builder = context.plan, context.builder
     if plan.configs[node.name].fused_into or node.name in context.folded:
         return ()
@@ -96,6 +97,7 @@ def _write_float(context: Context, node: Node) -> None:
 
 
 def _write_half(context: Context, node: Node) -> None:
+    """Write a node and its fused bias in fp16, with Casts on both sides."""
     plan, builder, qdq = context.plan, context.builder, context.qdq
     role, result = plan.structure.roles[node.name], plan.assignment.result_of(node)
     is_move = role.spec is not None and role.spec.kind == "move" and not role.spec.clamps

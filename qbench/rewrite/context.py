@@ -1,4 +1,4 @@
-"""What the writers of the several precisions share while a graph is rewritten."""
+"""What the emitters share while a graph is rewritten."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +22,10 @@ class Context:
         self.folded = {name for quantizer in plan.integer_inputs.values() for name in quantizer.folded}
 
     def output(self, tensor: str) -> str:
-        """The name under which a node writes a tensor's float values. An output's own name comes last."""
+        """Return the name under which a node writes a tensor's float values.
+
+        A model's input or output gives its own name to its quantized form, so its float values get another.
+        """
         plan, renamed = self.plan, self.qdq.renamed
         is_taken = tensor in plan.integer_outputs or (tensor in plan.assignment.stored and tensor in plan.graph.results)
         if (is_taken or tensor in plan.integer_inputs) and tensor not in renamed:
@@ -30,7 +33,7 @@ class Context:
         return renamed.get(tensor, tensor)
 
     def quantize_result(self, tensor: str) -> None:
-        """Quantize a tensor right after its node, so that a cut after that node passes integers on."""
+        """Quantize a tensor right after its node, so that a partition that ends there passes integers on."""
         plan, qdq = self.plan, self.qdq
         port, bits = plan.integer_outputs.get(tensor), plan.assignment.stored.get(tensor)
         output_qparams = QParams(port.scale[0], int(port.zero_point[0]), port.dtype) if port else None
@@ -48,7 +51,7 @@ class Context:
             qdq.quantize(tensor, qdq.as_float(tensor), output_qparams, tensor)
 
     def float_bias(self, node: Node, weight: QuantizedWeight) -> str:
-        """The name of a layer's bias, or "" if it has none, or if an Add with a precision of its own holds it."""
+        """Store a layer's float bias and return its name, or "" if it has none or a separate Add holds it."""
         if weight.bias is None or not self.plan.assignment.owns_bias(node.name):
             return ""
         return self.builder.constant(f"{node.name}/bias", weight.bias)

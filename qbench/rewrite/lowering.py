@@ -45,7 +45,7 @@ def lower(
 
 
 def _fold_quantized_constants(graph: Graph) -> Graph:
-    """Some tools store float weights behind a QuantizeLinear."""
+    """Store the integers of each float constant that goes through a QuantizeLinear, as some tools' weights do."""
     builder = GraphBuilder(graph)
 
     def rewrite(node: Node) -> list[Node]:
@@ -64,6 +64,8 @@ def _fold_quantized_constants(graph: Graph) -> Graph:
 
 
 class _LayerLowering:
+    """Lowers one node at a time, and drops the quantizers and clamps that its integer operator absorbs."""
+
     def __init__(self, graph: Graph, contrib_ops: bool, ops: Mapping[str, OpSpec] | None) -> None:
         self._ops = ops
         self.graph, self.builder, self._contrib_ops = graph, GraphBuilder(graph), contrib_ops
@@ -92,6 +94,7 @@ class _LayerLowering:
         return spec.obstacle(node, self.graph) is not None
 
     def _side(self, node: Node | None, op: str, dtypes: tuple[type, ...] = (np.uint8, np.int8)) -> _IntegerSide | None:
+        """Return the integers and parameters of a Q or DQ node, if integer kernels can take them."""
         if node is None or node.op != op or node.attribute("block_size"):
             return None
         integers = node.inputs[0] if op == "DequantizeLinear" else node.outputs[0]
@@ -110,7 +113,7 @@ class _LayerLowering:
         return self._side(self.graph.producers.get(tensor), "DequantizeLinear")
 
     def _output(self, tensor: str, like: _IntegerSide) -> tuple[_IntegerSide, list[str]] | None:
-        """The quantizer after a tensor, past a Relu or Clip that it implies, and the nodes that it takes up."""
+        """Return the quantizer after a tensor, past a Relu or Clip that it implies, and the nodes to drop for it."""
         reader = self.graph.only_reader(tensor)
         spec = spec_of(reader, self.graph, self._ops) if reader else None
         clamp = reader if reader and spec and spec.clamps and not spec.obstacle(reader, self.graph) else None
@@ -191,13 +194,13 @@ class _LayerLowering:
         self._absorbed.update(found[1] if found else ())
 
     def _scales_outputs(self, node: Node, weight: _IntegerSide) -> bool:
-        """Whether a weight's scales lie as the kernels need them: one for each output channel."""
+        """Return whether a weight's scales lie as the kernels need them: one for each output channel."""
         if node.op == "Conv" or node.attribute("transB"):
             return weight.axis == 0
         return weight.axis in (1, -1) and self.graph.rank(weight.integers) in (2, None)
 
     def _to_float(self, node: Node, data: _IntegerSide, weight: _IntegerSide, bias: str, scale: Array) -> None:
-        """A matrix product with a float result."""
+        """Write an integer matrix product with a float result."""
         builder, left, right = self.builder, data.integers, weight.integers
         zero_points = data.parameters[1], weight.parameters[1]
         self._floats.add(node.outputs[0])
@@ -216,7 +219,7 @@ class _LayerLowering:
         builder.add("Mul", [cast, builder.constant(f"{node.name}/scale", scale.squeeze())], node.outputs[0])
 
     def _constant_value(self, tensor: str) -> Array | None:
-        """A bias in float64, whether the file holds it as float or as int32."""
+        """Return a bias in float64, whether the file holds it as float or as int32."""
         side = self._side(self.graph.producers.get(tensor), "DequantizeLinear", (np.int32,))
         array = self.graph.constant(side.integers if side else tensor)
         if array is None or array.ndim != 1:
@@ -224,7 +227,10 @@ class _LayerLowering:
         return (array - side.zero_point) * side.scale.astype(float) if side else array.astype(float)
 
     def _integer_bias(self, tensor: str, scale: Array) -> str | None:
-        """The kernels assume input scale × weight scale, whatever scale the file gave its bias."""
+        """Store a bias as int32 on the scale that kernels assume, which is input scale × weight scale.
+
+        Return its name, "" if there is no bias, or None if it cannot be stored so.
+        """
         if not tensor:
             return ""
         values = self._constant_value(tensor)
@@ -233,7 +239,7 @@ class _LayerLowering:
         return self.builder.constant(f"{tensor}_quantized", np.rint(values / scale).astype(np.int32))
 
     def _with_float_bias(self, node: Node) -> Node:
-        """After a lowered MatMul, an int32 bias has no Gemm left to serve."""
+        """Give the Add after a lowered MatMul a float bias, since no Gemm is left to fuse an int32 one into."""
         if node.op != "Add" or node.inputs[1] in self.graph.constants or node.inputs[0] not in self._floats:
             return node
         values = self._constant_value(node.inputs[1])

@@ -1,4 +1,4 @@
-"""The forms in which a rewritten node can read a tensor: as float, as half, or through its grid."""
+"""The forms in which a rewritten node can read a tensor: as float, as fp16, as integers, or through a Q/DQ pair."""
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, MutableMapping
@@ -27,7 +27,7 @@ def _constants_of(qparams: QParams) -> tuple[Constant, Constant]:
 
 
 class QdqBuilder:
-    """Each form is made when it is first needed, and then serves the rest of its scope."""
+    """Writes the nodes that convert tensors. Each is written when first needed, and is reused within its scope."""
 
     def __init__(self, plan: Plan, builder: GraphBuilder) -> None:
         self._plan, self._builder, self._graph = plan, builder, plan.graph
@@ -40,7 +40,7 @@ class QdqBuilder:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """What is made inside an If or Loop body cannot be seen from outside it."""
+        """Enter an If or Loop body, whose conversions cannot be reused outside it."""
         outer = self._made, self.is_nested
         self._made, self.is_nested = ChainMap({}, self._made), True
         yield
@@ -53,10 +53,12 @@ class QdqBuilder:
         return made
 
     def typed(self, name: str, like: str, dtype: Any) -> str:
+        """Record that a new tensor has a type, and the shape of the float tensor `like`. Return its name."""
         self._builder.types[name] = TensorType(np.dtype(dtype), self._graph.type_of(like).shape)
         return name
 
     def parameters(self, tensor: str, qparams: QParams) -> tuple[str, str]:
+        """Store a tensor's scale and zero point, and return their names."""
         scale, zero_point = _constants_of(qparams)
         store = self._builder.constant
         return store(f"{tensor}_scale", scale), store(f"{tensor}_zero_point", zero_point)
@@ -84,9 +86,11 @@ class QdqBuilder:
         return self._builder.add("DequantizeLinear", [integers, *self.parameters(tensor, qparams)], name)
 
     def set_integers(self, tensor: str, bits: int, integers: str) -> None:
+        """Record the name of a tensor's integers, for later readers."""
         self._made[tensor, bits] = self.integers_of[tensor, bits] = integers
 
     def integers(self, tensor: str, bits: int) -> str:
+        """Return the name of a tensor's integers, and write its QuantizeLinear if there is none yet."""
         if (tensor, bits) in self._plan.constants:
             return self._builder.constant(f"{tensor}_quantized", self._plan.constants[tensor, bits])
         if (tensor, bits) not in self._made:
@@ -99,12 +103,15 @@ class QdqBuilder:
         return str(self._made[tensor, bits])
 
     def _unrounded(self, tensor: str) -> str:
-        """Return a tensor in float. An input is not read back from its grid, even if a QDQ file rounds it for all."""
+        """Return a tensor in float. An input is not dequantized, even if a QDQ file rounds it for every reader."""
         is_input = tensor not in self._graph.producers
         return self.renamed.get(tensor, tensor) if is_input else self.as_float(tensor)
 
     def _is_also_read_as_float(self, tensor: str) -> bool:
-        """ONNX Runtime runs a product in float if a quantizer is one of several readers of its result."""
+        """Return whether a quantized node's float result has float readers too.
+
+        ONNX Runtime runs a product in float if a quantizer is one of several readers of its result.
+        """
         writer, configs = self._graph.producers.get(tensor), self._plan.configs
         if not writer or not configs[writer.name].bits or configs[writer.name].fused_into or tensor in self._stored:
             return False
@@ -112,7 +119,10 @@ class QdqBuilder:
         return tensor in self._graph.results or any(not configs[reader.name].bits for reader in readers)
 
     def _is_pooled_in_float(self, tensor: str) -> bool:
-        """ONNX Runtime would move the quantizer ahead of a float MaxPool, and onto a kernel many times as slow."""
+        """Return whether a float MaxPool writes a tensor, directly or through operators that only move values.
+
+        ONNX Runtime would move the quantizer ahead of the MaxPool, and onto a kernel many times as slow.
+        """
         writer, configs = self._graph.producers.get(tensor), self._plan.configs
         if not writer or configs[writer.name].precision != "float" or not self._plan.target.has_ort_dialect:
             return False
@@ -122,15 +132,17 @@ class QdqBuilder:
         return writer.op == "MaxPool" or (is_transparent and self._is_pooled_in_float(writer.inputs[0]))
 
     def through_qdq(self, tensor: str, bits: int) -> str:
-        """Each reader gets a DequantizeLinear of its own, which fuses into it."""
+        """Return a tensor through a new DequantizeLinear. Each reader needs its own, which fuses into it."""
         return self.dequantize(tensor, self.integers(tensor, bits), self._plan.tensor_qparams[tensor, bits])
 
     def as_float(self, tensor: str) -> str:
+        """Return the name of a tensor's float values, and dequantize it if it exists only as integers."""
         if tensor not in self._stored:
             return self.renamed.get(tensor, tensor)
         return self._once((tensor, "float"), lambda: self._restored(tensor))
 
     def _restored(self, tensor: str) -> str:
+        """Dequantize a tensor for float readers, and undo its equalization."""
         builder, source = self._builder, self.through_qdq(tensor, self._stored[tensor])
         if affine := self._plan.affines.get(tensor):
             source = builder.make("Mul", [source, self._vector(tensor, "factors", affine.factors)], f"{tensor}_scaled")
@@ -146,7 +158,7 @@ class QdqBuilder:
         return self._builder.make(BARRIER, [source], name)
 
     def _would_be_fused(self, reader: Node) -> bool:
-        """Whether ONNX Runtime might run a float node on integers, for reading a DequantizeLinear directly.
+        """Return whether ONNX Runtime might run a float node on integers, for reading a DequantizeLinear directly.
 
         It even quantizes the float weights of a Conv or Gemm between Q/DQ pairs.
         """
@@ -159,13 +171,15 @@ class QdqBuilder:
         return reader.op not in traits.ORT_FUSES_WITH_ALL_INPUTS or all(name in self._stored for name in varying)
 
     def for_shape(self, tensor: str) -> str:
-        """Any form will do for a node that reads no values."""
+        """Return a tensor for a node that reads only its shape, without dequantizing it."""
         return self.integers(tensor, self._stored[tensor]) if tensor in self._stored else self.as_float(tensor)
 
     def set_half(self, tensor: str, half: str) -> None:
+        """Record the name of a tensor's fp16 values, for later readers."""
         self._made[tensor, "fp16"] = self.halves_of[tensor] = self.typed(half, tensor, np.float16)
 
     def as_half(self, tensor: str) -> str:
+        """Return the name of a tensor's fp16 values, and write a Cast if there are none yet."""
         if (tensor, "fp16") in self._plan.constants:
             return self._builder.constant(f"{tensor}_half", self._plan.constants[tensor, "fp16"])
         return self._once((tensor, "fp16"), lambda: self.cast(self.as_float(tensor), f"{tensor}_half", np.float16))
@@ -175,7 +189,7 @@ class QdqBuilder:
         return self._builder.make("Cast", [source], name, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def dynamically_quantized(self, tensor: str) -> tuple[str, ...]:
-        """Integers, scale and zero point, found anew on each call."""
+        """Return the outputs of a tensor's DynamicQuantizeLinear: its integers, scale and zero point."""
 
         def make() -> tuple[str, ...]:
             builder, source = self._builder, self.equalized(tensor, self.as_float(tensor))

@@ -38,6 +38,8 @@ from qbench.support.progress import Job
 
 
 class Equalizer:
+    """Chooses a per-channel scale and shift for each tensor to equalize, and caches the solutions."""
+
     def __init__(self, statistics: Statistics) -> None:
         self._statistics = statistics
         self._solved = Cache[dict[str, Affine]](1 << 14)
@@ -46,7 +48,10 @@ class Equalizer:
     def choose(
         self, assignment: Assignment, layers: Layers, fixed: Collection[str], ranges: Mapping[str, Bounds], job: Job
     ) -> dict[str, Affine]:
-        """`fixed` are tensors whose integers must stand for their own values. `ranges` were set by hand."""
+        """Return the affine of each tensor that is to be equalized.
+
+        `fixed` are tensors whose integers must stand for their own values. `ranges` were set by hand.
+        """
         if not any(choice.settings.equalize for choice in assignment.choices.values()):
             return {}
         affines: dict[str, Affine] = {}
@@ -115,6 +120,7 @@ class _Groups:
         return tensor
 
     def _visit(self, node: Node) -> None:
+        """Record how a node ties its tensors: it can absorb their scales, passes them on, or allows none."""
         assignment = self._assignment
         config, result = assignment.configs[node.name], assignment.result_of(node)
         inputs = [node.inputs[index] for index in config.operands or (0,)]
@@ -135,6 +141,7 @@ class _Groups:
             self._pinned.update(inputs, outputs)
 
     def _keeps_channels(self, node: Node, tensors: list[str]) -> bool:
+        """Return whether a scale for each channel passes through a node unchanged."""
         summaries = [summary for tensor in tensors if (summary := self._summary(tensor)) and summary.channels]
         counts = {len(summary.channels.mean) for summary in summaries if summary.channels}
         if len(summaries) < len(tensors) or len(counts) > 1:
@@ -146,6 +153,7 @@ class _Groups:
         return spec is not None and spec.commutes_with_scale and len(layouts) == 1
 
     def _fits(self, tensor: str) -> bool:
+        """Return whether a tensor may be scaled, and has statistics along the axis that its layers use."""
         summary = self._summary(tensor)
         if tensor in self._pinned or not summary or not summary.channels:
             return False
@@ -155,6 +163,7 @@ class _Groups:
         return all(layer.channels_in(summary) for layer in self._readers[tensor])
 
     def problems(self, by_hand: Mapping[str, Bounds | None]) -> list[Problem]:
+        """Return a `Problem` for each group of tensors that the recipe wants equalized, and that can be."""
         groups = defaultdict(list)
         for tensor in self._users:
             groups[self._root(tensor)].append(tensor)

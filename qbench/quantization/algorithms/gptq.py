@@ -17,7 +17,7 @@ _DAMPING_PER_SHORTAGE = 0.25  # with few rows for each column, the measured corr
 
 
 class Gptq(NamedTuple):
-    """All that rounding needs from a layer's input, for each group."""
+    """What GPTQ needs to know about a layer's input, for each group."""
 
     order: Array  # the columns, strongest first
     shares: Array  # [k, j], in that order: how much of column k's error column j takes up
@@ -26,7 +26,10 @@ class Gptq(NamedTuple):
 
 
 def gptq_from(hessian: HessianStatistics, centred: bool) -> Gptq:
-    """`centred` leaves the mean error to bias correction, and spends the rounding on the rest."""
+    """Factor a layer's damped Hessian for GPTQ, with its columns ordered by power.
+
+    `centred` leaves the mean error to bias correction, and spends the rounding on the rest.
+    """
     from scipy.linalg import cholesky
 
     matrix = hessian.matrix(centred)

@@ -20,6 +20,8 @@ _MARGIN = 0.01  # of the typical channel's size, added to each so that a dead on
 
 
 class Neighbour(NamedTuple):
+    """A layer that reads or writes an equalized tensor, and how its weight is quantized."""
+
     layer: Layer
     bits: int
     per_channel: bool
@@ -27,6 +29,8 @@ class Neighbour(NamedTuple):
 
 
 class Member(NamedTuple):
+    """One tensor of a group that is equalized together, with the layers around it."""
+
     tensor: str
     useful: Bounds  # and within `by_hand`
     by_hand: Bounds | None
@@ -35,6 +39,8 @@ class Member(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """A group of tensors that must share their per-channel factors, and the limits on those factors."""
+
     members: tuple[Member, ...]
     strength: float | None  # None to choose it
     symmetric: bool
@@ -44,7 +50,7 @@ class Problem(NamedTuple):
 
 
 class _Weights:
-    """What a reader's error depends on."""
+    """The statistics of a reading layer's weight from which its rounding error is estimated."""
 
     def __init__(self, reader: Neighbour) -> None:
         view = reader.layer.view()
@@ -54,7 +60,7 @@ class _Weights:
         self.energy = np.einsum("gois,gois->gi", sample, sample).reshape(-1).astype(float)
 
     def output_noise_power(self, factors: Array, variance: Array) -> float:
-        """That rounding these weights adds to the layer's output."""
+        """Estimate the noise power that rounding these weights adds to the layer's output."""
         reader, groups = self.reader, len(self.peaks)
         steps = (self.peaks * factors.reshape(groups, 1, -1).astype(np.float32)).max(2) / (2 ** (reader.bits - 1) - 1)
         steps = steps if reader.per_channel else np.full(steps.shape, steps.max())
@@ -65,6 +71,8 @@ class _Weights:
 
 
 class _Tensor:
+    """The per-channel statistics of one tensor, and of the weights around it."""
+
     def __init__(self, member: Member, statistics: Statistics, job: Job) -> None:
         summary = statistics.summary(member.tensor, job)
         assert summary.channels
@@ -86,7 +94,7 @@ class _Tensor:
             self.writer_peaks = np.abs(member.writer.layer.view()).max((2, 3)).reshape(-1).astype(float) + 1e-30
 
     def error(self, factors: Array, offsets: Array | None, symmetric: bool) -> float:
-        """The estimated noise that this tensor's grid and the weights around it add, relative to the signal."""
+        """Estimate the noise that quantizing this tensor and the weights around it adds, relative to the signal."""
         shift = 0 if offsets is None else offsets
         low, high = (
             min(((self.low - shift) / factors).min(), 0),
@@ -113,7 +121,7 @@ def _with_margin(sizes: Array) -> Array:
 
 
 def _scalings(problem: Problem, tensors: list[_Tensor], spans: list[Array]) -> Iterator[Array]:
-    """Candidate factors, given how wide each tensor's channels are."""
+    """Yield candidate factors, given how wide each tensor's channels are."""
     widths = np.max([span / span.max() for span in map(_with_margin, spans)], axis=0)
     columns = [
         w.peaks.max(1).reshape(-1) for tensor in tensors for w in tensor.weights if not w.reader.layer.is_depthwise
@@ -131,6 +139,7 @@ def _scalings(problem: Problem, tensors: list[_Tensor], spans: list[Array]) -> I
 
 
 def solve(problem: Problem, statistics: Statistics, job: Job) -> dict[str, Affine]:
+    """Return the affines with the least estimated noise for a group, or none if equalizing would not pay."""
     tensors = [_Tensor(member, statistics, job) for member in problem.members]
 
     def best(spans: list[Array], offsets: Array | None = None) -> tuple[float, Array, Array | None]:

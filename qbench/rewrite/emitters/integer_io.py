@@ -41,7 +41,7 @@ def write_input_quantizer(context: Context, name: str, quantizer: InputQuantizer
 
 
 def write_accumulators(context: Context, node: Node) -> None:
-    """The last layer's int32 sums, as the output."""
+    """Write a last layer whose int32 accumulators are the model's output."""
     builder, (weight,) = context.builder, context.plan.weights[node.name]
     output = context.plan.assignment.result_of(node)
     assert weight.plan.input_qparams

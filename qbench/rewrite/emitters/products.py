@@ -11,7 +11,7 @@ from qbench.rewrite.emitters.stored import name_of, packed_blocks, stored_values
 def integer_product(
     context: Context, node: Node, weight: QuantizedWeight, integers: str, zero_point: str, output: str
 ) -> None:
-    """The int32 sums of a MatMul or Gemm."""
+    """Write a MatMulInteger that gives the int32 sums of a MatMul or Gemm."""
     builder = context.builder
     if node.attribute("transA"):
         integers = builder.make("Transpose", [integers], f"{integers}_transposed")
@@ -26,7 +26,7 @@ def integer_product(
 
 
 def write_dynamic(context: Context, node: Node) -> None:
-    """In standard operators, which ONNX Runtime fuses into DynamicQuantizeMatMul, bias included."""
+    """Write a dynamic layer in standard operators, which ONNX Runtime fuses into DynamicQuantizeMatMul."""
     builder, (weight,) = context.builder, context.plan.weights[node.name]
     integers, input_scale, zero_point = context.qdq.dynamically_quantized(node.inputs[0])
     sums = builder.fresh(f"{node.name}/i")
@@ -38,6 +38,7 @@ def write_dynamic(context: Context, node: Node) -> None:
 
 
 def write_four_bit(context: Context, node: Node) -> None:
+    """Write a w4 MatMul or Gemm as MatMulNBits."""
     builder, (weight,) = context.builder, context.plan.weights[node.name]
     data = context.qdq.as_float(node.inputs[0])
     if node.attribute("transA"):
@@ -51,6 +52,7 @@ def write_four_bit(context: Context, node: Node) -> None:
 
 
 def write_dynamic_lstm(context: Context, node: Node) -> None:
+    """Write an LSTM as DynamicQuantizeLSTM."""
     builder = context.builder
     inputs = [context.qdq.as_float(node.input(index)) for index in range(8)]
     for weight in context.plan.weights[node.name]:

@@ -10,6 +10,7 @@ from qbench.rewrite.qdq_builder import BARRIER
 
 
 def write_static(context: Context, node: Node) -> None:
+    """Write a node that reads its operands and weight through DequantizeLinear, with its fused bias and clamp."""
     plan, builder, qdq = context.plan, context.builder, context.qdq
     config, spec = plan.configs[node.name], plan.structure.roles[node.name].spec
     assert config.bits and spec
@@ -38,7 +39,7 @@ def write_static(context: Context, node: Node) -> None:
     is_stored = result in plan.assignment.stored
     if clamp and qparams and is_stored and plan.target.placement != "inputs":
         low, high = plan.structure.input_range(clamp)
-        if result in plan.affines:  # whose factors keep the grid within the bounds; only zero stays in place
+        if result in plan.affines:  # whose factors keep the range within the bounds; only zero stays in place
             low, high = (bound and np.copysign(np.inf, bound) for bound in (low, high))
         clamp = None if qparams.implies(low, high) else clamp
     needs_barrier = not bias and not is_stored and _would_become_gemm(context, node)
@@ -56,13 +57,13 @@ def write_static(context: Context, node: Node) -> None:
         # A QDQ file gets no quantizer that it lacks. The kernel might overflow on weights that it never ran before.
         is_as_in_file = plan.structure.file and (not weight or weight.plan.fixed)
         if qparams and is_stored and not is_as_in_file:
-            # The kernel needs a quantizer right after it. The clamped tensor's grid loses nothing that counts.
+            # The kernel needs a quantizer right after it. The clamped tensor's range loses nothing that counts.
             after_bias = qdq.dequantize(result, qdq.quantize(result, after_bias, qparams), qparams)
         builder.append(clamp._replace(inputs=(after_bias, *clamp.inputs[1:]), outputs=(last,)))
 
 
 def _would_become_gemm(context: Context, node: Node) -> bool:
-    """ONNX Runtime fuses MatMul + Add into a Gemm, which then runs in float unless its bias is int32."""
+    """Return whether ONNX Runtime would fuse a MatMul and the Add after it into a Gemm that runs in float."""
     graph = context.plan.graph
     reader = graph.only_reader(node.outputs[0]) if node.op == "MatMul" else None
     if not reader or reader.op != "Add" or context.plan.configs[reader.name].operands:
@@ -71,6 +72,7 @@ def _would_become_gemm(context: Context, node: Node) -> bool:
 
 
 def _bias(context: Context, node: Node, weight: QuantizedWeight) -> str:
+    """Return the name of a layer's bias, dequantized from int32 where the plan says so, or "" if it has none."""
     builder = context.builder
     if weight.bias is None or not weight.plan.integer_bias:
         return context.float_bias(node, weight)

@@ -9,11 +9,12 @@ from qbench.rewrite.context import Context
 
 
 def name_of(weight: QuantizedWeight) -> str:
+    """Return the name that a weight has in the float model."""
     return weight.layer.node.inputs[weight.layer.weight.position]
 
 
 def stored_values(context: Context, weight: QuantizedWeight) -> str:
-    """Tied weights are stored once. A runtime folds the Transpose when it loads the model."""
+    """Store a weight's integers and return their name. Tied weights are stored once, and transposed on loading."""
     builder, values = context.builder, weight.values
     name = f"{name_of(weight.twin or weight)}_quantized"
     if weight.twin and values is not weight.twin.values:
@@ -28,7 +29,7 @@ def zero_points(context: Context, weight: QuantizedWeight) -> tuple[str, ...]:
 
 
 def dequantized_weight(context: Context, weight: QuantizedWeight) -> str:
-    """A DequantizeLinear, which runtimes fuse into the kernel that reads it."""
+    """Return a weight through a DequantizeLinear, which runtimes fuse into the kernel that reads it."""
     result = (_dequantized_blocks if weight.plan.block_size else _dequantized_channels)(context, weight)
     has_integer_kernel = context.plan.configs[weight.layer.node.name].spec.multiplies_bytes
     if context.qdq.is_nested and not has_integer_kernel:
@@ -71,7 +72,10 @@ def _in_own_shape(context: Context, weight: QuantizedWeight, rows: str) -> str:
 
 
 def _cast_and_scaled(context: Context, weight: QuantizedWeight) -> str:
-    """Cast and Mul. ONNX Runtime folds these once on loading, but would run a DequantizeLinear on every call."""
+    """Return a weight in float through Cast and Mul.
+
+    ONNX Runtime folds these once on loading, but would run a DequantizeLinear on every call.
+    """
     builder, name, layer = context.builder, name_of(weight), weight.layer
     if not weight.plan.block_size:
         shape = -1, *[1] * (layer.constant.array.ndim - 1 - (layer.weight.axis or 0))
@@ -94,13 +98,14 @@ def _cast_and_scaled(context: Context, weight: QuantizedWeight) -> str:
 
 
 def packed_blocks(context: Context, weight: QuantizedWeight) -> list[str]:
+    """Store a 4-bit weight as MatMulNBits takes it. Return the names of its values, scales and any zero points."""
     name = name_of(weight.twin or weight)
     labels = ("packed", "scale", "zero_point")[: 2 if weight.plan.symmetric else 3]
     return [context.builder.constant(f"{name}_{label}", c) for label, c in zip(labels, weight.packed, strict=False)]
 
 
 def write_weight_only(context: Context, node: Node) -> None:
-    """The node itself stays as it is."""
+    """Write a node that computes in float, on weights that are stored as integers."""
     plan, builder = context.plan, context.builder
     inputs = [context.qdq.as_float(name) for name in node.inputs]
     for weight in plan.weights[node.name]:
@@ -149,6 +154,7 @@ def write_lookup(context: Context, node: Node) -> None:
 
 
 def _write_block_lookup(context: Context, node: Node, weight: QuantizedWeight, output: str) -> None:
+    """Write a lookup in a 4-bit table as GatherBlockQuantized."""
     builder = context.builder
     packed, *parameters = packed_blocks(context, weight)
     # Stored in the shape that MatMulNBits wants, for an output layer that shares it.
