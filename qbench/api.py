@@ -1,4 +1,4 @@
-"""Whole jobs in one call, for scripts."""
+"""The functions that do a whole job in one call: `quantize`, `compare` and `convert`."""
 
 from __future__ import annotations
 
@@ -81,19 +81,14 @@ def quantize_and_score(
     output: PathLike | None = None,
     precision: Precision | None = None,
     recipe: Recipe | PathLike | None = None,
-    *,
-    validation: Any = None,
-    metric: MetricChoice = None,
-    providers: Sequence[Provider] | None = None,
-    custom_ops: CustomOps | None = None,
-    executor: object = None,
     **options: Any,
 ) -> Export:
-    """Do as `quantize` does, but without warning of a miss."""
+    """Quantize and export a model with the arguments of `quantize`, but do not warn if it misses the budget."""
     known = [*_OPENING_OPTIONS, *Budget.model_fields, *_SEARCH_OPTIONS, *OPTIONS, *Settings.model_fields]
     for name in options:
         if name not in known:
             raise no_such_option(name, known)
+    opening = _take(options, _OPENING_OPTIONS)
     limits = _take_budget(options)
     settings = _take(options, Settings.model_fields) | ({"precision": precision} if precision else {})
     search = _take(options, _SEARCH_OPTIONS)
@@ -108,9 +103,7 @@ def quantize_and_score(
 
     start = as_recipe(recipe) or Recipe().with_rule(make_rule(settings=settings))
     start = with_options(start, options | ({"budget": limits} if limits else {}))
-    with Workbench(
-        model, data, validation, metric, start, providers=providers, custom_ops=custom_ops, executor=executor
-    ) as bench:
+    with Workbench(model, data, recipe=start, **opening) as bench:
         # A QDQ file's own choices were often trained, so only a request for something else replaces them.
         is_settled = QUANTIZERS_KEY in bench.session.baseline.graph.metadata and not (settings or search or limits)
         return _tune_and_export(bench.session, output, precision, None if recipe is not None or is_settled else search)
@@ -119,7 +112,7 @@ def quantize_and_score(
 def _tune_and_export(
     session: Session, output: PathLike | None, precision: Precision | None, search: dict[str, Any] | None
 ) -> Export:
-    """`search` holds the options of the search, and is None for a recipe that is replayed."""
+    """Tune the session's recipe with the options in `search`, unless that is None, and export the model."""
     path = session.check_output(output or default_model_path(session.baseline.source, precision), ".onnx")
     session.baseline.scaling.refuse_guess()
     tuning, budget = None, session.recipe.budget
@@ -136,7 +129,7 @@ def _tune_and_export(
 
 
 def _with_findings(export: Export, tuning: Tuning) -> Export:
-    """Add the latency that the search measured, and why it stopped early if it did."""
+    """Return the export with the latency that the search measured, and a note if the search stopped early."""
     comparison, latency = export.comparison, tuning.comparison.known_latency
     notes = (*comparison.notes, *filter(None, [tuning.stopped]))
     comparison = replace(comparison, timer=None if latency else comparison.timer, known_latency=latency, notes=notes)
@@ -144,11 +137,12 @@ def _with_findings(export: Export, tuning: Tuning) -> Export:
 
 
 def _take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Remove some names from the options, and return them with their values."""
     return {name: options.pop(name) for name in names if name in options}
 
 
 def _take_budget(options: dict[str, Any]) -> Budget | None:
-    """Its limits are given either one by one, or together as `budget`."""
+    """Return the budget in the options, whose limits are given either one by one or together as `budget`."""
     single, together = make_budget(**_take(options, Budget.model_fields)), Recipe(budget=options.get("budget")).budget
     if single and together:
         raise QbenchError("Give the limits one by one or in budget, not both.")
@@ -163,13 +157,15 @@ class FileComparison(Comparison):
 
     @functools.cached_property
     def workbench(self) -> Workbench:
-        """It is opened when first asked for, so that the figures alone do not keep the models in memory."""
+        """A read-only workbench on the two files. It opens on first use, so the figures keep no model in memory."""
         return self.open_workbench()
 
     def nodes(self) -> pd.DataFrame:
+        """Return the quantized file's table of nodes, as `Workbench.nodes` does."""
         return self.workbench.nodes()
 
     def tensors(self) -> pd.DataFrame:
+        """Return the quantized file's table of activations, as `Workbench.tensors` does."""
         return self.workbench.tensors()
 
 
@@ -217,10 +213,10 @@ def compare(
 
 
 def _file_comparison(bench: Workbench, other: Source, open_on: Callable[..., Workbench]) -> FileComparison:
-    evaluator, fixed = bench.session.evaluator, bench.session.fixed
+    baseline, fixed = bench.session.baseline, bench.session.fixed
     assert fixed
-    splits, floats, quantized = evaluator.baseline.splits, evaluator.baseline.source.reloader(), other.reloader()
-    timer = evaluator.stopwatch.file_timer(other.content, fixed.io, bench.recipe.timing)
+    splits, floats, quantized = baseline.splits, baseline.source.reloader(), other.reloader()
+    timer = bench.session.file_timer(other.content, fixed.io, bench.recipe)
     comparison = replace(bench.compare(), timer=timer)
     figures = {part.name: getattr(comparison, part.name) for part in fields(comparison)}
     return FileComparison(**figures, open_workbench=lambda: open_on(floats(), splits, quantized=quantized()))

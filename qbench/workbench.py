@@ -1,4 +1,4 @@
-"""The public façade."""
+"""`Workbench`, the public class for working on one model from Python or in a notebook."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from qbench.recipe.settings import SETTING_DESCRIPTIONS
 from qbench.session.edits import OPTION_DESCRIPTIONS
 from qbench.session.export import Export, warn_if_missed
 from qbench.session.opening import as_recipe, open_session
-from qbench.session.progress_bar import ProgressBar
+from qbench.session.progress_bar import progress_bar
 from qbench.session.resuming import Reopen, reopener
 from qbench.session.script import Opening, opening_of
 from qbench.session.session import Session
@@ -100,19 +100,14 @@ class Workbench:
             metric: MetricChoice = metric,
             recipe: Recipe | None = first,
         ) -> tuple[Session, Opening]:
-            """Both hold a model, data, validation data and a quantized file. The loader reads them ahead."""
-            model, data, validation, quantized = read
-            session = open_session(
-                model, data, validation, metric, recipe, quantized, ignore_outputs, backend, memory_mb, executor, job
-            )
+            """Open a session on a model, data, validation data and a quantized file.
+
+            `given` holds these four as the user wrote them, and `read` the same, or what the loader has read of them.
+            """
+            session = open_session(read, metric, recipe, ignore_outputs, backend, memory_mb, executor, job)
+            model, data, validation, _ = given
             opening = opening_of(
-                given[0],
-                given[1],
-                recipe,
-                validation=given[2],
-                metric=metric,
-                providers=providers,
-                custom_ops=custom_ops,
+                model, data, recipe, validation=validation, metric=metric, providers=providers, custom_ops=custom_ops
             )
             self._reopen = reopener(open_inputs, session, given, metric)
             self._opened = session, opening
@@ -121,8 +116,8 @@ class Workbench:
         self._opener = open_inputs if model is None else None
         inputs = model, data, validation, quantized
         if model is not None:
-            with ProgressBar() as bar:
-                open_inputs(inputs, inputs, Job(bar.show))
+            with progress_bar() as show:
+                open_inputs(inputs, inputs, Job(show))
         elif any(part is not None for part in inputs):
             raise QbenchError("No model was given. Pass one first, or pass nothing to choose in the loader.")
 
@@ -288,8 +283,9 @@ class Workbench:
         )
 
     def save_table(self, path: PathLike, table: Literal["nodes", "tensors"] = "nodes") -> Path:
-        """Write the table of nodes or of tensors, and return its path. No name in it can become a spreadsheet
-        formula.
+        """Write the table of nodes or of tensors, and return its path.
+
+        In a CSV file, names are escaped so that a spreadsheet does not run them as formulas.
 
         Args:
             path: The file to write, whose suffix is `.csv` or `.json`.
@@ -344,6 +340,7 @@ class Workbench:
             self._opened = self._reopen = None
 
     def _interface(self) -> App:
+        """Return the notebook interface, and create it on first use or if its widget was closed."""
         from qbench.ui.app import App
 
         if self._app and self._app.page.is_closed:

@@ -1,4 +1,4 @@
-"""The commands, as thin calls of the Python API."""
+"""The commands of the command line. Each is a thin call of the Python API."""
 
 import json
 from importlib.metadata import version
@@ -38,7 +38,8 @@ def root(
     """An interactive quantization workbench for ONNX models."""
 
 
-def _conclude(comparison: "Comparison", as_json: bool, heading: str = "", gate: bool = True, **extra: Any) -> None:
+def _print_verdict(comparison: "Comparison", as_json: bool, heading: str = "", gate: bool = True, **extra: Any) -> None:
+    """Print a comparison as text or JSON. With `gate`, exit with status 1 if it misses the budget."""
     print(json.dumps(extra | comparison.to_dict(), indent=2) if as_json else f"{heading}{comparison}")
     if gate and comparison.verdict.missed:
         raise typer.Exit(1)
@@ -54,7 +55,7 @@ def demo(context: typer.Context, launch: Launch = True) -> None:
 
 
 def _model_and_jupyter_options(first: str | None, others: list[str]) -> tuple[str | None, list[str]]:
-    """Typer takes the first word that it does not know for the model, even if that is an option for JupyterLab."""
+    """Separate the model from JupyterLab's options, since Typer takes the first unknown word for the model."""
     if first is None or not first.startswith("-"):
         return first, others
     model = next((word for word in others if word.lower().endswith(".onnx")), None)
@@ -108,10 +109,10 @@ def quantize(
     for group in (limits, deployment, settings, timing):
         arguments |= group.arguments()
     export = quantize_and_score(model, output=output, recipe=recipe, **arguments)
-    _conclude(export.comparison, as_json, f"Wrote {export.path}\n", output=str(export.path))
+    _print_verdict(export.comparison, as_json, f"Wrote {export.path}\n", output=str(export.path))
 
 
-def _needs_data(samples: Data) -> None:
+def _require_data(samples: Data) -> None:
     if samples.data is None:
         raise QbenchError("This command runs the model on samples. Give --data.")
 
@@ -127,11 +128,11 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Score any tool's quantized file against its float model. With a limit, it is a gate for CI."""
-    _needs_data(samples)
+    _require_data(samples)
     comparison = qbench.compare(
         float_model, quantized_model, **samples.arguments(), **limits.arguments(), **timing.arguments()
     )
-    _conclude(comparison, as_json, gate=bool(limits.arguments()))
+    _print_verdict(comparison, as_json, gate=bool(limits.arguments()))
 
 
 @app.command()
@@ -145,7 +146,7 @@ def sensitivity(
     as_json: AsJson = False,
 ) -> None:
     """Rank the nodes by the harm that quantizing each does."""
-    _needs_data(samples)
+    _require_data(samples)
     table = qbench.Workbench(model, recipe=recipe, **samples.arguments(validation)).sensitivity()
     if as_json:
         print(table.reset_index().to_json(orient="records", indent=2, double_precision=15))

@@ -1,4 +1,4 @@
-"""Putting a notebook in the working folder, never over another, and opening it in JupyterLab."""
+"""Writing a notebook to the working folder without replacing another, and opening it in JupyterLab."""
 
 import itertools
 import os
@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from qbench.cli.options import Data, DataSource
+from qbench.cli.options import Data
 from qbench.support.errors import QbenchError, suggestion
 from qbench.support.files import replacing
 
@@ -21,6 +21,7 @@ def _write(path: Path, content: bytes) -> Path:
 
 
 def copy_demo() -> Path:
+    """Copy the demo notebook to the working folder unless it is there already, and return its path."""
     path = Path("qbench-demo.ipynb")
     if path.exists():
         print(f"Keeping your {path}. Delete it for a fresh copy.", flush=True)
@@ -28,7 +29,7 @@ def copy_demo() -> Path:
     return _write(path, files("qbench").joinpath("demo/tour.ipynb").read_bytes())
 
 
-def write_for(model: str | None, sources: Mapping[str, DataSource], others: Mapping[str, Any]) -> Path:
+def write_for(model: str | None, sources: Mapping[str, Any], others: Mapping[str, Any]) -> Path:
     """Write a notebook that opens the model, unless one already starts with the same cell, and return its path.
 
     The model is opened here first, so that options that cannot work are refused and leave no notebook behind.
@@ -36,14 +37,15 @@ def write_for(model: str | None, sources: Mapping[str, DataSource], others: Mapp
     import nbformat
 
     from qbench.importers.load import locate
+    from qbench.session.script import as_code
     from qbench.workbench import Workbench
 
     if model is None and sources:
         raise QbenchError("Give the model that the data is for.")
-    Workbench(model, **{name: source.open() for name, source in sources.items()}, **others).close()
+    Workbench(model, **sources, **others).close()
     stem = f"qbench-{locate(model).stem}" if model else "qbench"
     arguments = [repr(model)] if model else []
-    arguments += [f"{name}={source.code()}" for name, source in sources.items()]
+    arguments += [f"{name}={as_code(source)}" for name, source in sources.items()]
     arguments += [f"{name}={value!r}" for name, value in others.items()]
     lines = "".join(f"\n    {argument}," for argument in arguments)
     code = f"import qbench\n\nbench = qbench.Workbench({lines and lines + chr(10)})\nbench"
@@ -85,6 +87,7 @@ def check_jupyter_options(words: list[str]) -> None:
 
 
 def launch(path: Path, jupyter_options: list[str]) -> None:
+    """Start JupyterLab on a notebook."""
     from jupyterlab.labapp import main
 
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # as in a container

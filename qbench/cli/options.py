@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import qbench
 from qbench.support.errors import QbenchError
 from qbench.support.numbers import read_numbers
 
@@ -16,7 +17,7 @@ CustomOps = Annotated[list[str] | None, Option(metavar="LIBRARY", help="A shared
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Show each dataclass parameter to Typer as its fields, and hand it to the command whole."""
+    """Decorate a command so that Typer sees each dataclass parameter as one option for each of its fields."""
     parameters = inspect.signature(command).parameters
     groups: dict[str, Any] = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
@@ -37,6 +38,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def given(**values: Any) -> dict[str, Any]:
+    """Return the keyword arguments that are not None."""
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -67,29 +69,9 @@ def _is_text(path: str) -> bool:
 
 
 @dataclass(frozen=True)
-class DataSource:
-    """Data as it is given on the command line, which can be read or written out as Python."""
-
-    path: str
-    reader: str = ""  # the name of a function in qbench
-    options: tuple[tuple[str, Any], ...] = ()
-    labels: str | None = None  # of an array file
-
-    def open(self) -> Any:
-        import qbench
-
-        if self.reader:
-            return getattr(qbench, self.reader)(self.path, **dict(self.options))
-        return (self.path, self.labels) if self.labels else self.path
-
-    def code(self) -> str:
-        if self.reader:
-            return f"qbench.{self.reader}({', '.join([repr(self.path), *(f'{k}={v!r}' for k, v in self.options)])})"
-        return repr((self.path, self.labels) if self.labels else self.path)
-
-
-@dataclass(frozen=True)
 class Data:
+    """The options that name the samples, and say how they are read and scored."""
+
     data: Annotated[str | None, Option(help="Samples: .npy, .npz, a folder of those or of images, or text.")] = None
     labels: Annotated[str | None, Option(help="An .npy file, a table for images, or a column for text.")] = None
     classes: Annotated[str | None, Option(help="A file of class names, in the model's order.")] = None
@@ -108,7 +90,8 @@ class Data:
     custom_ops: CustomOps = None
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the samples on this Dask cluster.")] = None
 
-    def source(self, path: str | None, labels: str | None) -> DataSource | None:
+    def source(self, path: str | None, labels: str | None) -> Any:
+        """Return the `data` argument of `Workbench` for a path, and refuse options that do not apply to it."""
         if path is None:
             return None
         from qbench.data.folders import existing
@@ -125,21 +108,23 @@ class Data:
         stray = for_images if is_text else for_text if is_folder else for_images | for_text | for_both
         if stray:
             raise QbenchError(f"--{next(iter(stray))} does not apply to {path}. Leave it out.")
-        options = tuple((for_images | for_text | for_both | given(labels=labels)).items())
+        options = for_images | for_text | for_both | given(labels=labels)
         if options and (is_text or is_folder):
-            return DataSource(path, "texts" if is_text else "images", options)
+            return qbench.texts(path, **options) if is_text else qbench.images(path, **options)
         if labels and not (_has_suffix(path, ".npy") and _has_suffix(labels, ".npy")):
             raise QbenchError(
                 f"Cannot label {path} with {labels}. An .npy file takes its labels from a second .npy file, "
                 "and an .npz file holds them under the key 'labels'."
             )
-        return DataSource(path, labels=labels)
+        return (path, labels) if labels else path
 
-    def sources(self, validation: str | None = None) -> dict[str, DataSource]:
-        """Labels go with the samples that are scored. A column's name serves both sets."""
-        if self.data is None and (
-            stray := given(**vars(self) | dict.fromkeys(["provider", "custom_ops", "scheduler"]))
-        ):
+    def sources(self, validation: str | None = None) -> dict[str, Any]:
+        """Return the `data` and `validation` arguments of `Workbench`.
+
+        `--labels` belongs to the samples that are scored. For text it names a column, and then serves both sets.
+        """
+        stray = given(**vars(self) | dict.fromkeys(["provider", "custom_ops", "scheduler"]))
+        if self.data is None and stray:
             raise QbenchError(f"--{next(iter(stray))} describes samples, but none were given. Give --data.")
         is_shared = validation is None or (self.data is not None and _is_text(self.data))
         return given(
@@ -148,8 +133,8 @@ class Data:
         )
 
     def arguments(self, validation: str | None = None) -> dict[str, Any]:
-        opened = {name: source.open() for name, source in self.sources(validation).items()}
-        return opened | self.scoring()
+        """Return all the arguments of `Workbench` that these options stand for."""
+        return self.sources(validation) | self.scoring()
 
     def scoring(self) -> dict[str, Any]:
         """Return the arguments of `Workbench` that say how and where the samples are scored."""
@@ -164,6 +149,8 @@ class Data:
 
 @dataclass(frozen=True)
 class Limits:
+    """The options that set the budget."""
+
     max_drop: Annotated[float | None, Option(help="Of the metric, absolute: 0.01 is one point of top-1.")] = None
     max_kl: Annotated[float | None, Option(help="Of the predictions, in nats.")] = None
     min_sqnr_db: Annotated[float | None, Option(help="Of the worst output.")] = None
@@ -175,6 +162,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class TimingOptions:
+    """The options that say how latency is measured."""
+
     threads: Annotated[int | None, Option(help="Measure latency on this many threads.")] = None
     batch_size: Annotated[int | None, Option(help="Measure latency at this batch size.")] = None
     timing_shape: Annotated[list[str] | None, Option(help="Measure latency at INPUT=SIZES.")] = None
@@ -187,6 +176,8 @@ class TimingOptions:
 
 @dataclass(frozen=True)
 class Deployment:
+    """The options of the exported file, such as its format, target and input types."""
+
     format: Annotated[str | None, Option(help="qdq (the default) or qoperator.")] = None
     target: Annotated[str | None, Option(help="cpu (the default), cpu-avx2, openvino, tensorrt or qnn.")] = None
     integer_io: Annotated[bool | None, Option("--integer-io", help="Take and give integers.")] = None
@@ -205,6 +196,8 @@ class Deployment:
 
 @dataclass(frozen=True)
 class NodeSettings:
+    """The quantization settings that apply to every node."""
+
     per_channel: Annotated[bool | None, Option("--per-channel/--per-tensor", help="Weight scales.")] = None
     symmetric: Annotated[bool | None, Option("--symmetric", help="Centre activation ranges on zero.")] = None
     signed: Annotated[bool | None, Option("--signed", help="Store activations as int8.")] = None

@@ -1,4 +1,4 @@
-"""What a chart is made of. It is plain data, so that matplotlib and the browser draw the same thing."""
+"""The parts of a chart, as plain data, so that matplotlib and the browser draw the same thing."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,8 +13,9 @@ from qbench.support.cache import Array
 Ink = Literal["blue", "orange", "red", "grey"]
 Scale = Literal["linear", "log", "asinh"]
 
+# Ticks are not left to matplotlib.ticker, whose import would add 60 to 100 ms to the workbench's first view.
 _TICKS = 5
-_WARPS: dict[Scale, tuple[Callable[[float], float], Callable[[float], float]]] = {
+_TRANSFORMS: dict[Scale, tuple[Callable[[float], float], Callable[[float], float]]] = {
     "linear": (float, float),
     "log": (math.log, math.exp),
     "asinh": (math.asinh, math.sinh),
@@ -23,10 +24,10 @@ _WARPS: dict[Scale, tuple[Callable[[float], float], Callable[[float], float]]] =
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """One series. A point that is not finite is left out.
+    """A set of points that are drawn in one style. A point that is not finite is left out.
 
-    steps: a filled histogram, whose `x` holds the edges. outline: the same, unfilled.
-    spans: a bar from `y` to `top` at each `x`. limits: a vertical rule at each `x`. rings: marked points.
+    The kind "steps" is a filled histogram whose `x` holds the bin edges, and "outline" is the same without the fill.
+    "spans" draws a bar from `y` to `top` at each `x`, "limits" a vertical line at each `x`, and "rings" circles points.
     """
 
     kind: Literal["steps", "outline", "line", "dots", "cloud", "rings", "spans", "limits"]
@@ -39,6 +40,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis with its range, its scale, and the position and text of each tick."""
+
     label: str
     low: float
     high: float
@@ -48,7 +51,10 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class HoverTargets:
-    """The places that can be pointed at. Without `y`, each is a whole column."""
+    """The points of a chart that have a tooltip, and the key that a click on each sends.
+
+    Without `y`, each target is a whole column.
+    """
 
     keys: Sequence[str | int]
     tips: Sequence[str]
@@ -58,19 +64,21 @@ class HoverTargets:
 
 @dataclass(frozen=True, eq=False)
 class Chart:
+    """A chart, ready to draw. `meaning` is a sentence or two that explain how to read it."""
+
     title: str
     meaning: str
     x: Axis
     y: Axis
-    layers: Sequence[Series]
-    spots: HoverTargets | None = None
+    series: Sequence[Series]
+    hover: HoverTargets | None = None
 
 
 def axis(label: str, *series: ArrayLike, scale: Scale = "linear", margin: float = 0.04) -> Axis:
-    """An axis that holds every finite value of the series."""
+    """Return an axis that spans every finite value of the series, plus a margin."""
     values = np.concatenate([np.ravel(np.asarray(part, float)) for part in series])
     values = values[np.isfinite(values) & ((values > 0) | (scale != "log"))]
-    forward, back = _WARPS[scale]
+    forward, back = _TRANSFORMS[scale]
     low, high = (forward(values.min()), forward(values.max())) if values.size else (0.0, 1.0)
     pad = (high - low) * margin if high - low > 1e-9 * abs(high) else abs(high) / 10 or 0.5
     low, high = back(low - pad), back(high + pad)
@@ -78,11 +86,13 @@ def axis(label: str, *series: ArrayLike, scale: Scale = "linear", margin: float 
 
 
 def index_axis(label: str, count: int) -> Axis:
+    """Return an axis for the indices from 0 to `count` - 1, with whole numbers as its ticks."""
     ticks = [tick for tick in _round_steps(0, max(count - 1, 1)) if tick.is_integer() and tick < count]
     return Axis(label, -0.5, max(count, 1) - 0.5, "linear", [(tick, f"{tick:,.0f}") for tick in ticks])
 
 
 def _round_steps(low: float, high: float) -> list[float]:
+    """Return evenly spaced ticks whose step is 1, 2 or 5 times a power of ten."""
     least = (high - low) / (_TICKS + 1)
     unit = 10.0 ** math.floor(math.log10(least))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
@@ -90,6 +100,7 @@ def _round_steps(low: float, high: float) -> list[float]:
 
 
 def _decades(low: float, high: float) -> list[float]:
+    """Return the powers of ten in a range, thinned out if there are many."""
     if high < low:
         return []
     powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)

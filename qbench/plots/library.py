@@ -1,7 +1,6 @@
 """The workbench's charts, for use from Python."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
 
 from matplotlib.figure import Figure
 
@@ -11,11 +10,10 @@ from qbench.evaluation.tensor_errors import TensorError
 from qbench.plots import overview, tensors
 from qbench.plots.drawing import figure
 from qbench.plots.tradeoff import Cost, index_of, tradeoff
+from qbench.recipe.selection import no_such_node
+from qbench.session.edits import check_activation
 from qbench.session.session import Session
-from qbench.support.errors import QbenchError, suggestion
-from qbench.support.progress import Job
-
-T = TypeVar("T")
+from qbench.support.errors import QbenchError
 
 
 class Plots:
@@ -24,23 +22,16 @@ class Plots:
     def __init__(self, session: Session) -> None:
         self._session, self._baseline = session, session.baseline
 
-    def _measured(self, work: Callable[[Candidate, Job], T]) -> T:
-        recipe = self._session.recipe
-        return self._session.call(lambda job: work(self._session.candidate(recipe, job), job))
-
     def _candidate(self) -> Candidate:
-        return self._measured(lambda candidate, _: candidate)
+        return self._session.call(partial(self._session.candidate, self._session.recipe))
 
     def _summary(self, tensor: str) -> Summary:
-        known = self._baseline.graph.activations
-        if tensor not in known:
-            hint = suggestion(tensor, known) or " tensors() lists the names."
-            raise QbenchError(f"The model has no float activation named {tensor!r}.{hint}")
+        check_activation(tensor, self._baseline.graph)
         return self._session.call(lambda job: self._baseline.statistics.summary(tensor, job))
 
     def _error(self, tensor: str) -> TensorError:
         self._summary(tensor)
-        if error := self._measured(self._session.evaluator.errors).get(tensor):
+        if error := self._session.call(partial(self._session.errors, self._session.recipe)).get(tensor):
             return error
         raise QbenchError(f"{tensor!r} has no error to show: it is fused away, or no sample reached it.")
 
@@ -92,23 +83,22 @@ class Plots:
         """
         nodes = self._candidate().nodes
         if node not in nodes:
-            raise QbenchError(f"No node is named {node!r}.{suggestion(node, nodes)}")
+            raise QbenchError(no_such_node(node, self._baseline.graph))
         if not (weights := nodes[node].weights):
             raise QbenchError(f"Node {node!r} has no integer weights. nodes() gives each node's precision.")
         return figure(*tensors.weight_charts(*weights(), log), height=2)
 
     def ranges(self) -> Figure:
         """Draw every activation's error and range, along the graph."""
-        rows = self._measured(lambda _, job: self._session.tensors(self._session.recipe, job))
+        rows = self._session.call(partial(self._session.tensors, self._session.recipe))
         return figure(*overview.ranges(rows), width=10)
 
     def sensitivity(self) -> Figure:
         """Draw each node's harm along the graph. It is measured first, if it has not been."""
         session = self._session
         harms = session.harms or session.call(lambda job: session.sensitivity(session.recipe, job))
-        measured = {harm.name: harm.harm for harm in harms if harm.samples}
         in_float = {name for name, view in self._candidate().nodes.items() if view.precision == "float"}
-        return figure(overview.sensitivity(measured, list(self._baseline.graph.by_name), in_float), width=10)
+        return figure(overview.sensitivity(harms, list(self._baseline.graph.by_name), in_float), width=10)
 
     def tradeoff(self, cost: Cost = "size", accuracy: str | None = None) -> Figure:
         """Draw the accuracy of the recipes scored so far against their cost.

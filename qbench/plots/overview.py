@@ -1,6 +1,6 @@
 """Charts of a whole model."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -8,8 +8,9 @@ from qbench.evaluation.formatting import decibel_text
 from qbench.evaluation.tables import TensorRow
 from qbench.plots.chart import Chart, HoverTargets, Series, axis, index_axis
 from qbench.plots.tensors import ACCUMULATED, LOCAL
+from qbench.tuning.sensitivity import Harm
 
-_WIDEST = 1e6  # attention masks reach 1e38, and would flatten every other range
+_MAX_SHOWN_VALUE = 1e6  # attention masks reach 1e38, and would flatten every other range
 _EXACT_DB = 100  # past this, the error is float rounding
 
 
@@ -20,13 +21,13 @@ def _tip(row: TensorRow) -> str:
 
 
 def ranges(rows: Sequence[TensorRow]) -> tuple[Chart, Chart]:
-    """Every activation's error, and under it its range, in the order in which they are computed."""
+    """Return two charts of all activations in the order of computing: one of their SQNR, one of their ranges."""
 
     def column(name: str) -> np.ndarray:
         return np.array([getattr(row, name) for row in rows], float)
 
     at, x = np.arange(len(rows)), index_axis("tensor, in the order of computing", len(rows))
-    spots = HoverTargets([row.name for row in rows], [_tip(row) for row in rows], at)
+    hover = HoverTargets([row.name for row in rows], [_tip(row) for row in rows], at)
     accumulated, local = (np.where(v < _EXACT_DB, v, np.nan) for v in map(column, ("sqnr_db", "local_sqnr_db")))
     known = np.isfinite(accumulated)
     errors = Chart(
@@ -39,9 +40,9 @@ def ranges(rows: Sequence[TensorRow]) -> tuple[Chart, Chart]:
             Series("line", ACCUMULATED, "blue", at[known], accumulated[known]),
             Series("dots", LOCAL, "orange", at, local),
         ],
-        spots,
+        hover,
     )
-    ends = [column(name).clip(-_WIDEST, _WIDEST) for name in ("min", "max", "range_min", "range_max")]
+    ends = [column(name).clip(-_MAX_SHOWN_VALUE, _MAX_SHOWN_VALUE) for name in ("min", "max", "range_min", "range_max")]
     widths = Chart(
         "Range along the graph",
         "Each tensor's extremes in calibration, and the range that its quantizer keeps.",
@@ -51,25 +52,26 @@ def ranges(rows: Sequence[TensorRow]) -> tuple[Chart, Chart]:
             Series("spans", "min to max", "grey", at, *ends[:2]),
             Series("spans", "clip range", "blue", at, *ends[2:]),
         ],
-        spots,
+        hover,
     )
     return errors, widths
 
 
-def sensitivity(harms: Mapping[str, float], order: Sequence[str], in_float: Collection[str]) -> Chart:
-    """Each measured node's harm, along the graph. `order` names every node, and those `in_float` avoid theirs."""
-    at = np.array([index for index, name in enumerate(order) if name in harms], int)
+def sensitivity(harms: Sequence[Harm], order: Sequence[str], in_float: Collection[str]) -> Chart:
+    """Return a chart of each measured node's harm, in the given order of nodes. Those `in_float` are greyed."""
+    measured = {harm.name: harm.harm for harm in harms if harm.samples}
+    at = np.array([index for index, name in enumerate(order) if name in measured], int)
     names = [order[index] for index in at]
-    values = np.array([harms[name] for name in names], float)
+    values = np.array([measured[name] for name in names], float)
     avoided = np.array([name in in_float for name in names], bool)
-    layers = [Series("dots", "", "red", at[~avoided], values[~avoided])]
+    series = [Series("dots", "", "red", at[~avoided], values[~avoided])]
     if avoided.any():
-        layers.append(Series("dots", "avoided, in float", "grey", at[avoided], values[avoided]))
+        series.append(Series("dots", "avoided, in float", "grey", at[avoided], values[avoided]))
     return Chart(
         "Sensitivity",
         "The damage to the output when one node alone is quantized.",
         index_axis("node, in the order of computing", len(order)),
         axis("harm", values, scale="log"),
-        layers,
-        HoverTargets(names, [f"{name}\nharm {harms[name]:.3g}" for name in names], at, values),
+        series,
+        HoverTargets(names, [f"{name}\nharm {measured[name]:.3g}" for name in names], at, values),
     )

@@ -1,4 +1,4 @@
-"""Accuracy against cost, for the recipes that were tried."""
+"""The chart of accuracy against size or latency, for the recipes that were tried."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,6 +17,8 @@ Cost = Literal["size", "latency"]
 
 
 class Accuracy(NamedTuple):
+    """A measure of accuracy for the vertical axis: how to read it from a comparison, and how to draw it."""
+
     label: str
     read: Callable[[Comparison], float | None]
     higher_is_better: bool = True
@@ -26,7 +28,7 @@ class Accuracy(NamedTuple):
 
 
 def accuracies(comparison: Comparison) -> dict[str, Accuracy]:
-    """The figures that a model and its data have, the steadiest first."""
+    """Return the measures of accuracy that a comparison has, by name, with the least noisy first."""
     known = {
         "KL": Accuracy("KL (nats), lower is better", lambda c: c.kl, False, scale="log", is_steady=True),
         "SQNR": Accuracy("SQNR (dB)", lambda c: c.sqnr_db, is_steady=True),
@@ -39,6 +41,7 @@ def accuracies(comparison: Comparison) -> dict[str, Accuracy]:
 
 
 def index_of(recipe: Recipe, tried: Sequence[Trial]) -> int | None:
+    """Return the position of a recipe among those tried, or None."""
     return next((index for index, trial in enumerate(tried) if trial.recipe == recipe), None)
 
 
@@ -58,9 +61,10 @@ def _float_score(tried: Sequence[Trial], figure: str | None) -> float:
 def tradeoff(
     tried: Sequence[Trial], cost: Cost = "size", figure: str | None = None, current: int | None = None
 ) -> Chart:
-    """`figure` is one of `accuracies`, and `current` the index of the recipe to mark.
+    """Return a chart of each tried recipe's accuracy against its cost, with the Pareto front.
 
-    A recipe that was scored on only some of the samples is never ranked, and is drawn only by a steady figure.
+    `figure` is a name from `accuracies`, and `current` the index of the recipe to mark. A recipe that was scored on
+    only some of the samples is never on the front, and is drawn only for KL and SQNR, which need few samples.
     """
     known = accuracies(tried[0].comparison) if tried else {}
     if not known:
@@ -81,19 +85,19 @@ def tradeoff(
     order = np.array([i for i in np.lexsort((loss, x)) if is_final[i] and np.isfinite(x[i] + loss[i])], int)
     best = order[loss[order] < np.minimum.accumulate(np.append(np.inf, loss[order]))[:-1]]
     searched = np.array([trial.by_search for trial in tried])
-    layers = [Series("line", "best so far", "grey", x[best], shown[best])] if len(best) > 1 else []
+    series = [Series("line", "best so far", "grey", x[best], shown[best])] if len(best) > 1 else []
     if math.isfinite(baseline):
-        layers.append(Series("line", "float model", "red", np.array([x_axis.low, x_axis.high]), np.full(2, baseline)))
+        series.append(Series("line", "float model", "red", np.array([x_axis.low, x_axis.high]), np.full(2, baseline)))
     groups: list[tuple[str, Ink, Array]] = [
         ("your edits", "blue", is_final & ~searched),
         ("auto-tune", "orange", is_final & searched),
         ("partly scored", "grey", ~is_final & accuracy.is_steady),
     ]
-    layers += [
+    series += [
         Series("dots", label, ink, x[members], shown[members]) for label, ink, members in groups if members.any()
     ]
     if current is not None:
-        layers.append(Series("rings", "current", "red", x[[current]], shown[[current]]))
+        series.append(Series("rings", "current", "red", x[[current]], shown[[current]]))
     unit = "MB" if cost == "size" else "% of float's time"
     tips = [
         f"{i + 1}. {trial.label}\n{y[i]:.3g} at {x[i]:.3g} {unit}, on {trial.comparison.samples} samples"
@@ -103,4 +107,4 @@ def tradeoff(
         "Each point is a recipe that was measured. Of those that were scored on all the samples, "
         "the grey line joins the ones that no other beats on both axes."
     )
-    return Chart("Recipes tried", meaning, x_axis, y_axis, layers, HoverTargets(range(len(tried)), tips, x, shown))
+    return Chart("Recipes tried", meaning, x_axis, y_axis, series, HoverTargets(range(len(tried)), tips, x, shown))

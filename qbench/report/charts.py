@@ -11,12 +11,15 @@ PAGE_INCHES = 9.0
 
 
 class Picture(NamedTuple):
+    """A drawn chart as an SVG data URL, with its title and caption."""
+
     url: str
     title: str
     meaning: str
 
 
 def draw(chart: Chart, width: float = PAGE_INCHES, height: float = 2.5) -> Picture:
+    """Draw a chart for the report, at a size in inches."""
     from qbench.plots.drawing import figure  # writing a table should not load matplotlib
 
     buffer = io.BytesIO()
@@ -26,4 +29,5 @@ def draw(chart: Chart, width: float = PAGE_INCHES, height: float = 2.5) -> Pictu
 
 
 def side_by_side(charts: Sequence[Chart]) -> list[Picture]:
+    """Draw charts so that together they fill the width of the page."""
     return [draw(chart, PAGE_INCHES / len(charts), 2.3) for chart in charts]

@@ -1,4 +1,4 @@
-"""Rows of a table as a CSV or JSON file."""
+"""Writing the rows of a table to a CSV or JSON file."""
 
 import csv
 import json
@@ -22,7 +22,7 @@ def _plain(value: Any) -> Any:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    """Return a value for a CSV cell. Text that starts like a formula gets an apostrophe, so no spreadsheet runs it."""
     if isinstance(value, str):
         return f"'{value}" if value.lstrip().startswith(_STARTS_FORMULA) or value[:1] in ("\t", "\r") else value
     if isinstance(value, float) and not math.isfinite(value):
@@ -31,7 +31,7 @@ def _cell(value: Any) -> Any:
 
 
 def _table_path(path: PathLike) -> Path:
-    """Refuse a path that a table must not be written to."""
+    """Return a table's output path, or raise `QbenchError` if it has another suffix or holds a recipe."""
     path = as_path(path)
     if path.suffix.lower() not in (".csv", ".json"):
         raise QbenchError(f"Cannot write a table as {path.name}. Name it *.csv or *.json.")
@@ -44,7 +44,7 @@ def _table_path(path: PathLike) -> Path:
 
 
 def write_table(rows: Sequence[NamedTuple], path: PathLike) -> Path:
-    """Write CSV or JSON, as the suffix says. In JSON, a number that is not finite is null."""
+    """Write rows as CSV or JSON, as the suffix says. In JSON, a number that is not finite is null."""
     path = _table_path(path)
     records = [{name: _plain(value) for name, value in row._asdict().items()} for row in rows]
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:

@@ -1,1 +1,1 @@
-"""An open model: recipe history, the worker, and live results for front ends."""
+"""An open model: the history of its recipe, the thread that computes, and the results that front ends show."""

@@ -21,12 +21,13 @@ _MAX_LISTED = 5
 
 
 def provenance(baseline: Baseline) -> Provenance:
+    """Return the hashes of the open model and its calibration samples, and the versions of the libraries."""
     data = digest(baseline.splits.calibration.sample_keys) if baseline.has_data else None
     return Provenance(model=baseline.source.sha256, data=data, versions=versions())
 
 
 def bind(recipe: Recipe, baseline: Baseline) -> Recipe:
-    """Fit a recipe to this model and data, and say how they differ from those it was made on."""
+    """Fit a recipe to the open model and data, and warn of how they differ from those that it was made on."""
     here, there = provenance(baseline), recipe.made_on
     graph = baseline.graph
     problems = [problem for rule in recipe.rules for problem in unmatched(rule, graph)]
@@ -34,9 +35,9 @@ def bind(recipe: Recipe, baseline: Baseline) -> Recipe:
     differences = []
     if there and there.model != here.model:
         differences.append("It was made for another model, and is applied by name.")
-        differences += problems[:_MAX_LISTED] + [f"{len(problems) - _MAX_LISTED} more names match nothing."] * (
-            len(problems) > _MAX_LISTED
-        )
+        differences += problems[:_MAX_LISTED]
+        if len(problems) > _MAX_LISTED:
+            differences.append(f"{len(problems) - _MAX_LISTED} more names match nothing.")
         recipe = _matching_part(recipe, graph)
     elif problems:
         raise QbenchError(f"The recipe does not fit this model. {problems[0]}")
@@ -68,7 +69,7 @@ def _preprocessing_to_record(recipe: Recipe, baseline: Baseline) -> Preprocessin
 
 
 def is_scored_by(metric: str, baseline: Baseline) -> bool:
-    """Whether a name comes to the metric that is in use, however that was spelt or inferred."""
+    """Return whether a metric's name means the metric that is in use, however that was spelt or inferred."""
     scoring = as_scoring(metric)
     if not baseline.has_data or scoring.kind not in (None, baseline.scorer.task.kind):
         return False
@@ -78,6 +79,7 @@ def is_scored_by(metric: str, baseline: Baseline) -> bool:
 
 
 def _matching_part(recipe: Recipe, graph: Graph) -> Recipe:
+    """Return the recipe without the rules and ranges that match nothing in the graph."""
     rules = [
         rule.model_copy(update={"nodes": rule.nodes and tuple(names)})
         for rule in recipe.rules

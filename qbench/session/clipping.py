@@ -1,4 +1,4 @@
-"""A tensor's clip range as a user sees it, and what moving one of its ends means."""
+"""An activation's clip range as the inspector shows it, and the rules for dragging one of its ends."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,10 +8,12 @@ from qbench.quantization.assignment import Assignment
 from qbench.quantization.operators import Bounds
 from qbench.support.errors import QbenchError
 
-_DIGITS = 4  # of a calibrated end
+_DIGITS = 4  # significant digits that a calibrated end is shown with
 
 
 class ClipRange(NamedTuple):
+    """The ends of a clip range, whether they were set by hand, and whether they mirror each other around zero."""
+
     limits: Bounds
     by_hand: bool = False
     symmetric: bool = False
@@ -22,7 +24,7 @@ class ClipRange(NamedTuple):
         return cls((float(f"{low:.{_DIGITS}g}"), float(f"{high:.{_DIGITS}g}")))
 
     def under(self, assignment: Assignment, ranges: Mapping[str, Bounds], tensor: str) -> "ClipRange":
-        """Return the range that is in force, given that this one was calibrated and that `ranges` were set by hand."""
+        """Return the range that is in force for a tensor: the one in `ranges`, or else this calibrated one."""
         group = next((keys for keys in shared_qparams(assignment) if any(name == tensor for name, _ in keys)), None)
         if not group:
             return self

@@ -9,16 +9,18 @@ from qbench.evaluation.scoring import decibels
 
 
 class Example(NamedTuple):
+    """How much quantization changed one example, which is row `row` of the batch numbered `feed`."""
+
     feed: int
     row: int
     kl: float  # NaN without predictions
-    sqnr_db: float  # of its feed's worst output
-    changed: int  # how many of its predictions
+    sqnr_db: float  # of the worst output, over the example's whole batch
+    changed: int  # the number of its predictions that changed
     predicted: tuple[int | str, ...] | None  # the float and the quantized model's class
 
 
 def worst_examples(comparison: Comparison) -> list[Example]:
-    """Worst first: by KL where there are predictions, and otherwise by SQNR."""
+    """Return the scored examples, worst first: by KL where the model predicts classes, and otherwise by SQNR."""
     examples = []
     is_judged = [
         part.rpartition("[")[0] not in comparison.ignored and part not in comparison.ignored
@@ -37,6 +39,7 @@ def worst_examples(comparison: Comparison) -> list[Example]:
 
 
 def class_name(samples: SampleStore, number: int | str) -> str:
+    """Return the name of a class, or "class N" if the samples have no name for it."""
     if isinstance(number, str):
         return number
     names = samples.class_names or ()
@@ -44,7 +47,7 @@ def class_name(samples: SampleStore, number: int | str) -> str:
 
 
 def label_text(samples: SampleStore, feed: int, row: int) -> str:
-    """An example's label, if it is a single value."""
+    """Return an example's label as text, or "" unless the label is a single value."""
     labels = samples.label(feed)
     if labels is None or labels.size != samples.batch_sizes[feed] or row >= labels.size:
         return ""

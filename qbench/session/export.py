@@ -1,17 +1,12 @@
-"""Writing a candidate, and scoring the file that was written."""
+"""The result of an export: the written file's path, with its recipe and its figures."""
 
 from pathlib import Path
 from typing import Any
 
-from qbench.data.store import SampleStore
-from qbench.evaluation.candidate import Candidate
 from qbench.evaluation.comparison import Comparison
-from qbench.evaluation.evaluator import Evaluator
-from qbench.graph.serialize import saving
 from qbench.recipe.recipe import Recipe
-from qbench.support.errors import BudgetMissed, warn
+from qbench.support.errors import warn
 from qbench.support.files import PathLike
-from qbench.support.progress import Job
 
 
 class Export(type(Path())):  # type: ignore[misc]
@@ -31,6 +26,7 @@ class Export(type(Path())):  # type: ignore[misc]
 
     @property
     def path(self) -> Path:
+        """The same path as a plain `pathlib.Path`."""
         return Path(str(self))
 
     # A path that is derived from this one, such as its folder, is a plain one. Python 3.11 makes those through the
@@ -49,28 +45,8 @@ class Export(type(Path())):  # type: ignore[misc]
         return f"Wrote {self}\n{self.comparison}" if "comparison" in vars(self) else repr(self.path)
 
 
-def write(
-    evaluator: Evaluator,
-    candidate: Candidate,
-    path: Path,
-    samples: SampleStore | None,
-    job: Job,
-    refuse_clear_miss: bool,
-) -> Comparison:
-    """The file takes its name only once ONNX Runtime has run it, so a failure leaves what was there."""
-    with saving(candidate.graph, path) as draft:
-        if samples is None:
-            evaluator.baseline.backend.load(draft)
-            comparison = evaluator.compare(candidate, None, job)
-        else:
-            comparison = evaluator.compare_whole(candidate, draft, samples, job)
-        evaluator.baseline.source.check_weights()
-        if comparison.verdict.is_clear_miss and refuse_clear_miss:
-            raise BudgetMissed(f"on the confirming samples, the best recipe found {comparison.verdict.text}")
-    return comparison
-
-
 def warn_if_missed(export: Export) -> None:
+    """Issue a `QbenchWarning` if an exported file misses its budget."""
     comparison = export.comparison
     if comparison.verdict.missed:
         budget = "its budget" if comparison.budget else "the default budget"

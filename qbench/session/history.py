@@ -4,6 +4,8 @@ from qbench.recipe.recipe import Recipe
 
 
 class History:
+    """The recipes that edits have led through, and the position of the current one."""
+
     def __init__(self, first: Recipe) -> None:
         self._recipes = [first]
         self._position = 0
@@ -22,7 +24,7 @@ class History:
         return moved
 
     def push(self, recipe: Recipe) -> bool:
-        """Return whether the recipe is a change. If it is not, it takes no undo step."""
+        """Make a recipe the current one, and return whether it differs. An equal one takes no undo step."""
         if changed := recipe != self.current:
             self._recipes[self._position + 1 :] = [recipe]
             self._position += 1

@@ -1,4 +1,4 @@
-"""Keeping subscribers up to date with the current recipe, quickest figures first."""
+"""Recomputing the current recipe's results after each edit, quickest first, and sending them to subscribers."""
 
 import logging
 import threading
@@ -26,9 +26,9 @@ from qbench.tuning.trials import Trial
 T = TypeVar("T")
 
 _IDLE_S = 0.25  # the slow details wait this long, in case another edit follows
-_DRAWING_S = 0.02  # the cores are left to the front ends for this long, to draw an edit's first figure
-_ANSWERING_S = 0.07
-_PROGRESS_S = 0.1
+_DRAW_PAUSE_S = 0.02  # the cores are left to the front ends for this long, to draw an edit's first figure
+_CLICK_PAUSE_S = 0.07  # and for this long, to answer a click
+_PROGRESS_INTERVAL_S = 0.1
 _POLL_S = 0.005
 
 logger = logging.getLogger("qbench")
@@ -36,7 +36,10 @@ logger = logging.getLogger("qbench")
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A result stays until its successor arrives, and is named in `stale` while it is an older recipe's."""
+    """A snapshot of the latest results, as subscribers receive it.
+
+    After an edit, each result stays until the new one arrives, and its name is in `stale` in the meantime.
+    """
 
     recipe: Recipe
     revision: int = 0  # counts edits, undo and redo
@@ -57,8 +60,8 @@ class State:
 _ALL_STALE = State.stale
 
 
-class Subject(Protocol):
-    """What the live view needs of the session that it follows."""
+class LiveSource(Protocol):
+    """The part of `Session` that `Live` uses."""
 
     evaluator: Evaluator
     baseline: Baseline
@@ -75,11 +78,14 @@ class Subject(Protocol):
 
 
 class Live:
-    """Computes nothing while nobody subscribes. Subscribers are called on any thread, one call at a time."""
+    """Keeps a `State` up to date with a session's recipe, for as long as anything subscribes.
 
-    def __init__(self, session: Subject, worker: Worker) -> None:
+    Subscribers are called on any thread, one call at a time.
+    """
+
+    def __init__(self, session: LiveSource, worker: Worker) -> None:
         self._session, self._worker = session, worker
-        self._aside = Worker(in_background=True)
+        self._background = Worker(in_background=True)
         self.state = State(session.recipe)
         self._subscribers: list[Callable[[State], None]] = []
         self._lock = threading.RLock()
@@ -89,7 +95,7 @@ class Live:
         self._last_scored = self._first = session.recipe
 
     def subscribe(self, subscriber: Callable[[State], None]) -> Callable[[], None]:
-        """Return the function that ends the subscription."""
+        """Call `subscriber` with the current state and each later one. Return a function that unsubscribes it."""
         with self._lock:
             self._subscribers.append(subscriber)
             subscriber(self.state)
@@ -103,6 +109,7 @@ class Live:
         return unsubscribe
 
     def recipe_changed(self) -> None:
+        """Mark every result as stale, and start computing those of the session's new recipe."""
         with self._lock:
             self.pause()
             state = self.state
@@ -121,33 +128,36 @@ class Live:
             self.resume()
 
     def pause(self) -> None:
+        """Cancel the computation that is under way."""
         with self._lock:
             if self._job:
                 self._job.cancel()
 
     def give_way(self) -> None:
-        """Leave the cores to a front end for a moment, to draw its answer to a click."""
+        """Hold the computation for a moment, so that a front end has the cores to answer a click."""
         if job := self._job:
-            job.hold(_ANSWERING_S)
+            job.hold(_CLICK_PAUSE_S)
 
     def resume(self) -> None:
+        """Queue the computation of whatever is still stale, if anything subscribes."""
         with self._lock:
             self.pause()
             if self._subscribers:
                 self._job = self._worker.submit(self._refresh, self.show_progress).job
 
     def close(self) -> None:
-        """Wait for the work that edits left behind. The session's own worker must have ended."""
-        self._aside.close()
+        """Wait for abandoned background work to end. The session's own worker must have ended first."""
+        self._background.close()
 
     def show_progress(self, progress: Progress) -> None:
+        """Publish a job's progress, at most ten times a second."""
         now = time.monotonic()
-        if self._subscribers and (now > self._progress_shown + _PROGRESS_S or progress.done == progress.total):
+        if self._subscribers and (now > self._progress_shown + _PROGRESS_INTERVAL_S or progress.done == progress.total):
             self._progress_shown = now
             self._publish(progress=progress)
 
     def record(self, recipe: Recipe, comparison: Comparison, latency: Latency | None = None) -> None:
-        """Note the figures of a recipe that was made by editing."""
+        """Add a recipe that was made by editing to the tried recipes, labelled with what the edit changed."""
         with self._lock:
             label = "as opened"
             if recipe != with_terms_of(self._first, recipe):
@@ -156,7 +166,10 @@ class Live:
             self.add_tried(Trial(recipe, label, comparison, latency))
 
     def add_tried(self, trial: Trial) -> None:
-        """A recipe that was tried before keeps its place, its label, and the figures from more samples."""
+        """Add a measured recipe to the tried recipes.
+
+        One that is there already keeps its place and label, and whichever figures rest on more samples.
+        """
         with self._lock:
             trial = on_terms_of(trial, self.state.recipe, self._session.baseline.graph)
             tried = {old.recipe: old for old in self.state.tried}
@@ -166,7 +179,7 @@ class Live:
             self._publish(tried=tuple(tried.values()))
 
     def complete_tried(self) -> None:
-        """Have the recipes that a search scored on some samples scored on all, whenever no edit is waiting."""
+        """Ask for the partly scored recipes to be scored on all the samples, whenever no edit is waiting."""
         with self._lock:
             if not self._is_completing:
                 self._is_completing = True
@@ -179,6 +192,7 @@ class Live:
                 subscriber(self.state)
 
     def _deliver(self, job: Job, *fresh: str, **changes: Any) -> None:
+        """Publish results unless the job was cancelled, and take the names in `fresh` out of `stale`."""
         with self._lock:  # an edit cancels under this lock too, so no result is taken for a newer recipe's
             job.check()
             self._publish(stale=self.state.stale.difference(fresh), **changes)
@@ -199,18 +213,18 @@ class Live:
         except Cancelled:
             pass
         except Exception as error:  # Jupyter would hide it
-            if not isinstance(error, QbenchError):
-                logger.exception("The live view failed")
+            log_if_internal(error, "The live view failed")
             with self._lock:
                 if not job.cancelled:
                     self._publish(progress=None, failure=explain_failure(error))
 
-    def _abandonable(self, job: Job, work: Callable[[], T]) -> T:
-        """Loading or running a model cannot be interrupted, so an edit leaves such work behind to end by itself.
+    def _run_abandonably(self, job: Job, work: Callable[[], T]) -> T:
+        """Run work on the background thread and wait for it, but stop waiting if the job is cancelled.
 
-        It may then overlap the worker's, so it must change nothing but the evaluator's thread-safe caches.
+        Loading or running a model cannot be interrupted, so an edit leaves such work to end by itself. It may then
+        overlap the worker's next job, so it must change nothing but the evaluator's thread-safe caches.
         """
-        future = self._aside.submit(lambda _: work(), self.show_progress).future
+        future = self._background.submit(lambda _: work(), self.show_progress).future
         try:
             while not wait([future], _POLL_S).done:
                 job.check()
@@ -219,18 +233,14 @@ class Live:
         return future.result()
 
     def _compute(self, recipe: Recipe, job: Job) -> None:
+        """Measure a recipe, publishing each result as it arrives: accuracy, kernels, tensor errors, latency."""
         evaluator, samples = self._session.evaluator, self._session.live_samples
         candidate = self._session.candidate(recipe, job)
         work = evaluator.baseline.work(job)
 
         def rows(has_kernels: bool, errors: Mapping[str, TensorError]) -> list[NodeRow]:
-            fresh = node_rows(
-                evaluator.baseline.graph,
-                candidate,
-                work,
-                evaluator.kernels(candidate) if has_kernels else None,
-                errors,
-            )
+            kernels = evaluator.kernels(candidate) if has_kernels else None
+            fresh = node_rows(evaluator.baseline.graph, candidate, work, kernels, errors)
             if has_kernels or not self.state.nodes:
                 return fresh
             # Unchanged nodes keep their kernels until those are read again, so the table does not flicker.
@@ -244,7 +254,7 @@ class Live:
         def compare() -> Comparison:
             def show(comparison: Comparison) -> None:
                 self._deliver(job, "comparison", comparison=comparison)
-                job.check(_DRAWING_S if "candidate" in self.state.stale else 0)
+                job.check(_DRAW_PAUSE_S if "candidate" in self.state.stale else 0)
                 show_candidate()
 
             show(final := evaluator.compare(candidate, samples, job, show))
@@ -260,23 +270,31 @@ class Live:
             show_candidate()
         self._deliver(job, progress=None)
         job.check(_IDLE_S if self.state.revision else 0)
-        self._abandonable(job, lambda: evaluator.kernels(candidate))
+        self._run_abandonably(job, lambda: evaluator.kernels(candidate))
         self._deliver(job, "kernels", nodes=rows(True, self.state.errors))
         if samples is None:
             self._deliver(job, "errors", "latency", "times")
             return
-        self._abandonable(job, lambda: evaluator.preview.run_whole(candidate, job))
+        self._run_abandonably(job, lambda: evaluator.preview.run_whole(candidate, job))
         if not evaluator.preview.check(candidate, job):
             comparison = compare()
         if "errors" in self.state.stale:
-            errors = self._abandonable(job, lambda: evaluator.errors(candidate, job))
+            errors = self._run_abandonably(job, lambda: evaluator.errors(candidate, job))
             tensors = tensor_rows(evaluator.baseline.statistics, candidate, errors, job)
             self._deliver(job, "errors", errors=errors, tensors=tensors, nodes=rows(True, errors))
         latency = evaluator.stopwatch.latency(candidate, recipe.timing, job)
         self.record(recipe, comparison, latency)
         self._deliver(job, "latency", latency=latency)
-        self._deliver(job, "times", node_ms=self._abandonable(job, lambda: evaluator.stopwatch.node_times(candidate)))
+        node_ms = self._run_abandonably(job, lambda: evaluator.stopwatch.node_times(candidate))
+        self._deliver(job, "times", node_ms=node_ms)
+
+
+def log_if_internal(error: Exception, message: str) -> None:
+    """Log the traceback of an error that is a fault of qbench's own, and not of the user's input."""
+    if not isinstance(error, QbenchError):
+        logger.error(message, exc_info=error)
 
 
 def explain_failure(error: BaseException) -> str:
+    """Return the message to show for an error. Any but a `QbenchError` is marked as internal."""
     return str(error) if isinstance(error, QbenchError) else f"Internal error: {type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""From what a user passes in to a session."""
+"""Opening a session from the arguments of `Workbench`."""
 
 import itertools
 import os
@@ -40,6 +40,7 @@ from qbench.support.progress import Job
 
 
 def as_recipe(recipe: Recipe | PathLike | None) -> Recipe | None:
+    """Return a recipe as it is, or load one from a path."""
     if recipe is None or isinstance(recipe, Recipe):
         return recipe
     if not isinstance(recipe, str | os.PathLike):
@@ -48,23 +49,25 @@ def as_recipe(recipe: Recipe | PathLike | None) -> Recipe | None:
 
 
 def open_session(
-    model: object,
-    data: Any,
-    validation: Any,
+    inputs: Sequence[Any],
     metric: MetricChoice,
     recipe: Recipe | None,
-    quantized: object,
     ignore_outputs: str | Sequence[str] | None,
     backend: Backend,
     memory_mb: float,
     executor: object,
     job: Job,
 ) -> Session:
-    """Everything that can be wrong with the arguments shows here. Calibration waits until it is needed."""
+    """Load the model, read the samples, and return a session on them.
+
+    `inputs` holds the model, the data, the validation data and the quantized file. Every error in the arguments is
+    raised here. Calibration waits until it is needed.
+    """
     scoring = as_scoring(recipe.metric if metric is None and recipe else metric)  # refuses a misspelt one, used or not
     if not isinstance(memory_mb, int | float) or not memory_mb >= 0:
         raise QbenchError(f"memory_mb must be a number of megabytes, not {memory_mb!r}.")
     channel = None if executor is None else connect(executor)
+    model, data, validation, quantized = inputs
     other = None if quantized is None else load(quantized)
     source, splits = _open_inputs(model, data, validation, recipe, other, backend, job)
     if metric is None and recipe and splits and (splits.search.labelled or not scoring.needs_labels):
@@ -72,20 +75,21 @@ def open_session(
     recipe = starting_recipe(recipe, source, splits is not None)
     if ignore_outputs:
         recipe = recipe.replace(ignore_outputs=ignore_outputs)
+    if other and splits is None:
+        raise QbenchError("Comparing two files needs samples to run them on. Give data.")
+    if not other and metric is not None:
+        recipe = recipe.replace(metric=scoring.metric if isinstance(scoring.metric, str) else None)
+    evaluator = Evaluator(Baseline(source, splits, backend, metric, channel), memory_mb)
     if other:
-        if splits is None:
-            raise QbenchError("Comparing two files needs samples to run them on. Give data.")
-        evaluator = Evaluator(Baseline(source, splits, backend, metric, channel), memory_mb)
         with blaming("quantized"):
             candidate = read_candidate(other, source, evaluator.baseline.graph)
             check_same_model(candidate, other.name, evaluator, job)
         return Session(evaluator, recipe, candidate)
-    if metric is not None:
-        recipe = recipe.replace(metric=scoring.metric if isinstance(scoring.metric, str) else None)
-    return Session(Evaluator(Baseline(source, splits, backend, metric, channel), memory_mb), recipe)
+    return Session(evaluator, recipe)
 
 
 def starting_recipe(given: Recipe | None, source: Source, has_data: bool) -> Recipe:
+    """Return the recipe that a session starts from. For a QDQ file, it holds the file's own choices."""
     if quantizers := FileQuantizers.of(source.graph):
         return with_file_choices(given or Recipe(), quantizers)
     return given or Recipe(defaults={} if has_data else {"precision": "dynamic"})
@@ -100,6 +104,7 @@ def _open_inputs(
     backend: Backend,
     job: Job,
 ) -> tuple[Source, Splits | None]:
+    """Load the float model, and split the samples into those that calibrate, guide edits and confirm."""
     if data is None and validation is not None:
         raise QbenchError("validation was given without data. Pass samples to calibrate on as data.")
     if is_torch_module(model):
@@ -145,7 +150,7 @@ def _are_images(data: object) -> bool:
 
 
 def _first_sample(data: Any, preprocessing: Preprocessing | None) -> tuple[list[str] | None, list[Any], Any]:
-    """Return one sample's input names, if it has any, its arrays, and the data with nothing used up."""
+    """Return a sample to export a torch module with: its input names or None, its arrays, and the unconsumed data."""
     if data is None:
         raise QbenchError("A torch.nn.Module is exported by running it on a sample. Give data too.")
 

@@ -1,4 +1,4 @@
-"""Opening a file that is quantized already as the model to work on."""
+"""Opening a file that is already quantized as the model to work on."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ _ADVICE = "Open the float model that it was made from, or score this file with c
 
 
 def as_float_model(source: Source) -> Source:
-    """Return a QDQ file's float model, and refuse any other quantized file. One that is mostly float stays as it is."""
+    """Return the float model inside a QDQ file, or a mostly float model as it is. Refuse other quantized files."""
     if INTEGER_IO_KEY in source.graph.metadata:
         raise QbenchError(f"{source.name} is already quantized, with integer inputs and outputs. {_ADVICE}")
     ops = {node.op for node in source.graph.by_name.values() if is_quantized_op(node)}

@@ -1,4 +1,4 @@
-"""Opening a model again on saved work that had other preprocessing or another metric."""
+"""Opening a model again for a saved recipe that has other preprocessing or another metric."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ Reopen = Callable[[Recipe, Job], tuple[Session, Opening]]
 def reopener(
     open_inputs: Callable[..., tuple[Session, Opening]], session: Session, given: Sequence[Any], metric: MetricChoice
 ) -> Reopen:
-    """Return a function that opens a session's model and data again, with all that a recipe says of them.
+    """Return a function that opens a session's model and data again, with a recipe's preprocessing and metric.
 
     `given` and `metric` are the arguments that `open_inputs` made the session from.
     """
@@ -44,6 +44,7 @@ def reopener(
 
 
 def needs_reopening(recipe: Recipe, session: Session) -> bool:
+    """Return whether a recipe has other preprocessing or another metric than the session was opened with."""
     return _needs_other_samples(recipe, session) or _needs_other_metric(recipe, session)
 
 
@@ -90,7 +91,7 @@ def _left_to_recipe(data: Any, steps: Preprocessing | None) -> Any:
 
 
 def _tokenizer(given: Any, recorded: str) -> Any:
-    """A recipe keeps a file's name without its folder, so it is looked for beside the one that was given."""
+    """Find a recipe's tokenizer. A file is recorded without its folder, so look beside the one that was given."""
     if is_hub_name(recorded):
         return recorded
     folder = Path(given).expanduser().parent if isinstance(given, str | os.PathLike) else Path()

@@ -1,4 +1,4 @@
-"""The Python code that reproduces a session."""
+"""Writing the Python code that reproduces a session."""
 
 import dataclasses
 import os
@@ -18,20 +18,23 @@ from qbench.recipe.recipe import Recipe
 from qbench.session import edits
 from qbench.support.errors import QbenchError
 
-_LINE = 72
+_LINE_WIDTH = 72
 
 
 class Opening(NamedTuple):
+    """The call of `Workbench` that opened a session, as source code."""
+
     arguments: tuple[str, ...]  # of `Workbench`, as source code
     unknown: tuple[str, ...]  # the names in them that the reader has to supply
     needs_recipe: bool  # whether one gave the metric, or the preprocessing or shapes that the samples were read with
 
 
 class _NotLiteral(Exception):
-    pass
+    """Raised for a value that cannot be written as source code."""
 
 
-def _source(value: Any) -> str:
+def as_code(value: Any) -> str:
+    """Return Python source for an argument of `Workbench`: a path, a plain value, or a source of images or text."""
     if isinstance(value, os.PathLike):
         return repr(os.fspath(value))
     if isinstance(value, ImageSource):
@@ -41,7 +44,7 @@ def _source(value: Any) -> str:
         options = {name: part for name, part in vars(value).items() if name not in ("source", "recipe")}
         return _reader("texts", value.source, options | {"columns": value.columns or None})
     if isinstance(value, tuple | list) and len(value) <= 16:
-        parts = ", ".join(map(_source, value))
+        parts = ", ".join(map(as_code, value))
         return f"({parts}{',' * (len(value) == 1)})" if isinstance(value, tuple) else f"[{parts}]"
     if type(value) in (str, int, float, bool):
         return repr(value)
@@ -49,12 +52,12 @@ def _source(value: Any) -> str:
 
 
 def _reader(name: str, source: Any, options: Mapping[str, Any]) -> str:
-    given = [f"{key}={_source(value)}" for key, value in options.items() if value is not None]
-    return f"qbench.{name}({', '.join([_source(source), *given])})"
+    given = [f"{key}={as_code(value)}" for key, value in options.items() if value is not None]
+    return f"qbench.{name}({', '.join([as_code(source), *given])})"
 
 
 def opening_of(model: object, data: Any, recipe: Recipe | None, **options: Any) -> Opening:
-    """Files are named. What exists only in memory is left as a variable."""
+    """Write the arguments of `Workbench` as source code. One that exists only in memory becomes a variable."""
     is_demo = isinstance(model, os.PathLike) and model == demo.MODEL
     arguments, unknown = [], []
     for name, value in {"model": model, "data": data, **options}.items():
@@ -66,7 +69,7 @@ def opening_of(model: object, data: Any, recipe: Recipe | None, **options: Any) 
             text = "qbench.demo.samples()"
         else:
             try:
-                text = _source(value)
+                text = as_code(value)
             except _NotLiteral:
                 unknown.append(text := name)
         arguments.append(f"{name}={text}" if name in options else text)
@@ -76,12 +79,13 @@ def opening_of(model: object, data: Any, recipe: Recipe | None, **options: Any) 
 
 
 def _call(function: str, *arguments: str, **keywords: Any) -> str:
+    """Format a function call, with one argument to a line if it is long."""
     parts = [
         *arguments,
-        *(f"{name}={pformat(value, width=_LINE, sort_dicts=False)}" for name, value in keywords.items()),
+        *(f"{name}={pformat(value, width=_LINE_WIDTH, sort_dicts=False)}" for name, value in keywords.items()),
     ]
     line = f"{function}({', '.join(parts)})"
-    return line if len(line) <= _LINE else f"{function}(\n" + indent(",\n".join(parts), "    ") + ",\n)"
+    return line if len(line) <= _LINE_WIDTH else f"{function}(\n" + indent(",\n".join(parts), "    ") + ",\n)"
 
 
 def _changed(now: BaseModel, before: BaseModel, names: Iterable[str]) -> dict[str, Any]:
@@ -89,7 +93,7 @@ def _changed(now: BaseModel, before: BaseModel, names: Iterable[str]) -> dict[st
 
 
 def _edits(recipe: Recipe, plain: Recipe, planner: Planner) -> Iterator[tuple[str, Recipe]]:
-    """Each call that leads from the plain recipe to this one, with the recipe that it gives."""
+    """Yield the source of each call that leads from `plain` to `recipe`, with the recipe after that call."""
     made = plain
     if options := _changed(recipe, plain, edits.OPTIONS):
         yield _call("bench.configure", **options), (made := edits.with_options(made, options))
@@ -100,16 +104,17 @@ def _edits(recipe: Recipe, plain: Recipe, planner: Planner) -> Iterator[tuple[st
         nodes = rule.pattern if not rule.nodes else rule.nodes[0] if len(rule.nodes) == 1 else [*rule.nodes]
         made = edits.with_settings(made, planner, nodes, rule.op, rule.settings)
         keywords = {"op": rule.op, **rule.settings} if rule.op else rule.settings
-        yield _call("bench.set", *[pformat(nodes, width=_LINE)] * bool(nodes), **keywords), made
+        yield _call("bench.set", *[pformat(nodes, width=_LINE_WIDTH)] * bool(nodes), **keywords), made
     for tensor, limits in recipe.ranges.items():
         made = made.replace(ranges=edits.with_range(made, planner, tensor, limits).ranges)
         yield _call("bench.set_range", repr(tensor), *map(repr, limits)), made
 
 
 def script(opening: Opening, recipe: Recipe, plain: Recipe, planner: Planner, output: str) -> str:
-    """`plain` is the recipe that the opening alone gives.
+    """Return a script that opens the model, repeats the edits that lead from `plain` to `recipe`, and exports.
 
-    The calls are replayed here. Where they would not give this very recipe, it is written out whole.
+    `plain` is the recipe that the opening alone gives. The edits are replayed here, and if they do not give exactly
+    `recipe`, the script states the whole recipe instead.
     """
     try:
         steps = list(_edits(recipe, plain, planner))

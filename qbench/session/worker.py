@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Generic, NamedTuple, TypeVar
 
-from qbench.session.progress_bar import ProgressBar
+from qbench.session.progress_bar import progress_bar
 from qbench.support.progress import Job, Progress
 from qbench.support.threads import yield_cores
 
@@ -27,11 +27,15 @@ threading._register_atexit(_cancel_all)  # type: ignore[attr-defined]
 
 
 class Pending(NamedTuple, Generic[T]):
+    """Submitted work: the future of its result, and the job that cancels it."""
+
     future: Future[T]
     job: Job
 
 
 class Worker:
+    """A thread that runs cancellable jobs in order. With `in_background`, it runs at a low priority."""
+
     def __init__(self, in_background: bool = False) -> None:
         self._pool = ThreadPoolExecutor(1, "qbench-worker", yield_cores if in_background else None)
         self._thread_id: int | None = None
@@ -39,6 +43,7 @@ class Worker:
 
     @property
     def is_current(self) -> bool:
+        """Whether the caller is running on the worker's thread."""
         return threading.get_ident() == self._thread_id
 
     def submit(self, work: Callable[[Job], T], on_progress: Callable[[Progress], None]) -> Pending[T]:
@@ -54,24 +59,24 @@ class Worker:
         return Pending(self._pool.submit(run), job)
 
     def close(self) -> None:
-        """Cancel the work, and wait for the thread to end."""
+        """Cancel every job, and wait for the thread to end."""
         for job in list(self._jobs):
             job.cancel()
         self._pool.shutdown()
 
 
 def wait_for(submit: Callable[[Callable[[Progress], None]], Pending[T]], survives_interrupt: bool) -> T:
-    """Start work and wait for it, with a progress bar. It is drawn from here, where Jupyter knows the cell.
+    """Submit work and return its result, drawing a progress bar from this thread, whose cell Jupyter knows.
 
-    An interrupt cancels the job. With `survives_interrupt`, what the job then still returns is the result.
+    An interrupt cancels the job. With `survives_interrupt`, whatever the work then returns is the result.
     """
     latest: deque[Progress] = deque(maxlen=1)
     pending = submit(latest.append)
-    with ProgressBar() as bar:
+    with progress_bar() as show:
         try:
             while not wait([pending.future], _POLL_S).done:
                 if latest:
-                    bar.show(latest[0])
+                    show(latest[0])
         except KeyboardInterrupt:
             pending.job.cancel()
             if pending.future.exception() or not survives_interrupt:

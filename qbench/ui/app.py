@@ -1,6 +1,5 @@
 """The workbench in a notebook: a loader until a model is open, and then its panels."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 from IPython.display import display
@@ -28,6 +27,8 @@ from qbench.ui.view_state import ViewState
 
 
 class App:
+    """The notebook interface of one `Workbench`. It puts panels on the page, and feeds them a session's results."""
+
     def __init__(self, reopen: Reopen) -> None:
         self._event_loop, self._reopen = EventLoop(), reopen
         self._summary = SavedFigures(self._event_loop.page.model_id)
@@ -50,10 +51,14 @@ class App:
             self.open(session, opening, go_back)
 
         loader = Loader(self._event_loop, opener, recipe, show, discard)
-        self._event_loop.post(functools.partial(self._event_loop.add, loader))
+        self._event_loop.post(self._event_loop.add, loader)
 
     def open(self, session: Session, opening: Opening, go_back: Callable[[str], None] | None = None) -> None:
-        """Show a session. With `go_back`, one that fails before its first figures is taken off the page again."""
+        """Show a session's panels.
+
+        If `go_back` is given and the session fails before its first figures, the panels are removed again, and
+        `go_back` is called with the message.
+        """
         event_loop, first = self._event_loop, session.recipe
         view_state = self._view_state = ViewState(event_loop, session, self._view_state)
 
@@ -63,9 +68,8 @@ class App:
             if go_back and state.failure and state.recipe == first and not state.tried:
                 self._unsubscribe()
                 self._view_state, self._unsubscribe = None, lambda: None
-                event_loop.remove(
-                    *panels[1:], view_state
-                )  # the toolbar first, since without it the page shows no other
+                # The toolbar goes first, since without it the page shows no other panel.
+                event_loop.remove(*panels[1:], view_state)
                 go_back(state.failure)
             # An edit from the interface takes its state at once, ahead of the older ones in the queue.
             elif state.revision >= view_state.state.revision:
@@ -73,21 +77,17 @@ class App:
                 self._summary.follow(session.title, state)
 
         quickest_first = (Toolbar, Strip, Inspector, Outline, Nodes, ColouringPanel, Ranges, Samples, Tradeoff)
-        panels: list[Panel] = [
-            view_state,
-            *(kind(view_state) for kind in quickest_first),
-            Exporter(view_state, opening),
-        ]
+        panels: list[Panel] = [view_state, *(kind(view_state) for kind in quickest_first)]
+        panels.append(Exporter(view_state, opening))
         if not session.fixed:
-            panels += [
-                Resume(view_state, self._resume),
-                *([Diagnoser(view_state), SearchPanel(view_state)] if session.baseline.has_data else []),
-            ]
-        event_loop.post(functools.partial(event_loop.add, *panels))
-        self._unsubscribe = session.live.subscribe(lambda state: event_loop.post(functools.partial(take, state)))
+            panels.append(Resume(view_state, self._resume))
+            if session.baseline.has_data:
+                panels += [Diagnoser(view_state), SearchPanel(view_state)]
+        event_loop.post(event_loop.add, *panels)
+        self._unsubscribe = session.live.subscribe(lambda state: event_loop.post(take, state))
 
     def _resume(self, recipe: Recipe) -> None:
-        """Put a session that is opened on the recipe in the place of the one that is shown."""
+        """Open the model again with a saved recipe, and replace the shown session with the new one."""
         assert self._view_state
         shown = self._view_state.session
 
@@ -114,9 +114,10 @@ class App:
         if view_state := self._view_state:
             view_state.check_nodes(nodes)
             view_state.nodes = tuple(nodes)
-            self._event_loop.post(functools.partial(view_state.on_nodes, nodes))
+            self._event_loop.post(view_state.on_nodes, nodes)
 
     def display(self, text: str) -> None:
+        """Show the widget in the current cell, with `text` for front ends that have no widgets."""
         bundle, metadata = self._event_loop.page._repr_mimebundle_()
         display(bundle | {"text/plain": text}, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
         self._summary.display()

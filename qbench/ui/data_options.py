@@ -60,6 +60,8 @@ def _columns(text: str, name: str) -> object:
 
 
 class _Option(NamedTuple):
+    """An option of a reader: its tooltip, the parser of its text, and the type that gives its choices."""
+
     meaning: str
     read: Callable[[str, str], object] = _text  # takes the text, and the option's name for an error
     choices: Any = str
@@ -95,9 +97,9 @@ _OPTIONS: dict[DataKind, dict[str, _Option]] = {
 
 
 class DataOptions:
-    """The texts that were entered for the data and for the validation set.
+    """The option texts that were entered for the data and for the validation set, which are the two slots.
 
-    Where the two are of one kind, the validation set has labels of its own, and the data's other options.
+    If the two are of one kind, the validation set has labels of its own, and shares the data's other options.
     """
 
     def __init__(self) -> None:
@@ -112,11 +114,13 @@ class DataOptions:
         return "data" if name != "labels" and kind == self.kinds.get("data") else slot
 
     def enter(self, slot: str, kind: DataKind, name: str, text: str) -> None:
+        """Store an option's text, or raise `QbenchError` if it cannot be parsed."""
         if text:
             _OPTIONS[kind][name].read(text, name)
         self._texts[slot, kind][name] = text
 
     def fields(self, slot: str) -> list[FormField]:
+        """Return the form fields to show under a slot."""
         kind, fields = self.kinds.get(slot, "other"), []
         for name, option in _OPTIONS[kind].items():
             if self.owner(slot, name) == slot:

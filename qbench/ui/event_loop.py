@@ -1,26 +1,24 @@
-"""The thread on which the interface acts and redraws, so that the kernel and the worker never wait."""
+"""The thread that handles the browser's actions and redraws panels, so that the kernel and the worker never wait."""
 
 import contextlib
 import dataclasses
 import functools
-import logging
 import queue
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, ParamSpec, TypeVar
 
-from qbench.session.live import explain_failure
+from qbench.session.live import explain_failure, log_if_internal
 from qbench.session.worker import Pending
 from qbench.support.errors import QbenchError, collecting_warnings
 from qbench.support.progress import Cancelled, Job, Progress
 from qbench.ui.answers import Answers
 from qbench.ui.page import Page
 
+P = ParamSpec("P")
 T = TypeVar("T")
-
-logger = logging.getLogger("qbench")
 
 
 class Panel(ABC):
@@ -28,17 +26,20 @@ class Panel(ABC):
 
     name: ClassVar[str]
 
-    @abstractmethod
     def inputs(self) -> object:
-        """All that `draw` depends on. While this stays equal, or is None, the panel is not drawn again."""
+        """Return all that `draw` depends on. While this stays equal, or is None, the panel is not drawn again."""
+        return self.draw()
 
     @abstractmethod
     def draw(self) -> object:
-        """What the panel's module shows, as plain data."""
+        """Return the plain data that the panel's JavaScript module shows."""
 
 
 class EventLoop(Panel):
-    """Also the status panel: progress, the tasks that can be cancelled, and messages."""
+    """Runs posted actions in order on its own thread, and then redraws each panel whose inputs have changed.
+
+    It is also the status panel, which shows progress, the tasks that can be cancelled, and messages.
+    """
 
     name = "status"
 
@@ -54,12 +55,12 @@ class EventLoop(Panel):
         self._panels: dict[str, Panel] = {self.name: self}
         self._drawn: dict[str, object] = {}
         self._queue = queue.SimpleQueue[Callable[[], object]]()
-        self.page.on_msg(lambda _, message, buffers: self.post(functools.partial(self._act, message, buffers)))
+        self.page.on_msg(lambda _, message, buffers: self.post(self._act, message, buffers))
         self._thread = threading.Thread(target=self._serve, name="qbench-interface", daemon=True)
         self._thread.start()
 
     def add(self, *panels: Panel) -> None:
-        """Panels are drawn in this order, and then the event loop's own, which shows what failed in them."""
+        """Put panels on the page. They are drawn in this order, before the status panel, which shows their errors."""
         self._panels |= {panel.name: panel for panel in panels}
         self._panels[self.name] = self._panels.pop(self.name)
         self._drawn.clear()
@@ -72,15 +73,16 @@ class EventLoop(Panel):
             del self._panels[panel.name]
             self.page.publish(panel.name, None)
 
-    def post(self, action: Callable[[], object]) -> None:
+    def post(self, action: Callable[P, object], *arguments: P.args, **keywords: P.kwargs) -> None:
         """Run an action on the event loop's thread. Only this and `close` may be called from other threads."""
-        self._queue.put(action)
+        self._queue.put(functools.partial(action, *arguments, **keywords))
 
     def tell(self, kind: Literal["note", "warning", "failure"], text: str) -> None:
+        """Show a message in the status panel, in place of the last one."""
         self._notice = kind, text
 
     def watch(self, label: str, pending: Pending[T], then: Callable[[T], object]) -> None:
-        """Show work as a task, and hand its result to `then`."""
+        """Show pending work as a task that can be cancelled, and call `then` with its result on this thread."""
 
         def finish() -> None:
             del self._tasks[pending.job]
@@ -92,14 +94,14 @@ class EventLoop(Panel):
 
     @contextlib.contextmanager
     def showing_warnings(self) -> Iterator[None]:
-        """Left alone, they would appear under whichever cell ran last."""
+        """Show the block's warnings in the status panel. Jupyter would put them under whichever cell ran last."""
         with collecting_warnings() as texts:
             yield
         if texts:
             self.post(lambda: self.tell("warning", " ".join(texts)))
 
     def close(self) -> None:
-        """Cancel the tasks, remove the widgets, and wait for the event loop's thread to end. Call it from another."""
+        """Cancel the tasks, remove the widgets, and wait for the loop's thread to end. Call it from another thread."""
         self.post(self._clear)
         self._thread.join()
 
@@ -119,10 +121,8 @@ class EventLoop(Panel):
         self._notice = None
 
     def on_report(self, text: str) -> None:
+        """Show an error that happened in the browser."""
         self.tell("failure", text)
-
-    def inputs(self) -> object:
-        return self.draw()
 
     def draw(self) -> object:
         task = next(iter(self._tasks.values()), None)
@@ -152,7 +152,7 @@ class EventLoop(Panel):
             if not (message["inPlace"] and isinstance(error, QbenchError)):
                 raise
         finally:  # through the queue, so that it comes after the new state that an edit has put there
-            self.post(functools.partial(setattr, answers, "answered", ticket))
+            self.post(setattr, answers, "answered", ticket)
 
     def _redraw(self, panel: Panel) -> None:
         inputs = panel.inputs()
@@ -164,8 +164,7 @@ class EventLoop(Panel):
         try:
             action()
         except Exception as error:  # Jupyter would hide it, and the thread would end
-            if not isinstance(error, QbenchError):
-                logger.exception("The workbench failed")
+            log_if_internal(error, "The workbench failed")
             self.tell("failure", explain_failure(error))
 
     def _serve(self) -> None:

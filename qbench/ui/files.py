@@ -15,11 +15,12 @@ _MAX_LISTED = 500
 
 
 def shortened(path: Path) -> Path:
-    """Relative to the working folder if it is inside it, so that generated code can move with the project."""
+    """Return a path relative to the working folder if it is inside, so that generated code can move with it."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def listing(folder: Path, suffixes: tuple[str, ...]) -> dict[str, Any]:
+    """List a folder for the file browser: its subfolders, its files with these suffixes, and a count of the rest."""
     folder = Path(os.path.normpath(folder.expanduser().absolute()))
     folders, files, others = [], [], 0
     try:
@@ -45,8 +46,8 @@ def listing(folder: Path, suffixes: tuple[str, ...]) -> dict[str, Any]:
     }
 
 
-def receive(name: str, offset: int, piece: memoryview, size: int) -> Path | None:
-    """Store a piece of an upload. After the last, return the file, which never replaces another.
+def receive(name: str, offset: int, chunk: memoryview, size: int) -> Path | None:
+    """Store a chunk of an upload. After the last chunk, return the file's path. No other file is ever replaced.
 
     If the same content was uploaded under this name before, that file is returned.
     """
@@ -55,8 +56,8 @@ def receive(name: str, offset: int, piece: memoryview, size: int) -> Path | None
     try:
         UPLOADS.mkdir(exist_ok=True)
         with draft.open("ab" if offset else "wb") as file:
-            file.write(piece)
-        if offset + len(piece) < size:
+            file.write(chunk)
+        if offset + len(chunk) < size:
             return None
         numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
         paths = itertools.chain([wanted], numbered)

@@ -10,6 +10,8 @@ _STRENGTHS = (0.25, 0.5, 0.75)
 
 
 class FormField(TypedDict):
+    """A field of a form, as form.js draws it. `meaning` is its tooltip, and `fixed` disables it."""
+
     name: str
     meaning: str
     kind: Literal["check", "choice", "number", "text", "json"]
@@ -19,7 +21,7 @@ class FormField(TypedDict):
 
 
 def _members(annotation: Any) -> Iterator[Any]:
-    """The types and the literal values that an annotation allows."""
+    """Yield the types and the literal values that an annotation allows."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
         yield from arguments
@@ -31,6 +33,7 @@ def _members(annotation: Any) -> Iterator[Any]:
 
 
 def field(name: str, meaning: str, annotation: Any, value: Any, fixed: bool = False) -> FormField:
+    """Return a form field whose kind of control follows from a type annotation."""
     members = list(_members(annotation))
     made = FormField(name=name, meaning=meaning, kind="json", value=value, choices=[], fixed=fixed)
     if members == [bool]:
@@ -51,7 +54,7 @@ def field(name: str, meaning: str, annotation: Any, value: Any, fixed: bool = Fa
 def fields_of(
     values: BaseModel, meanings: Mapping[str, str] | None = None, fixed: Iterable[str] = ()
 ) -> list[FormField]:
-    """The fields that `meanings` names or, without it, all of them with their own descriptions."""
+    """Return form fields for a pydantic model: those that `meanings` names, or else all, with their descriptions."""
     known, plain, fixed = type(values).model_fields, values.model_dump(), set(fixed)
     meanings = meanings or {name: info.description or "" for name, info in known.items()}
     return [field(name, text, known[name].annotation, plain[name], name in fixed) for name, text in meanings.items()]

@@ -1,4 +1,4 @@
-"""The one widget. Its modules draw what the panels publish, and send back what the user does."""
+"""The workbench's widget. Its JavaScript modules draw what the panels publish, and send back the user's actions."""
 
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,9 @@ def _plain(value: Any) -> Any:
 
 
 class Page(anywidget.AnyWidget):  # type: ignore[misc]
-    """Each panel is a trait, so a reloaded browser tab gets them all back.
+    """The widget, with one trait for each panel, so that a reloaded browser tab gets them all back.
 
-    They hold JSON text, because ipywidgets walks nested values in Python, which is slow for long tables.
+    The traits hold JSON text, because ipywidgets walks nested values in Python, which is slow for long tables.
     """
 
     _esm = (_STATIC / "boot.js").read_text("utf-8")
@@ -47,5 +47,5 @@ class Page(anywidget.AnyWidget):  # type: ignore[misc]
         return self.comm is None or bool(self.comm._closed)
 
     def publish(self, panel: str, content: object) -> None:
-        """Numbers that are not finite go as "NaN" and "Infinity", which JavaScript's arithmetic accepts."""
+        """Send a panel's content to the browser. Numbers that are not finite go as "NaN" and "Infinity"."""
         setattr(self, panel, to_json(content, inf_nan_mode="strings", fallback=_plain).decode())

@@ -1,4 +1,4 @@
-"""From the paths and options typed into the loader to arguments of `Workbench`, and a look at what they hold."""
+"""Turning the loader's paths and options into arguments of `Workbench`, and describing what was read."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -44,6 +44,7 @@ def data_kind(name: str) -> DataKind:
 
 
 def data_source(name: str, kind: DataKind, options: Mapping[str, Any], model: str, recipe: Recipe | None) -> Any:
+    """Return the `data` argument of `Workbench` for a path and its options. `model` helps to find a tokenizer."""
     if kind == "images":
         _check_scaling_is_whole(options)
         return images(name, **options)
@@ -65,18 +66,19 @@ def _check_scaling_is_whole(options: Mapping[str, Any]) -> None:
 
 
 def model_source(name: str) -> Path | str:
+    """Return the `model` argument of `Workbench` for a path, where "demo" means the demo model."""
     return demo.MODEL if _is_demo(name) else name
 
 
 def _recorded_tokenizer(steps: Preprocessing | None) -> str | None:
-    """A recipe keeps a file's name without its folder, so it may not be found."""
+    """Return a recipe's tokenizer, or None if it cannot be found, as a file is recorded without its folder."""
     if not isinstance(steps, TextPreprocessing):
         return None
     return steps.tokenizer if is_hub_name(steps.tokenizer) or Path(steps.tokenizer).exists() else None
 
 
 def _tokenizer_of(model: str) -> str:
-    """Hub repositories, and folders saved from them, keep a tokenizer beside the model or one folder up."""
+    """Find a model's tokenizer in its hub repository, or else beside its file or one folder up."""
     if is_hub_name(model):
         return str(HubFile.parse(model)._replace(path=""))
     beside = (folder / "tokenizer.json" for folder in Path(model).expanduser().parents[:2])
@@ -88,6 +90,7 @@ def _tokenizer_of(model: str) -> str:
 
 
 def describe_model(source: Source) -> dict[str, Any]:
+    """Summarize a model for the loader: its size and opset, and the type and shape of its inputs and outputs."""
     graph = source.graph
     ports = [(role, name, graph.type_of(name)) for role in ("input", "output") for name in getattr(graph, f"{role}s")]
     return {
@@ -100,7 +103,7 @@ def describe_model(source: Source) -> dict[str, Any]:
 
 
 def _extent(array: Array) -> str:
-    """Give the range of the values that are not NaN."""
+    """Describe the range of an array's values, leaving out NaN."""
     return f"from {np.fmin.reduce(array, None):.5g} to {np.fmax.reduce(array, None):.5g}"
 
 
@@ -113,6 +116,7 @@ def _scalings(steps: Preprocessing | None) -> object:
 
 
 def describe_samples(samples: SampleStore) -> dict[str, Any]:
+    """Summarize samples for the loader: their number, their preprocessing, and a few previews."""
     steps = samples.preprocessing
     feeds = range(0, len(samples), max(len(samples) // _PREVIEWS, 1))[:_PREVIEWS]
     arrays = {name: array for name, array in samples[0].feed.items() if array.size and array.dtype.kind in "fiu"}

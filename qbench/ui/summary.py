@@ -1,4 +1,4 @@
-"""What a saved notebook shows in the workbench's place.
+"""The static summary that a saved notebook shows in the workbench's place.
 
 It is an output of its own, after the widget's. A live widget hides it, and it hides a dead widget.
 """
@@ -14,6 +14,8 @@ _DEAD_WIDGET = ".jp-OutputArea-child:has(+ .jp-OutputArea-child .qb-summary):not
 
 
 class SavedFigures:
+    """A cell output with the latest final figures as plain HTML, which stays readable without a kernel."""
+
     def __init__(self, widget_id: str) -> None:
         self._id = widget_id
         self._handle = DisplayHandle()  # type: ignore[no-untyped-call]
@@ -43,6 +45,7 @@ class SavedFigures:
         self._handle.update(self._bundle, raw=True)  # type: ignore[no-untyped-call]
 
     def follow(self, model: str, state: State) -> None:
+        """Update the output from a new state, if that has final figures for the current recipe."""
         comparison = state.comparison
         if not comparison or not comparison.is_final or "comparison" in state.stale:
             return

@@ -169,7 +169,7 @@ def test_a_quantized_file_is_read_only(lab):
     expect(ui.locator(".qb-toolbar")).to_contain_text("read-only")
     expect(row(ui, "/stem/conv/Conv").get_by_label("precision")).to_have_value("w8a8")
     expect(ui.locator(".qb-table select:enabled, .qb-handle, [role=alert]")).to_have_count(0)
-    expect(ui.locator(".qb-inspector .qb-layer-limits")).to_have_count(2)
+    expect(ui.locator(".qb-inspector .qb-series-limits")).to_have_count(2)
     expect(ui.locator(".qb-toolbar .qb-title")).to_have_text("quantized.onnx against fashion.onnx")
     expect(ui.locator(".qb-toolbar")).not_to_contain_text("calibration")
     open_tab(ui, "Weights")

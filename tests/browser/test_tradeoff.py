@@ -39,8 +39,8 @@ def test_a_search_is_ranked_only_once_it_is_scored_on_all_samples():
         live = bench.session.live
         bench.tune(max_kl=1, time_limit_s=1e-3)
         assert {trial.comparison.samples for trial in live.state.tried} == {48}
-        assert np.isnan(tradeoff(live.state.tried, figure="top-1").spots.y).all()
-        assert [layer.label for layer in tradeoff(live.state.tried).layers] == ["partly scored"]
+        assert np.isnan(tradeoff(live.state.tried, figure="top-1").hover.y).all()
+        assert [series.label for series in tradeoff(live.state.tried).series] == ["partly scored"]
 
         unsubscribe = live.subscribe(lambda _: None)
         assert all(row[1].startswith("≈") for row in panel_of(bench).draw()["rows"][1:])
@@ -48,10 +48,10 @@ def test_a_search_is_ranked_only_once_it_is_scored_on_all_samples():
         unsubscribe()
         tried = live.state.tried
         chart = tradeoff(tried, figure="top-1")
-        for trial, shown in zip(tried, chart.spots.y, strict=True):
+        for trial, shown in zip(tried, chart.hover.y, strict=True):
             bench.recipe = trial.recipe
             assert shown == pytest.approx(100 * bench.compare().metric)
-        (line,) = (layer for layer in chart.layers if layer.label == "float model")
+        (line,) = (series for series in chart.series if series.label == "float model")
         assert line.y == pytest.approx(100 * bench.compare().float_metric)
 
 

@@ -38,7 +38,7 @@ def test_inspector_charts_and_settings(lab, ui):
     inspect(ui, NODE)
     shared = ["Error", "Against float", "Range by channel", "Error by channel"]
     expect(chart_titles(ui)).to_have_text(["Values", *shared])
-    bars = ui.locator(".qb-inspector .qb-layer-steps").first
+    bars = ui.locator(".qb-inspector .qb-series-steps").first
     on_log_scale = bars.get_attribute("d")
     open_tab(ui, "linear")
     expect(bars).not_to_have_attribute("d", on_log_scale)
@@ -123,7 +123,7 @@ def test_compare_and_restore_recipes(lab, ui):
         const box = path.ownerSVGElement.getBoundingClientRect();
         return [box.left + +x, box.top + +y];
     }"""
-    lab.page.mouse.click(*ui.locator(".qb-tradeoff .qb-layer-dots").evaluate(first_dot))
+    lab.page.mouse.click(*ui.locator(".qb-tradeoff .qb-series-dots").evaluate(first_dot))
     wait_for_figures(ui, 2)
     assert lab.python("bench.recipe.rules") == ()
     assert figure(ui, "KL").inner_text() == plain_kl

@@ -71,7 +71,7 @@ def test_the_frontier_joins_only_unbeaten_recipes(bench):
     comparisons = [
         replace(base, size_bytes=mb * 10**6, kl_interval=base.kl_interval._replace(value=kl)) for mb, kl in points
     ]
-    frontier = tradeoff([Trial(bench.recipe, "", comparison) for comparison in comparisons]).layers[0]
+    frontier = tradeoff([Trial(bench.recipe, "", comparison) for comparison in comparisons]).series[0]
     assert list(zip(frontier.x, frontier.y, strict=True)) == [(1, 0.5), (3, 0.1), (5, 0.01)]
     assert lines_of(bench.plot.tradeoff().axes[0])["current"].get_ydata() == pytest.approx([base.kl])
 
@@ -79,7 +79,7 @@ def test_the_frontier_joins_only_unbeaten_recipes(bench):
 def test_an_outlier_survives_the_pooling_of_many_channels():
     weights = np.random.default_rng(0).normal(size=(5000, 4)).astype(np.float32)
     weights[4321, 0] = 99
-    spans = tensors.weight_charts(weights, weights.round(1))[3].layers[0]
+    spans = tensors.weight_charts(weights, weights.round(1))[3].series[0]
     assert len(spans.x) <= 512
     assert (spans.x[spans.top.argmax()], spans.top.max()) == (4320, 99)
 

@@ -39,7 +39,7 @@ def _page() -> str:
 
 @functools.cache
 def bundle() -> bytes:
-    """Gzipped JSON of the page, the modules by file name, and the data files that Netron asks for."""
+    """Return gzipped JSON of Netron's page, its modules by file name, and the data files that it asks for."""
     modules = {f"{name}.js": _netron_file(f"{name}.js") for name in _MODULES}
     # Netron puts shapes in brackets that only East Asian fonts have.
     modules["view.js"] = modules["view.js"].replace(r"\u3008", " [").replace(r"\u3009", "]")

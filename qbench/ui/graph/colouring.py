@@ -24,6 +24,8 @@ _HARM_EDGES = (0.01, 0.03, 0.1, 0.3, 0.6)  # as shares of the worst node's harm
 
 
 class Swatch(TypedDict):
+    """An entry of the legend: one colour, and the nodes that have it."""
+
     label: str
     fill: str
     ink: str  # for text on that fill
@@ -31,6 +33,8 @@ class Swatch(TypedDict):
 
 
 class Colouring(TypedDict):
+    """The colours of all nodes, grouped as the legend lists them."""
+
     title: str
     meaning: str
     swatches: list[Swatch]
@@ -48,7 +52,7 @@ def _band_labels(edges: list[str], unit: str) -> list[str]:
 
 
 def by_error(sqnr_db: Mapping[str, float]) -> Colouring:
-    """The bands are fixed, so that a colour means the same before and after an edit."""
+    """Colour nodes by their SQNR. The bands are fixed, so that a colour means the same before and after an edit."""
     labels = _band_labels(list(map(str, _SQNR_EDGES_DB)), " dB")
     swatches = list(map(_swatch, labels, reversed(_RAMP)))
     for name, value in sqnr_db.items():
@@ -60,6 +64,7 @@ def by_error(sqnr_db: Mapping[str, float]) -> Colouring:
 
 
 def by_sensitivity(harm: Mapping[str, float]) -> Colouring:
+    """Colour nodes by their harm, as a share of the worst node's."""
     worst = max(filter(math.isfinite, harm.values()), default=0)
     swatches = list(map(_swatch, _band_labels([f"{edge * 100:g}" for edge in _HARM_EDGES], "%"), _RAMP))
     for name, value in harm.items():
@@ -71,6 +76,7 @@ def by_sensitivity(harm: Mapping[str, float]) -> Colouring:
 
 
 def by_precision(precisions: Mapping[str, str]) -> Colouring:
+    """Colour nodes by their precision."""
     swatches = {label: _swatch(label, fill) for label, fill in _PRECISION_FILLS.items()}
     for name, precision in precisions.items():
         if precision not in swatches:  # another tool's file may use a precision that qbench does not write

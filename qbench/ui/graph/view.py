@@ -24,7 +24,7 @@ _SCALES: dict[str, Callable[[Any], Colouring | None]] = {
 
 
 class GraphView(anywidget.AnyWidget):  # type: ignore[misc]
-    """A graph in Netron. Nothing is sent to the browser until the widget is first visible.
+    """A widget that shows a graph in Netron. Nothing is sent to the browser until it is first visible.
 
     It fills the height that its layout gives it, and is 480 pixels high otherwise.
     """

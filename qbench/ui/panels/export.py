@@ -1,4 +1,4 @@
-"""The options of the exported file, and everything that can be written: model, recipe, report and code."""
+"""The Export tab."""
 
 import functools
 from collections.abc import Callable
@@ -19,31 +19,33 @@ from qbench.ui.view_state import ViewPanel, ViewState
 
 P = TypeVar("P", bound=Path)
 
-_MAIN = {
+_MAIN_OPTIONS = {
     "format": "qdq: QuantizeLinear and DequantizeLinear around float operators, which most runtimes read. "
     "qoperator: integer operators such as QLinearConv.",
     "target": "The runtime or hardware whose rules the file follows. Others than cpu are simulated here.",
     "integer_io": "The model takes and gives integers, so nothing is converted at its edges.",
 }
-_INTEGER_IO = {
+_INTEGER_IO_OPTIONS = {
     "input_type": "The integer type of the inputs.",
     "output_type": "The integer type of the outputs.",
     "input_per_channel": "One scale for each channel of an input.",
     "fold_preprocessing": "Fold the images' mean and deviation in, so that the model takes raw pixels.",
 }
-_MORE = {
+_MORE_OPTIONS = {
     "contrib_ops": "Whether ONNX Runtime's own com.microsoft operators may be written.",
     "all_weights": "Whether weights outside layers, such as those of fused operators, are stored as w8.",
     "max_opset": "Refuse choices that need a newer opset than this.",
     "shapes": 'Fixed sizes as JSON, by input or by dimension: {"image": [1, 3, 224, 224]} or {"batch": 1}.',
 }
-_TIMING = {
+_TIMING_OPTIONS = {
     "threads": "The threads that latency is measured with. Empty: ONNX Runtime's choice.",
     "batch_size": "The batch size that latency is measured at. Empty: that of the samples.",
 }
 
 
 class Exporter(ViewPanel):
+    """The options of the exported file, the buttons that write the model, recipe, report and tables, and the code."""
+
     name = "export"
 
     def __init__(self, view_state: ViewState, opening: Opening) -> None:
@@ -62,7 +64,7 @@ class Exporter(ViewPanel):
         self._written: Export | None = None
 
     def on_option(self, name: str, value: Any) -> None:
-        if name in _TIMING:
+        if name in _TIMING_OPTIONS:
             name, value = "timing", self.session.recipe.timing.model_dump() | {name: value}
         self.session.configure({name: {} if name == "shapes" and value is None else value})
 
@@ -71,7 +73,7 @@ class Exporter(ViewPanel):
         self._asked.pop(kind, None)
 
     def on_write(self, kind: str, replace: bool, include_samples: bool = False) -> None:
-        """Write a file. One that this workbench did not write is replaced only in answer to a question about it."""
+        """Write a file. If one is there that this workbench did not write, first ask whether to replace it."""
         session, recipe, asked = self.session, self.session.recipe, self._asked.pop(kind, None)
         path = session.check_output(self._paths[kind]).absolute()
         if (found := Stamp.of(path)) not in self._own and not (replace and found == asked):
@@ -105,6 +107,7 @@ class Exporter(ViewPanel):
             self.event_loop.tell("warning", f"Wrote {export.path}, but the budget is {verdict.text}.")
 
     def on_load(self) -> None:
+        """Adopt the recipe at the path in the recipe's field."""
         self.view_state.restore(Recipe.load(Path(self._paths["recipe"]).expanduser()))
 
     def inputs(self) -> object:
@@ -128,13 +131,10 @@ class Exporter(ViewPanel):
         files = {"paths": self._paths, "taken": {kind: self._paths[kind] for kind in self._asked}}
         if self.session.fixed:
             return files
-        plain = bind(
-            starting_recipe(None, baseline.source, baseline.has_data).replace(metric=self._metric),
-            baseline,
-        )
+        plain = bind(starting_recipe(None, baseline.source, baseline.has_data).replace(metric=self._metric), baseline)
         return files | {
-            "options": fields_of(recipe, _MAIN | (_INTEGER_IO if recipe.integer_io else {})),
-            "more": fields_of(recipe, _MORE) + fields_of(recipe.timing, _TIMING),
+            "options": fields_of(recipe, _MAIN_OPTIONS | (_INTEGER_IO_OPTIONS if recipe.integer_io else {})),
+            "more": fields_of(recipe, _MORE_OPTIONS) + fields_of(recipe.timing, _TIMING_OPTIONS),
             "result": self._result(),
             "code": script(self._opening, recipe, plain, baseline.planner, self._paths["model"]),
         }

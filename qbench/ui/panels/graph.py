@@ -1,6 +1,5 @@
-"""The Graph tab: Netron's view, its colours, and its share of the selection."""
+"""The Graph tab, which colours Netron's view and keeps its selection in step with the other panels."""
 
-import functools
 from typing import Any
 
 from qbench.ui.graph import GraphView
@@ -9,6 +8,8 @@ from qbench.ui.view_state import ViewPanel, ViewState
 
 
 class ColouringPanel(ViewPanel):
+    """The choice of what the graph is coloured by. Drawing it also updates the graph's colours and selection."""
+
     name = "colouring"
     _scale: Scale = "error"
 
@@ -25,15 +26,14 @@ class ColouringPanel(ViewPanel):
     def _clicked(self, change: Any) -> None:
         if change.new and change.new != self._shared:
             self._shared = change.new
-            self.event_loop.post(functools.partial(self.view_state.on_nodes, [change.new]))
+            self.event_loop.post(self.view_state.on_nodes, [change.new])
 
     def on_colour(self, scale: Scale) -> None:
         self._scale = scale
 
     def inputs(self) -> object:
-        return (
-            (self.state.nodes, self.view_state.node, self.view_state.harms) if self.view_state.shows("graph") else None
-        )
+        view_state = self.view_state
+        return (self.state.nodes, view_state.node, view_state.harms) if view_state.shows("graph") else None
 
     def draw(self) -> object:
         rows, harms = self.state.nodes, self.view_state.harms
@@ -45,10 +45,7 @@ class ColouringPanel(ViewPanel):
         self._view.colour_by(self._scale, values.get(self._scale))
         self._shared = self.view_state.node  # first, or the change would be taken for a click
         self._view.selected = self._shared
-        hint = (
-            "Rough figures: the run has not finished."
-            if self.view_state.harms_are_rough
-            else "Nodes in float do no harm."
-        )
-        hint = hint if harms else "Press Sensitivity to measure it."
+        hint = "Nodes in float do no harm." if harms else "Press Sensitivity to measure it."
+        if harms and self.view_state.harms_are_rough:
+            hint = "Rough figures: the run has not finished."
         return {"scale": self._scale, "hint": hint if self._scale == "sensitivity" else ""}

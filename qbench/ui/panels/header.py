@@ -7,20 +7,19 @@ from collections.abc import Callable
 from qbench.evaluation.comparison import Comparison, figures, verdict_text
 from qbench.evaluation.formatting import decibel_text, factor_text, size_text
 from qbench.recipe.recipe import Recipe
-from qbench.session.autosave import Autosave, Saved, choices
+from qbench.session.autosave import Autosave, Saved, without_provenance
 from qbench.session.resuming import needs_reopening
 from qbench.session.tried import change_label
 from qbench.ui.view_state import ViewPanel, ViewState
 
 
 class Toolbar(ViewPanel):
+    """The model's name, the numbers of samples, and the undo and redo buttons."""
+
     name = "toolbar"
 
     def on_move(self, steps: int) -> None:
         self.session.move(steps)
-
-    def inputs(self) -> object:
-        return self.draw()
 
     def draw(self) -> object:
         baseline, history = self.session.baseline, self.session.history
@@ -40,7 +39,7 @@ class Toolbar(ViewPanel):
 
 
 def _effects(before: Comparison, after: Comparison) -> list[tuple[str, bool]]:
-    """What changed, each with whether that is for the better."""
+    """Describe each figure that differs between two comparisons, together with whether it got better."""
     effects = []
     if before.kl is not None and after.kl is not None:
         if not math.isclose(after.kl, before.kl, rel_tol=0.006):
@@ -59,6 +58,8 @@ def _effects(before: Comparison, after: Comparison) -> list[tuple[str, bool]]:
 
 
 class Strip(ViewPanel):
+    """The strip of headline figures, with the verdict and the effect of the last edit."""
+
     name = "strip"
 
     def inputs(self) -> object:
@@ -85,7 +86,7 @@ class Strip(ViewPanel):
 
 
 class Resume(ViewPanel):
-    """Saves the recipe whenever it is drawn."""
+    """The offer to resume a recipe that was autosaved earlier. Drawing it also autosaves the current recipe."""
 
     name = "resume"
 
@@ -140,7 +141,6 @@ class Resume(ViewPanel):
             self._is_open = False
         self._drawn = recipe
         self._autosave.save(recipe, by_hand=self.event_loop.is_used)
-        offers = [
-            (saved.path.name, text) for saved, text in self._offers.items() if choices(saved.recipe) != choices(recipe)
-        ]
+        shown = without_provenance(recipe)
+        offers = [(s.path.name, text) for s, text in self._offers.items() if without_provenance(s.recipe) != shown]
         return {"offers": offers, "open": self._is_open}

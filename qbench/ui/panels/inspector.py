@@ -1,4 +1,4 @@
-"""The selected node: its activations, its weights and its settings."""
+"""The inspector, which shows the selected node."""
 
 import math
 from typing import Any
@@ -40,6 +40,8 @@ def _facts(facts: dict[str, str]) -> list[tuple[str, str, str]]:
 
 
 class Inspector(ViewPanel):
+    """The selected node's activations, weights and settings, one section at a time."""
+
     name = "inspector"
     _section = "activation"
     _log = True

@@ -1,7 +1,6 @@
-"""Choosing a model and its data with no code."""
+"""The loader, a form for choosing a model and its data without writing code."""
 
 import functools
-import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
@@ -13,7 +12,7 @@ from qbench.data.text.rows import TEXT_SUFFIXES
 from qbench.importers.load import load
 from qbench.metrics.tasks.options import TASK_OF_METRIC
 from qbench.recipe.recipe import Recipe
-from qbench.session.live import explain_failure
+from qbench.session.live import explain_failure, log_if_internal
 from qbench.session.opening import read_data
 from qbench.session.script import Opening
 from qbench.session.session import Session
@@ -29,15 +28,13 @@ T = TypeVar("T")
 Slot = Literal["model", "data", "validation", "quantized"]
 Step = Slot | Literal["open"]
 
-_SAMPLES: tuple[Slot, ...] = ("data", "validation")
-_NEEDS: dict[Slot, set[Slot]] = {"data": {"model"}, "validation": {"model", "data"}}
+_SAMPLE_SLOTS: tuple[Slot, ...] = ("data", "validation")
+_PREREQUISITES: dict[Slot, set[Slot]] = {"data": {"model"}, "validation": {"model", "data"}}
 _METRICS = [
     (None, "auto"),
     *((name, f"{name} ({task.replace('_', ' ')})") for name, task in TASK_OF_METRIC.items()),
     ("none", "none (ignore the labels)"),
 ]
-
-logger = logging.getLogger("qbench")
 
 
 class Chosen(NamedTuple):
@@ -56,16 +53,19 @@ class Fault(NamedTuple):
 
 
 class Opener(Protocol):
+    """The function that opens a session on what the loader has read."""
+
     def __call__(
         self, read: Sequence[Any], given: Sequence[Any], job: Job, metric: str = ...
     ) -> tuple[Session, Opening]:
-        """`read` and `given` have an entry for each slot. Without `metric`, the workbench's own applies."""
+        """Open a session. `read` and `given` have an entry for each slot, and `metric` overrides the workbench's."""
 
 
 class Loader(Panel):
-    """Each action drops what it outdates, and `_advance` then starts whatever is missing.
+    """The form with a slot for each input of `Workbench`. It reads each in the background as soon as it is chosen.
 
-    A step is therefore always done, under way, waiting for another, or stopped by a fault that the page shows.
+    Each action drops the results that it invalidates, and `_advance` then starts whatever is missing. A step is
+    therefore always done, under way, waiting for another, or stopped by a fault that the page shows.
     """
 
     name = "loader"
@@ -78,14 +78,9 @@ class Loader(Panel):
         show: Callable[[Session, Opening], None],
         discard: Callable[[Session], None],
     ) -> None:
-        self._event_loop, self._opener, self._show, self._discard, self._worker = (
-            event_loop,
-            opener,
-            show,
-            discard,
-            Worker(),
-        )
-        self._recipe = recipe  # that the workbench will open on
+        self._event_loop, self._worker = event_loop, Worker()
+        self._opener, self._show, self._discard = opener, show, discard
+        self._recipe = recipe  # the recipe that the workbench will open on
         self._paths: dict[Slot, str] = dict.fromkeys(get_args(Slot), "")
         self._options, self._metric = DataOptions(), ""
         self._listed: set[Slot] = set()  # those whose kind of samples is known
@@ -99,20 +94,22 @@ class Loader(Panel):
     # Steps
 
     def _run(self, step: Step, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> Pending[Any]:
+        """Start a step on the worker. When it ends, pass its result to `then` or record its fault, and advance."""
+
         def attempt(job: Job) -> T | Exception:
             try:
                 with self._event_loop.showing_warnings():
                     return work(job)
             except Exception as error:
-                if not isinstance(error, QbenchError) and not job.cancelled:
-                    logger.exception("The loader failed")
+                if not job.cancelled:
+                    log_if_internal(error, "The loader failed")
                 return error
             finally:
                 report(None)
 
         def report(progress: Progress | None) -> None:
             if not progress or progress.done % max(progress.total // 50, 8) == 0:
-                self._event_loop.post(lambda: setattr(self._event_loop, "progress", progress))
+                self._event_loop.post(setattr, self._event_loop, "progress", progress)
 
         def finish() -> None:
             if self._jobs.get(step) is not pending.job:
@@ -167,7 +164,7 @@ class Loader(Panel):
             self._chosen[slot], self._described[slot] = result
 
         work: Callable[[Job], tuple[Chosen, object]] = read_model
-        if slot in _SAMPLES:
+        if slot in _SAMPLE_SLOTS:
             arguments = self._options.kinds[slot], self._options.arguments(slot), self._chosen["model"]
             work = functools.partial(read_samples, *arguments)
         self._run(slot, f"Reading the {slot}", work, keep)
@@ -188,12 +185,13 @@ class Loader(Panel):
         pending.future.add_done_callback(lambda _: self._event_loop.post(discard_unless_shown))
 
     def _advance(self) -> None:
+        """Start each step that is not done and can run. Once all are done, open the session if that was asked for."""
         for slot, path in self._paths.items():
             if not path or slot in self._chosen or slot in self._jobs or slot in self._faults:
                 continue
-            if slot in _SAMPLES and slot not in self._listed:
+            if slot in _SAMPLE_SLOTS and slot not in self._listed:
                 self._list(slot)
-            elif self._chosen.keys() >= _NEEDS.get(slot, set()):
+            elif self._chosen.keys() >= _PREREQUISITES.get(slot, set()):
                 self._read(slot)
         if not self._wants_to_open or self._jobs:
             return
@@ -208,8 +206,8 @@ class Loader(Panel):
         elif not self._faults:
             self._open()
 
-    def _outdate(self, *slots: Slot) -> None:
-        """Drop what was read of some slots and what was wrong with them. Other faults stay on the page."""
+    def _invalidate(self, *slots: Slot) -> None:
+        """Drop the results and faults of some slots, and read them again. Other faults stay on the page."""
         self._wants_to_open = False
         for step in self._jobs.keys() & {*slots, "open"}:
             self._jobs.pop(step).cancel()
@@ -226,14 +224,14 @@ class Loader(Panel):
     # Actions
 
     def on_choose(self, slot: Slot, path: str) -> None:
-        """Read a path, even the same one again, since its files may have been mended."""
+        """Set a slot's path and read it, even if it is the same path, since its files may have been mended."""
         self._paths[slot] = unquoted(path)
         self._browser = None if self._browser and self._browser["slot"] == slot else self._browser
         self._listed.discard(slot)
         if not self._paths[slot]:
             self._described.pop(slot, None)
             self._options.kinds.pop(slot, None)
-        self._outdate(slot, *(_SAMPLES if slot in ("model", "data") else ()))
+        self._invalidate(slot, *(_SAMPLE_SLOTS if slot in ("model", "data") else ()))
 
     def on_demo(self) -> None:
         for slot in self._paths:
@@ -241,7 +239,7 @@ class Loader(Panel):
 
     def on_option(self, slot: Slot, kind: DataKind, name: str, text: str | None) -> None:
         self._options.enter(slot, kind, name, text or "")
-        self._outdate(slot, "validation")
+        self._invalidate(slot, "validation")
 
     def on_scaling(self, slot: Slot, name: str) -> None:
         """Fill in mean and std, so that the choice counts as given and the generated code states it."""
@@ -249,19 +247,19 @@ class Loader(Panel):
         texts = {"std": ""} | dict(part.split("=") for part in code.split(", "))
         for option, text in texts.items():
             self._options.enter(slot, "images", option, unquoted(text))
-        self._outdate(*_SAMPLES)
+        self._invalidate(*_SAMPLE_SLOTS)
 
     def on_metric(self, metric: str | None) -> None:
         self._metric = metric or ""
-        self._outdate()
+        self._invalidate()
 
     def on_browse(self, slot: Slot, folder: str | None) -> None:
-        suffixes = ARRAY_SUFFIXES + TEXT_SUFFIXES if slot in _SAMPLES else (".onnx",)
+        suffixes = ARRAY_SUFFIXES + TEXT_SUFFIXES if slot in _SAMPLE_SLOTS else (".onnx",)
         self._browser = None if folder is None else {"slot": slot, **files.listing(Path(folder), suffixes)}
 
-    def on_upload(self, piece: memoryview, slot: Slot, name: str, offset: int, size: int) -> None:
+    def on_upload(self, chunk: memoryview, slot: Slot, name: str, offset: int, size: int) -> None:
         self._event_loop.progress = None
-        if path := files.receive(name, offset, piece, size):
+        if path := files.receive(name, offset, chunk, size):
             self.on_choose(slot, str(path))
         else:
             self._event_loop.progress = Progress("Uploading", offset >> 20, size >> 20)

@@ -1,10 +1,12 @@
-"""Every tensor's error and range, along the graph."""
+"""The Ranges tab."""
 
 from qbench.plots.overview import ranges
 from qbench.ui.view_state import ViewPanel
 
 
 class Ranges(ViewPanel):
+    """The charts of every activation's error and range, along the graph."""
+
     name = "ranges"
 
     def inputs(self) -> object:

@@ -1,31 +1,34 @@
-"""The examples that quantization hurt most, and how each output fares in the verdict."""
+"""The Samples tab."""
 
 from typing import Any
 
 from qbench.evaluation.comparison import Comparison
 from qbench.evaluation.formatting import limit_text
-from qbench.plots.pictures import damage_text, preview
+from qbench.plots.pictures import caption, preview
 from qbench.recipe.selection import ignored_outputs
-from qbench.session.examples import Example, class_name, worst_examples
+from qbench.session.examples import Example, worst_examples
 from qbench.support.cache import Cache
 from qbench.ui.view_state import ViewPanel, ViewState
 
-_PAGE = 12
-_ORDER = ("missed", "inconclusive", "met")
+_CARDS_PER_PAGE = 12
+_WORST_FIRST = ("missed", "inconclusive", "met")
 
 
 class Samples(ViewPanel):
+    """The examples that quantization changed most, and how each output fares in the verdict."""
+
     name = "samples"
 
     def __init__(self, view_state: ViewState) -> None:
         super().__init__(view_state)
         self._previews = Cache[dict[str, str]](512)
-        self._counts = {"changed": _PAGE, "worst": _PAGE}
+        self._counts = {"changed": _CARDS_PER_PAGE, "worst": _CARDS_PER_PAGE}
 
     def on_more(self, group: str) -> None:
-        self._counts[group] += 2 * _PAGE
+        self._counts[group] += 2 * _CARDS_PER_PAGE
 
     def on_judge(self, output: str, is_judged: bool) -> None:
+        """Include an output in the verdict, or leave it out."""
         ignored = ignored_outputs(self.session.recipe, self.view_state.graph.outputs)
         others = [name for name in ignored if name != output]
         self.session.configure({"ignore_outputs": others if is_judged else [*others, output]})
@@ -36,7 +39,7 @@ class Samples(ViewPanel):
         ignored = ignored_outputs(self.state.recipe, outputs)
         for name in dict.fromkeys([*outputs, *comparison.outputs]):
             checks = [check for check in comparison.verdict.checks if name in check.outputs]
-            worst = min(checks, key=lambda check: _ORDER.index(check.status), default=None)
+            worst = min(checks, key=lambda check: _WORST_FIRST.index(check.status), default=None)
             rows.append(
                 {
                     "name": name,
@@ -57,11 +60,7 @@ class Samples(ViewPanel):
         samples = self.session.live_samples
         assert samples
         shown = self._previews.fetch(example[:2], lambda: preview(samples, example.feed, example.row))
-        return shown | {
-            "figure": damage_text(example),
-            "predicted": example.predicted and [class_name(samples, number) for number in example.predicted],
-            "changed": example.changed,
-        }
+        return shown | caption(samples, example)
 
     def draw(self) -> object:
         comparison = self.state.comparison

@@ -14,7 +14,7 @@ from qbench.tuning.trials import Objective
 from qbench.ui.forms import field, fields_of
 from qbench.ui.view_state import ViewPanel, ViewState
 
-_PARTIAL_S = 0.5
+_PARTIAL_INTERVAL_S = 0.5
 _UNFINISHED = "Sensitivity was cancelled. Harms marked ≈ rest on a few samples, and a node with none was not tried."
 _NO_LIMITS = Budget.model_validate({})
 _LIMITS = {
@@ -26,6 +26,8 @@ _LIMITS = {
 
 
 class SearchPanel(ViewPanel):
+    """The Sensitivity and Auto-tune buttons, with the form for the budget and the search's options."""
+
     name = "search"
 
     def __init__(self, view_state: ViewState) -> None:
@@ -34,13 +36,14 @@ class SearchPanel(ViewPanel):
         self._budget = self._recipes_budget = self.state.recipe.budget
 
     def on_sensitivity(self) -> None:
-        shown, choices, recipe = 0.0, self.view_state.choices, self.session.recipe
+        """Run the sensitivity analysis, show its figures as they arrive, and then select the worst node."""
+        shown, changes, recipe = 0.0, self.view_state.selection_changes, self.session.recipe
 
         def show(harms: list[Harm]) -> None:
             nonlocal shown
-            if time.monotonic() > shown + _PARTIAL_S:
+            if time.monotonic() > shown + _PARTIAL_INTERVAL_S:
                 shown = time.monotonic()
-                self.event_loop.post(functools.partial(self.view_state.show_harms, harms, are_rough=True))
+                self.event_loop.post(self.view_state.show_harms, harms, are_rough=True)
 
         def select_worst(harms: list[Harm]) -> None:
             self.view_state.show_harms(harms)
@@ -48,9 +51,8 @@ class SearchPanel(ViewPanel):
             worst = next((harm.name for harm in harms if harm.samples and harm.name not in in_float), None)
             if not worst:
                 self.event_loop.tell("note", "No node does harm under this recipe, since none is quantized.")
-            elif (
-                self.view_state.choices == choices
-            ):  # or the user's next edit would reach a node that they did not choose
+            # If the user chose a node meanwhile, it stays selected, so that their next edit reaches it.
+            elif self.view_state.selection_changes == changes:
                 self.view_state.on_nodes([worst])
 
         def tell_if_rough() -> None:
@@ -76,6 +78,7 @@ class SearchPanel(ViewPanel):
             self._values[name] = value
 
     def on_budget(self) -> None:
+        """Put the form's limits in the recipe, without searching."""
         self.session.configure({"budget": self._budget})
 
     def on_tune(self) -> None:
@@ -107,7 +110,7 @@ class SearchPanel(ViewPanel):
 
 
 class Diagnoser(ViewPanel):
-    """A diagnosis holds for one node under one recipe."""
+    """The selected node's harm, and its diagnosis, which holds only for the recipe that it was made under."""
 
     name = "diagnosis"
 
@@ -148,9 +151,5 @@ class Diagnoser(ViewPanel):
             self._job.cancel()
         shown: dict[str, Any] = {"node": self.view_state.node, "harm": self._harm()}
         if found := self._current(self.view_state.node):
-            shown |= {
-                "text": found.text[:1].upper() + found.text[1:],
-                "fix": found.fix,
-                "effect": found.effect,
-            }
+            shown |= {"text": found.text[:1].upper() + found.text[1:], "fix": found.fix, "effect": found.effect}
         return shown

@@ -13,11 +13,11 @@ from qbench.ui.view_state import ViewPanel, ViewState
 
 
 def precisions_of(session: Session, recipe: Recipe, names: Sequence[str]) -> list[tuple[Precision, ...]]:
-    """The precisions that each node can take."""
+    """Return the precisions that each of the named nodes can take."""
     structure, contrib = session.baseline.planner.structure(recipe), may_write_contrib(recipe)
-    hosts = (structure.fused_into.get(name, name) for name in names)
+    owners = (structure.fused_into.get(name, name) for name in names)
     known = structure.target.precisions
-    return [tuple(p for p in known if not structure.objection(host, p, contrib)) for host in hosts]
+    return [tuple(p for p in known if not structure.objection(owner, p, contrib)) for owner in owners]
 
 
 def set_nodes(view_state: ViewState, nodes: Sequence[str], settings: Mapping[str, Any]) -> None:
@@ -34,7 +34,7 @@ def set_nodes(view_state: ViewState, nodes: Sequence[str], settings: Mapping[str
 
 
 class Outline(ViewPanel):
-    """The columns that an edit does not change."""
+    """The columns of the node table that most edits do not change: names, operators and precision menus."""
 
     name = "outline"
 
@@ -50,6 +50,8 @@ class Outline(ViewPanel):
 
 
 class Nodes(ViewPanel):
+    """The columns of the node table that depend on the recipe, such as precision, kernel and SQNR."""
+
     name = "nodes"
 
     def on_set(self, nodes: Sequence[str], settings: Mapping[str, Any]) -> None:
@@ -62,7 +64,7 @@ class Nodes(ViewPanel):
         return state.nodes, state.revision, state.stale - {"comparison", "latency"}, self.view_state.harms
 
     def _harm_columns(self) -> dict[str, object]:
-        """A node in float does no harm, but keeps its rank until the next run, so that no row jumps away."""
+        """Return the harm columns. A node that is set to float keeps its rank, so that its row does not jump away."""
         harms, caveats, names = self.view_state.harms, self.view_state.harm_caveats, self.view_state.graph.by_name
         if not harms:
             return {}

@@ -1,4 +1,4 @@
-"""Every recipe tried, to restore or to compare with another."""
+"""The Trade-off tab."""
 
 import functools
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _MAX_DIFFERENCES = 40
 
 
 def _column(trial: Trial) -> dict[str, str]:
-    """Two recipes share the float model, so only what follows an arrow differs."""
+    """Return a tried recipe's figures as text, by label, without the float model's part before each arrow."""
     comparison = trial.comparison
     column = {figure.label: figure.value.split("→ ")[-1] for figure in figures(comparison, None)}
     samples = f"{comparison.samples:,}"
@@ -32,6 +32,8 @@ def _cells(trial: Trial, figure: str) -> tuple[str, ...]:
 
 
 class Tradeoff(ViewPanel):
+    """The chart and the list of the recipes tried, where one can be restored or compared with another."""
+
     name = "tradeoff"
     _cost: Cost = "size"
     _figure: str | None = None
@@ -60,7 +62,7 @@ class Tradeoff(ViewPanel):
         self._compared = [*others[-1:], index] if wanted else others
 
     def on_time(self) -> None:
-        """A recipe that was soon edited again has had no time to be timed."""
+        """Measure the latency of the recipes that have none, as they were edited again before being timed."""
         untimed = [trial for trial in self.state.tried if not trial.latency]
         self.view_state.run("Timing recipes", functools.partial(self._time, untimed), lambda _: None)
 

@@ -18,7 +18,7 @@ function scaleOf({ low, high, scale }, start, end) {
   return place;
 }
 
-// A whole layer is one path, since thousands of elements would be slow. A dot is a round line of no length.
+// A whole series is one path, since thousands of elements would be slow. A dot is a round line of no length.
 function pathOf({ kind, x, y, top }, X, Y, floor) {
   if (kind === "steps" || kind === "outline") {
     const stairs = y.map((height, i) => `V${Y(Math.max(height, floor))}H${X(x[i + 1])}`);
@@ -58,18 +58,18 @@ function layOut(chart, width, height) {
   const left = Math.max(MARGIN.left, 22 + DIGIT_PX * Math.max(...chart.y.ticks.map(([, label]) => label.length)));
   const box = { left, right: width - MARGIN.right, top: MARGIN.top, bottom: height - MARGIN.bottom };
   const [X, Y] = [scaleOf(chart.x, box.left, box.right), scaleOf(chart.y, box.bottom, box.top)];
-  const paths = chart.layers
-    .filter((layer) => layer.y)
-    .map((layer) =>
-      h(`path.ink-${layer.ink}.layer-${layer.kind}`, {
-        d: pathOf(layer, X, Y, chart.y.low),
-        "stroke-width": strokeOf(layer, box.right - box.left),
+  const paths = chart.series
+    .filter((series) => series.y)
+    .map((series) =>
+      h(`path.ink-${series.ink}.series-${series.kind}`, {
+        d: pathOf(series, X, Y, chart.y.low),
+        "stroke-width": strokeOf(series, box.right - box.left),
       }),
     );
   return { X, Y, box, drawing: h("g", axes(chart, { X, Y, box }), paths) };
 }
 
-function spot({ x, y }, index, name, { X, Y, box }) {
+function highlight({ x, y }, index, name, { X, Y, box }) {
   if (y) return h(`circle.${name}`, { cx: X(x[index]), cy: Y(y[index]), r: 6 });
   return h(`path.${name}`, { d: `M${X(x[index])},${box.top}V${box.bottom}` });
 }
@@ -112,7 +112,7 @@ function Limits({ limits: confirmed, symmetric, onclip, plot: { X, box } }) {
     const events = { onpointerdown: (event) => grab(event, side), onpointermove: move, onlostpointercapture: release };
     return [
       h("rect.clipped", { x: from, width: to - from, ...column }),
-      h("path.ink-red.layer-limits", { d: `M${at},${box.top}V${box.bottom}` }),
+      h("path.ink-red.series-limits", { d: `M${at},${box.top}V${box.bottom}` }),
       onclip && h("rect.grip", { x: at - 4, y: box.top, width: 8, height: 20, rx: 3 }),
       onclip && h("rect.handle", { "data-side": side, x: at - 8, width: 16, ...column, ...events }),
       drag?.side === side && h("text.reading", reading, short(value, 4)),
@@ -120,42 +120,42 @@ function Limits({ limits: confirmed, symmetric, onclip, plot: { X, box } }) {
   });
 }
 
-/** `marked` is a spot's key, and `onpick(key)` is called for a click on a spot. `clip` is as for `Limits`. */
+/** `marked` is a hover target's key, and `onpick(key)` is called for a click on one. `clip` is as for `Limits`. */
 export function Chart({ chart, stale, marked, onpick, clip }) {
   const [stage, [pointer, setPointer]] = [useRef(), useState(null)];
   const [width, height] = useSize(stage);
   const plot = useMemo(() => width > 0 && layOut(chart, width, height), [chart, width, height]);
-  const { spots, layers, title, meaning } = chart;
-  const spotAt = (point) => (plot && spots && point ? nearest(spots, point, plot) : -1);
-  const [hovered, markedIndex] = [spotAt(pointer), spots?.keys.indexOf(marked) ?? -1];
-  const limits = layers.find((layer) => layer.kind === "limits")?.x;
+  const { hover, series, title, meaning } = chart;
+  const targetAt = (point) => (plot && hover && point ? nearest(hover, point, plot) : -1);
+  const [hovered, markedIndex] = [targetAt(pointer), hover?.keys.indexOf(marked) ?? -1];
+  const limits = series.find(({ kind }) => kind === "limits")?.x;
 
   function pointOf({ clientX, clientY }) {
     const { left, top } = stage.current.getBoundingClientRect();
     return [clientX - left, clientY - top];
   }
-  const events = spots && {
+  const events = hover && {
     onpointermove: (event) => setPointer(pointOf(event)),
     onpointerleave: () => setPointer(null),
     onclick(event) {
-      const index = spotAt(pointOf(event));
-      if (index >= 0) onpick?.(spots.keys[index]);
+      const index = targetAt(pointOf(event));
+      if (index >= 0) onpick?.(hover.keys[index]);
     },
   };
   function tip([x, y]) {
     const style = `top:${y + 14}px;${x > width / 2 ? `right:${width - x + 8}` : `left:${x + 12}`}px`;
-    return h(".tip", { style }, spots.tips[hovered]);
+    return h(".tip", { style }, hover.tips[hovered]);
   }
 
-  const keys = layers.filter((layer) => layer.label).map((layer) => h(`span.key.ink-${layer.ink}`, layer.label));
+  const keys = series.filter(({ label }) => label).map(({ ink, label }) => h(`span.key.ink-${ink}`, label));
   const canvas = h(
     "svg",
     { role: "img", "aria-label": title, marks: { pickable: hovered >= 0 && onpick }, ...events },
     plot && [
       plot.drawing,
       limits && h(Limits, { key: clip?.subject, limits, ...clip, plot }),
-      markedIndex >= 0 && spot(spots, markedIndex, "marked", plot),
-      hovered >= 0 && spot(spots, hovered, "hovered", plot),
+      markedIndex >= 0 && highlight(hover, markedIndex, "marked", plot),
+      hovered >= 0 && highlight(hover, hovered, "hovered", plot),
     ],
   );
   return h(
