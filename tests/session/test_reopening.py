@@ -64,7 +64,7 @@ def test_preprocessing_that_the_samples_did_not_have_is_refused(cnn, bench, phot
 
 
 def through_the_loader(bench, model, data):
-    """Choose, wait and open, as the browser would."""
+    """Choose and open, as the browser would. The loader opens once it has read both."""
     event_loop, deadline = bench._interface()._event_loop, time.monotonic() + 30
 
     def wait_until(condition):
@@ -76,7 +76,6 @@ def through_the_loader(bench, model, data):
     wait_until(lambda: "loader" in event_loop._panels)
     loader = event_loop._panels["loader"]
     event_loop.post(lambda: (loader.on_choose("model", model), loader.on_choose("data", data)))
-    wait_until(loader._is_ready)
     event_loop.post(loader.on_open)
     wait_until(lambda: "selection" in event_loop._panels)
     samples = bench.session.live_samples
@@ -97,8 +96,8 @@ def test_the_loader_takes_the_recipes_tokenizer_if_it_can_be_found(tmp_path, mon
         (tmp_path / name).touch()
 
     def given(recorded):
-        steps = Recipe(preprocessing={"kind": "text", "tokenizer": recorded}).preprocessing
-        return data_source("lines.txt", {"texts": {}}, "model/model.onnx", steps).tokenizer
+        recipe = Recipe(preprocessing={"kind": "text", "tokenizer": recorded})
+        return data_source("lines.txt", "texts", {}, "model/model.onnx", recipe).tokenizer
 
     assert [given("hf://org/repo"), given("mine.json")] == ["hf://org/repo", "mine.json"]
     assert Path(given("gone.json")) == Path("model/tokenizer.json")
