@@ -11,7 +11,10 @@ from qbench.support.cache import Array, digest
 
 @dataclass(frozen=True, eq=False)
 class Affine:
-    """A tensor's integers stand for (x − offsets) / factors, along its channels. Its neighbours make up for it."""
+    """The per-channel transform that equalizes a tensor: it is quantized as (x − offsets) / factors.
+
+    The layers on either side make up for it.
+    """
 
     trailing: int  # how many axes follow the channels
     factors: Array
@@ -40,5 +43,6 @@ class Affine:
         return np.asarray(scaled if self.offsets is None else scaled + self.along(self.offsets))
 
     def of_channels(self, channels: Channels) -> Channels:
+        """Return the channels' extremes and means as they are after this transform."""
         low, high, mean = replace(self, trailing=0).apply(np.stack(channels[1:]))
         return Channels(channels.axis, np.minimum(low, high), np.maximum(low, high), mean)

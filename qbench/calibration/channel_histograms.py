@@ -1,4 +1,4 @@
-"""A histogram for each channel, from which that of any rescaling of the channels follows with no rerun."""
+"""Per-channel histograms, from which the histogram of an equalized tensor follows without another run."""
 
 import threading
 from typing import NamedTuple
@@ -27,6 +27,8 @@ def _largest(*records: Array) -> Array:
 
 
 class ChannelCounts(NamedTuple):
+    """Per-channel bin counts and most extreme values, as arrays that can be stored and merged."""
+
     counts: Array  # (channels, bins), in the narrowest type that holds them
     records: Array  # (2, examples, channels): negated minima, then maxima, each in ascending order
 
@@ -39,7 +41,7 @@ def _narrowed(counts: Array, *records: Array) -> ChannelCounts:
 
 
 class ChannelObserver:
-    """Samples may be added from several threads, in any order."""
+    """Counts a tensor's values into per-channel bins. Samples may be added from several threads, in any order."""
 
     def __init__(self, channels: Channels) -> None:
         self._channels = channels
@@ -69,21 +71,23 @@ class ChannelObserver:
 
 
 class ChannelHistograms:
+    """A histogram for each channel of a tensor, with the gain that the next layers apply to that channel."""
+
     def __init__(self, channels: Channels, gains: Array, counted: ChannelCounts) -> None:
         self._channels, self.gains = channels, gains
         self._counts, self._records = counted
 
     def points(self) -> tuple[Array, Array]:
-        """Each channel's values and their counts, shaped (channels, bins)."""
+        """Return each channel's bin centres and counts, both shaped (channels, bins)."""
         places = np.arange(_BINS_PER_CHANNEL) + 0.5
         values = self._channels.minimum[:, None] + _bin_widths(self._channels)[:, None] * places
         return values.astype(np.float32), self._counts.astype(np.int64)
 
     def extremes(self) -> tuple[Array, Array]:
-        """Where each channel's values are likely to end on unseen samples, within the tensor's own range.
+        """Estimate each channel's minimum and maximum on unseen samples, within the tensor's own range.
 
-        The further apart a channel's records lie, the further the next may be. Where that holds across a
-        tensor, as for features that few classes excite, a channel that stayed quiet has only had no cause.
+        The further apart a channel's most extreme values lie, the further the next may be. Where that holds across a
+        tensor, as for features that few classes excite, even a channel that stayed quiet may peak.
         """
         ends = []
         for records, centre in zip(self._records, (-1, 1), strict=True):
@@ -97,7 +101,7 @@ class ChannelHistograms:
         return -ends[0], ends[1]
 
     def histogram(self, affine: Affine, low: float, high: float) -> Histogram:
-        """Of the values clamped to `low`..`high`, and then put through the affine."""
+        """Return the whole tensor's histogram, with its values clamped to `low`..`high` and then equalized."""
         values, counts = self.points()
         values = np.column_stack([values, *self.extremes()])
         counts = np.column_stack([counts, np.ones((len(counts), 2))])

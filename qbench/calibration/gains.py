@@ -14,7 +14,7 @@ _MAX_DISTANCE = 4
 
 
 def channel_gains(graph: Graph, tensor: str, channels: int) -> Array:
-    """The norm of the weights that meet each channel, or ones if no layer is near.
+    """Return the norm of the next layers' weights on each channel of a tensor, or ones if no layer is near.
 
     A channel's size alone means nothing, since training can trade it against these weights at will.
     """

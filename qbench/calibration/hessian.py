@@ -1,4 +1,4 @@
-"""The mean and covariance of the patches that a layer multiplies by its weight."""
+"""Hessian statistics for GPTQ: the mean and covariance of the input patches that a layer multiplies by its weight."""
 
 import math
 from typing import NamedTuple
@@ -13,7 +13,7 @@ _MIN_ROWS, _MAX_ROWS, _ROWS_PER_COLUMN = 4096, 16384, 8
 
 
 class Patches(NamedTuple):
-    """How a layer reads its input. Layers that read one tensor alike, as Q, K and V do, share moments."""
+    """How a layer cuts its input into patches. Layers that do so alike, as Q, K and V do, share statistics."""
 
     tensor: str
     groups: int
@@ -25,6 +25,7 @@ class Patches(NamedTuple):
 
     @classmethod
     def of(cls, node: Node, graph: Graph) -> "Patches | None":
+        """Return the patches of a Conv, Gemm or MatMul with a constant weight, or None if the node is not supported."""
         weight = graph.constant(node.input(1))
         if weight is None or node.inputs[0] in graph.constants or node.attribute("transA") or node.domain:
             return None
@@ -46,7 +47,7 @@ class Patches(NamedTuple):
         return 4 * self.groups * self.columns**2
 
     def sample(self, x: Array, feeds: int, seed: int) -> Array:
-        """This feed's share of the patches, shaped (groups, rows, columns)."""
+        """Draw one feed's share of the patches from its input `x`, shaped (groups, rows, columns)."""
         wanted = -(-int(np.clip(_ROWS_PER_COLUMN * self.columns, _MIN_ROWS, _MAX_ROWS)) // feeds)
         wanted = wanted if self.groups == 1 else -(-wanted // 4)  # many small groups need few rows each
         rank = len(self.kernel)
@@ -69,7 +70,7 @@ class Patches(NamedTuple):
 
 
 class HessianObserver:
-    """Rows are added in sample order, so that the sums come out the same every time."""
+    """Sums a layer's input patches and their outer products. Add them in sample order, for repeatable sums."""
 
     def __init__(self, patches: Patches) -> None:
         self._rows = 0
@@ -105,6 +106,8 @@ class HessianObserver:
 
 
 class HessianStatistics(NamedTuple):
+    """The sums of a layer's input patches and of their outer products, for each group."""
+
     rows: Array
     origin: Array  # which was taken from each row before it was summed
     sums: Array
@@ -115,7 +118,7 @@ class HessianStatistics(NamedTuple):
         return np.asarray(self.origin + self.sums / self.rows, np.float32)
 
     def matrix(self, centred: bool) -> Array:
-        """The covariance or, if not centred, the mean of xxᵀ. It is a new array."""
+        """Return a new array with the patches' covariance or, if not `centred`, their mean outer product."""
         drift = (self.sums / self.rows).astype(np.float32)
         result = self.products / np.float32(self.rows)
         result -= drift[:, :, None] * drift[:, None, :]

@@ -16,7 +16,7 @@ MAX_COUNT = 2**32 - 1
 
 
 class Histogram(NamedTuple):
-    """The bins that hold anything, in ascending order."""
+    """A tensor's histogram, as its non-empty bins in ascending order."""
 
     starts: Array
     ends: Array
@@ -24,7 +24,7 @@ class Histogram(NamedTuple):
 
     @classmethod
     def from_bins(cls, bins: Array, counts: Array, minimum: float, maximum: float) -> "Histogram":
-        """From the patterns that were counted, in their own order, and the exact extremes of the finite values."""
+        """Build a histogram from sorted 16-bit patterns, their counts, and the exact extremes of the finite values."""
         is_finite = is_finite_pattern(bins)
         negative, positive = (np.flatnonzero(is_finite & side) for side in (bins >= SIGN, bins < SIGN))
         order = np.concatenate([negative[::-1], positive])
@@ -53,7 +53,7 @@ class Histogram(NamedTuple):
         return float(self.counts[(centres < low) | (centres > high)].sum()) / max(self.total, 1)
 
     def rebinned(self, edges: Array) -> Array:
-        """Counts between evenly spaced edges, spreading each bin over its width. The rest is left out."""
+        """Return the counts between evenly spaced edges, spreading each bin over its width. The rest is left out."""
         cumulative = self.counts.cumsum()
         points = np.column_stack([self.starts, self.ends]).reshape(-1)
         heights = np.column_stack([cumulative - self.counts, cumulative]).reshape(-1)
@@ -75,7 +75,7 @@ def is_finite_pattern(bins: Array) -> Array:
 
 
 def added(*parts: tuple[Array, Array]) -> tuple[Array, Array]:
-    """Add up pairs of patterns and their counts."""
+    """Merge several pairs of bit patterns and their counts into one pair."""
     bins, places = np.unique(np.concatenate([bins for bins, _ in parts]), return_inverse=True)
     counts = np.zeros(len(bins), np.int64)
     np.add.at(counts, places, np.concatenate([counts for _, counts in parts]))
@@ -83,9 +83,10 @@ def added(*parts: tuple[Array, Array]) -> tuple[Array, Array]:
 
 
 class PatternCounts:
-    """Each pattern has two counters that take turns, since adding to one again and again stalls the CPU.
+    """Counters for the top 16 bits of float32 values.
 
-    They are narrow, to stay in its cache, and are emptied before they can overflow.
+    Each pattern has two counters that take turns, since adding to one again and again stalls the CPU. They are narrow,
+    to stay in its cache, and are emptied before they can overflow.
     """
 
     def __init__(self) -> None:
@@ -94,7 +95,7 @@ class PatternCounts:
         self._earlier: tuple[Array, Array] | None = None
 
     def table_for(self, count: int) -> Array:
-        """The counters, with room for this many more values."""
+        """Return the counters, emptied first if `count` more values could overflow them."""
         if self._counted + count > MAX_COUNT:
             self._earlier, self._counted = self.result(), 0
             self._table[:] = 0
@@ -102,7 +103,7 @@ class PatternCounts:
         return self._table
 
     def result(self) -> tuple[Array, Array]:
-        """The patterns that were seen, and their counts."""
+        """Return the patterns that were seen, and their counts."""
         bins = np.flatnonzero(self._table.view(np.uint64) > 0).astype(np.uint16)
         recent = bins, self._table[bins, 0].astype(np.int64) + self._table[bins, 1]
         return added(self._earlier, recent) if self._earlier else recent

@@ -36,13 +36,13 @@ def _count_patterns(values: Array, table: Array) -> bool:
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def _ordered(bits: np.int32) -> np.int32:
-    """From a float's bits to an integer that sorts as the float does, and back."""
+    """Map a float's bits to an integer that sorts as the float does. The mapping is its own inverse."""
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def _scan_columns(values: Array, least: Array, most: Array, sums: Array) -> None:
-    """Four rows at a time. Past the end, the last row stands in, with no share in the sums."""
+    """Update each column's extremes and sum, four rows at a time. The last row pads a short group, with no weight."""
     bits, last = values.view(np.int32), len(values) - 1
     for row in range(0, last + 1, 4):
         second, third, fourth = min(row + 1, last), min(row + 2, last), min(row + 3, last)
@@ -64,7 +64,10 @@ def _scan_columns(values: Array, least: Array, most: Array, sums: Array) -> None
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def _scan_lines(values: Array, least: Array, most: Array, sums: Array) -> None:
-    """Each line is summed as integers, scaled to its peak, since those give one sum in any order and so vectorize."""
+    """Update each channel's extremes and sum, where a channel's values lie in contiguous lines.
+
+    Each line is summed as integers, scaled to its peak, since those give one sum in any order and so vectorize.
+    """
     bits = values.view(np.int32)
     for row in range(values.shape[0]):
         for channel in range(values.shape[1]):

@@ -22,7 +22,7 @@ ObserverFactory = Callable[[], Observer | ChannelObserver]
 def _observe(
     capture: Once[ActivationCapture], factories: Mapping[str, ObserverFactory], samples: SampleStore, _: int
 ) -> Iterator[list[Any] | None]:
-    """Yield None for each sample, and then the results."""
+    """Feed each sample's tensors to observers. Yield None after each sample, and then the observers' results."""
     observers, run = {name: make() for name, make in factories.items()}, capture().run
 
     def add(index: int) -> None:
@@ -49,12 +49,14 @@ def _sample_patches(
 
 
 class Passes:
+    """Runs the float model over the calibration samples on the workers, and merges what they observe."""
+
     def __init__(self, graph: Graph, samples: SampleStore, backend: Backend, workers: Workers) -> None:
         self._graph, self._samples, self._workers = graph, samples, workers
         self._backend = backend.with_threads(workers.threads(len(samples)))
 
     def gather(self, stage: str, factories: Mapping[str, ObserverFactory], job: Job) -> list[Any]:
-        """Feed each tensor to the sink that its maker gives, and return their results."""
+        """Feed each named tensor to an observer from its factory, and return the merged results in the same order."""
         capture, count = (
             Once(partial(ActivationCapture, self._graph, list(factories), self._backend)),
             len(self._samples),
@@ -69,7 +71,10 @@ class Passes:
         return totals
 
     def hessian(self, batch: Sequence[Patches], job: Job) -> list[HessianStatistics]:
-        """The sums are taken here, in sample order, since their rounding depends on it."""
+        """Return the Hessian statistics of a batch of layers.
+
+        The workers only draw patches. They are summed here, in sample order, since the rounding depends on the order.
+        """
         capture = Once(partial(ActivationCapture, self._graph, {patches.tensor for patches in batch}, self._backend))
         observers, count = [HessianObserver(patches) for patches in batch], len(self._samples)
         sampled = self._workers.over(partial(_sample_patches, capture, batch, count), self._samples, job)

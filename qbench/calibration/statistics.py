@@ -30,7 +30,7 @@ _AXIS_MOVERS = frozenset({"Transpose", "Reshape", "Flatten", "Squeeze", "Unsquee
 
 
 def channels_first(graph: Graph) -> set[str]:
-    """The tensors whose channels are on axis 1, as around a Conv, and not on the last axis."""
+    """Return the tensors whose channels are on axis 1, as around a Conv, and not on the last axis."""
     found: set[str] = set()
     for node in graph.by_name.values():
         if node.op in _IMAGE_OPS:
@@ -41,6 +41,8 @@ def channels_first(graph: Graph) -> set[str]:
 
 
 class Statistics:
+    """The calibration statistics of one float graph on one set of samples, gathered on demand."""
+
     def __init__(
         self, graph: Graph, samples: SampleStore, backend: Backend, workers: Workers, check_weights: Callable[[], None]
     ) -> None:
@@ -72,7 +74,7 @@ class Statistics:
         return 1 if tensor in self._first_axis else -1
 
     def known(self, tensor: str) -> Summary | None:
-        """A tensor's summary, if it has been gathered."""
+        """Return a tensor's summary if it has been gathered, without calibrating."""
         return self._summaries.get(tensor)
 
     def _cached(self, key: object, gather: Callable[[], Rows]) -> Rows:
@@ -83,12 +85,14 @@ class Statistics:
         return rows
 
     def _companions(self, tensor: str) -> list[str]:
+        """Return the tensors that are gathered in the same pass as this one."""
         return [name for name in self.graph.activations if (name in self.deferred) == (tensor in self.deferred)]
 
     def _totals_key(self, tensor: str) -> tuple[str, dict[str, int]]:
         return "totals", {name: self.channel_axis(name) for name in self._companions(tensor)}
 
     def summary(self, tensor: str, job: Job) -> Summary:
+        """Return a tensor's extremes and histogram, calibrating first if they are not cached."""
         if tensor not in self._summaries:
             _, axes = key = self._totals_key(tensor)
             factories = {name: partial(Observer, axis) for name, axis in axes.items()}
@@ -97,7 +101,7 @@ class Statistics:
         return self._summaries[tensor]
 
     def channel_histograms(self, tensor: str, job: Job) -> ChannelHistograms:
-        """The histograms of the channels of a tensor whose summary has channels."""
+        """Return the per-channel histograms of a tensor. Its summary must have channels."""
         if tensor not in self._by_channel:
             known = {name: found for name in self._companions(tensor) if (found := self.summary(name, job).channels)}
             factories = {name: partial(ChannelObserver, channels) for name, channels in known.items()}
@@ -116,14 +120,14 @@ class Statistics:
         low: float = -math.inf,
         high: float = math.inf,
     ) -> Histogram:
-        """Of the values that a tensor's grid has to cover: clamped to `low`..`high`, then through the affine."""
+        """Return the histogram that a tensor's quantizer must cover: clamped to `low`..`high`, then equalized."""
         summary = self.summary(tensor, job)
         if affine and summary.channels:
             return self.channel_histograms(tensor, job).histogram(affine, low, high)
         return summary.histogram.clamped(low, high)
 
     def hessian(self, patches: Patches, job: Job) -> HessianStatistics | None:
-        """Of a layer's input. None inside control flow, and where no finite values arrived."""
+        """Return the Hessian statistics of a layer's input, or None inside control flow or without finite values."""
         batch = next((batch for batch in self._hessian_batches if patches in batch), None)
         if batch and patches not in self._hessian:
             self._hessian.clear()  # before the next batch takes as much memory again
@@ -133,7 +137,7 @@ class Statistics:
 
     @cached_property
     def _hessian_batches(self) -> list[list[Patches]]:
-        """The layers whose moments are gathered in one pass."""
+        """The layers' patches, in batches that each fit in memory and are gathered in one pass."""
         batches: list[list[Patches]] = [[]]
         for patches in dict.fromkeys(filter(None, (Patches.of(node, self.graph) for node in self.graph.nodes))):
             if sum(other.nbytes for other in batches[-1]) > _HESSIAN_BYTES:

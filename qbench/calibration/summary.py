@@ -12,6 +12,8 @@ from qbench.support.cache import Array
 
 
 class Channels(NamedTuple):
+    """The minimum, maximum and mean of each channel of a tensor."""
+
     axis: int  # 1 or -1
     minimum: Array
     maximum: Array
@@ -20,7 +22,7 @@ class Channels(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """All but `non_finite` and `shape` describes the finite values alone."""
+    """One tensor's calibration statistics. All but `non_finite` and `shape` describe its finite values alone."""
 
     minimum: float
     maximum: float
@@ -35,7 +37,7 @@ class Summary:
 
 
 def in_channels(array: Array, axis: int) -> Array:
-    """Shaped (outer, channels, inner). A vector counts as one channel."""
+    """Return an array as a read-only one shaped (outer, channels, inner). A vector counts as one channel."""
     outer, channels = (math.prod(array.shape[:axis]), array.shape[axis]) if array.ndim > 1 else (1, 1)
     values = np.ascontiguousarray(array).reshape(outer, channels, -1)
     values.flags.writeable = False  # numba would compile a second version for writable arrays
@@ -85,7 +87,7 @@ def _larger(*shapes: tuple[int, ...]) -> tuple[int, ...]:
 
 
 class Observer:
-    """Builds totals. Samples may be added from several threads, in any order."""
+    """Gathers one tensor's histogram and channel extremes. Samples may be added from any thread, in any order."""
 
     def __init__(self, channel_axis: int) -> None:
         self._axis = channel_axis

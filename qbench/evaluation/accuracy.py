@@ -1,4 +1,4 @@
-"""From the scores of a run of feeds to a comparison's figures, each with its interval and its default limit."""
+"""Turning the scores of single feeds into a comparison's figures, each with its interval and default limit."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -20,7 +20,10 @@ _SURE_P_VALUE, _SUSPECT_P_VALUE = 0.05, 0.1
 
 
 def _sqnr(powers: Array) -> Interval:
-    """The interval is that of noise over signal. In decibels, it would be endless if one feed held all the noise."""
+    """Return the SQNR in decibels, from each feed's signal and noise power.
+
+    The interval is computed on noise over signal. In decibels, it would be endless if one feed held all the noise.
+    """
     if not powers[:, 1].any():
         return Interval(math.inf, math.inf, math.inf)
     ratio = skewed_mean(powers[:, ::-1])
@@ -28,6 +31,7 @@ def _sqnr(powers: Array) -> Interval:
 
 
 def _agreement(rows: Array) -> Interval:
+    """Return the share of equal predictions, from each example's row of KL, equal choices and all choices."""
     is_single = bool((rows[:, 2] == 1).all())
     agreement = share(rows[:, 1].sum(), len(rows)) if is_single else jackknife(rows[:, 1:], mean)
     if agreement.low == agreement.high:
@@ -36,7 +40,7 @@ def _agreement(rows: Array) -> Interval:
 
 
 def _totalled_limits(scores: Scores, scorer: Scorer, sqnrs: Mapping[str, Interval]) -> Iterator[Limit]:
-    """The limits on single columns and classes."""
+    """Yield the limits on single columns and classes, whose scores are kept only as totals."""
     for name, sums in scores.columns.items():
         output = scorer.outputs[name]
         assert output.columns
@@ -62,7 +66,8 @@ def _totalled_limits(scores: Scores, scorer: Scorer, sqnrs: Mapping[str, Interva
 def accuracy(scores: Scores, scorer: Scorer, ignored: Collection[str] = (), is_final: bool = True) -> dict[str, Any]:
     """Return the fields of a comparison that come from its samples. The `ignored` outputs get no limits.
 
-    The float model is doubted only once the scores are final, since the first samples of a sorted set may all be hard.
+    A warning about the float model's score waits until `is_final`, since the first samples of a sorted set may all be
+    hard.
     """
     feeds, outputs = scores.feeds, scorer.outputs
     powers = np.stack([score.power for score in feeds])

@@ -26,7 +26,7 @@ from qbench.support.progress import Job
 
 @contextmanager
 def _first_run(source: Source, reference: Reference | None, splits: Splits | None) -> Iterator[None]:
-    """Meanwhile, hash the file and run it on one sample. Both spend their time outside Python."""
+    """Hash the file and run it on one sample in the background, while the block runs. Both release the GIL."""
     with ThreadPoolExecutor(2) as pool:
         run = pool.submit(reference.of, splits.search, 0) if reference and splits else None
         pool.submit(lambda: source.sha256)
@@ -38,7 +38,7 @@ def _first_run(source: Source, reference: Reference | None, splits: Splits | Non
 
 
 def _run_largest(reference: Reference, splits: Splits) -> None:
-    """Where samples differ in size, run the largest. A model's limit would otherwise show only on reaching it."""
+    """Run the largest sample if their sizes differ, so that a model's size limit shows when it is opened."""
     parts = splits.calibration, splits.search, splits.confirm
     sizes = {
         (part, index): sum(array.size for array in samples[index].feed.values())
@@ -51,7 +51,7 @@ def _run_largest(reference: Reference, splits: Splits) -> None:
 
 
 class Baseline:
-    """What every quantized model is planned from and measured against. No edit changes it."""
+    """The float model, samples and statistics that every quantized model is planned from and measured against."""
 
     def __init__(
         self,
@@ -101,6 +101,7 @@ class Baseline:
 
     @cached_property
     def scaling(self) -> ScalingCheck:
+        """What is known about the scaling of the input images. The first reading may run the float model."""
         if not (reference := self.reference):
             return ScalingCheck()
 
@@ -112,7 +113,7 @@ class Baseline:
         return check_scaling(self.splits, reference, scorer_for)
 
     def work(self, job: Job) -> dict[str, int]:
-        """The multiply-adds of each layer, for the largest calibration sample."""
+        """Return the multiply-adds of each layer, for the largest calibration sample."""
         if not self.has_data:
             return {}
         shapes = observed_shapes(self.statistics, job)

@@ -23,27 +23,31 @@ from qbench.support.cache import Array, LazyMapping, digest
 
 
 class NodeView(NamedTuple):
+    """What became of one of the float model's nodes in the quantized model."""
+
     precision: str
     reason: str
     runs_as: str  # the node of the quantized graph that does its work, or ""
-    is_part: bool = False  # of that node
+    is_part: bool = False  # whether it is fused into that node
     weight_bytes: int = 0
     weights: Callable[[], tuple[Array, Array]] | None = None  # float and dequantized, a row per channel
 
 
 class TensorView(NamedTuple):
-    name: str  # in the quantized graph: its integers if it has a grid, or else its float values
+    """Where one of the float model's tensors is found in the quantized graph, and how it is quantized there."""
+
+    name: str  # in the quantized graph: its integers if it is quantized, or else its float values
     qparams: QParams | None = None
     affine: Affine | None = None
     useful: Bounds = UNBOUNDED  # clipping beyond this changes nothing downstream, so it counts as no error
 
     def real(self, values: Array) -> Array:
-        """What the quantized graph's values stand for."""
+        """Convert the quantized graph's values of this tensor to the float values that they stand for."""
         values = self.qparams.dequantize(values) if self.qparams and values.dtype.kind != "f" else values
         return self.affine.undo(values) if self.affine else values
 
     def rounded(self, values: Array) -> Array:
-        """Float values after this quantizer alone."""
+        """Quantize and dequantize float values with this tensor's parameters alone."""
         assert self.qparams
         return self.real(self.qparams.rounded(self.affine.apply(values) if self.affine else values))
 
@@ -59,6 +63,8 @@ class FloatWeights(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """A quantized graph, with its nodes and tensors mapped to those of the float model."""
+
     graph: Graph
     io: IntegerIO
     size_bytes: int
@@ -72,7 +78,7 @@ class Candidate:
 
     @cached_property
     def key(self) -> str:
-        """Equal for candidates that give equal results."""
+        """A hash that is equal for candidates that give equal results."""
         return digest(self.graph.key, self.io)
 
     @cached_property
@@ -136,6 +142,7 @@ def _tensor_views(built: Built) -> dict[str, TensorView]:
 
 
 def from_built(built: Built) -> Candidate:
+    """Return the candidate for a graph that qbench has built from a recipe."""
     plan, graph = built.plan, built.graph
     notes, roles = [], plan.assignment.structure.roles
     if QUANTIZERS_KEY in plan.graph.metadata:

@@ -1,4 +1,4 @@
-"""A quantized model against its float model."""
+"""The result of comparing a quantized model with its float model, and its text."""
 
 import json
 import math
@@ -172,10 +172,13 @@ class Comparison:
 
 
 def strict_json(value: Any) -> Any:
+    """Return a value as plain JSON types, with None for each number that is not finite."""
     return json.loads(json.dumps(value), parse_constant=lambda _: None)
 
 
 class Figure(NamedTuple):
+    """One headline figure of a comparison as text, with a sentence that explains it."""
+
     label: str
     value: str
     detail: str
@@ -183,6 +186,7 @@ class Figure(NamedTuple):
 
 
 def figures(comparison: Comparison, latency: Latency | None) -> list[Figure]:
+    """Return the headline figures that apply: the metric, agreement, KL, SQNR, size and latency."""
     c, result = comparison, []
     if c.measure and c.change and c.metric is not None and c.float_metric is not None:
         factor, spec, unit = (100, ".1f", "%") if c.measure.is_share else (1, ".5g", "")
@@ -212,12 +216,14 @@ def figures(comparison: Comparison, latency: Latency | None) -> list[Figure]:
 
 
 def verdict_text(comparison: Comparison) -> str:
+    """Return a comparison's verdict as one line, which says whether the budget is the default one."""
     if comparison.verdict.status == "unmeasured":
         return "Accuracy is not measured" + " without data" * (not comparison.samples)
     return f"{'Budget' if comparison.budget else 'Default budget'} {comparison.verdict.text}"
 
 
 def describe(comparison: Comparison) -> str:
+    """Return a comparison as plain text: a table of its figures, its verdict and its notes."""
     rows = figures(comparison, comparison.latency)
     labels, values = (max(len(row[column]) for row in rows) for column in (0, 1))
     count = comparison.samples

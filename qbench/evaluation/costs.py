@@ -14,6 +14,7 @@ _NODE_COST = 3e5  # and a node's share of making a session, spread over the samp
 
 
 def observed_shapes(statistics: Statistics, job: Job) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each constant, and of each activation in the largest calibration sample."""
     graph = statistics.graph
     shapes = {
         name: statistics.summary(name, job).shape for name in graph.activations if name not in statistics.deferred
@@ -23,6 +24,7 @@ def observed_shapes(statistics: Statistics, job: Job) -> dict[str, tuple[int, ..
 
 
 def multiply_adds(node: Node, shapes: Shapes) -> int:
+    """Return the multiply-adds of a convolution, matrix product or recurrent layer, and 0 for any other node."""
     left, right, result = (shapes.get(name, ()) for name in (node.input(0), node.input(1), node.outputs[0]))
     if node.op == "Conv":
         return math.prod(result) * math.prod(right[1:])
@@ -36,7 +38,7 @@ def multiply_adds(node: Node, shapes: Shapes) -> int:
 
 
 def node_costs(graph: Graph, shapes: Shapes) -> dict[str, float]:
-    """Of each top-level node, in multiply-adds."""
+    """Estimate the run time of each top-level node, in units of one multiply-add."""
 
     def cost(node: Node) -> float:
         return _NODE_COST + multiply_adds(node, shapes) + _ELEMENT_COST * math.prod(shapes.get(node.outputs[0], ()))

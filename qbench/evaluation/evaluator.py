@@ -56,6 +56,8 @@ class Evaluator:
         return build(self.baseline.planner.plan(recipe, job))
 
     def candidate(self, recipe: Recipe, job: Job) -> Candidate:
+        """Return the quantized model for a recipe, building it unless it is cached."""
+
         def make() -> Candidate:
             self._make_room()
             candidate = from_built(self.build(recipe, job))
@@ -65,7 +67,7 @@ class Evaluator:
         return self._candidates.fetch(recipe, make)
 
     def _make_room(self) -> None:
-        """Every float session holds its own copy of the weights. Of a large model, keep one at a time."""
+        """Free the float sessions of a large model, since each holds its own copy of the weights."""
         if self.baseline.source.size_bytes > _LARGE_MODEL_BYTES:
             if self.baseline.reference:
                 self.baseline.reference.runner.release()
@@ -114,7 +116,7 @@ class Evaluator:
         return self._comparison(candidate, scores, samples)
 
     def compare_whole(self, candidate: Candidate, model: Model, samples: SampleStore, job: Job) -> Comparison:
-        """Score a file, or a graph in one partition."""
+        """Score a file or a graph in one session, without partitions, as it will run once deployed."""
 
         def score_all() -> Scores:
             scored = model
@@ -163,6 +165,7 @@ class Evaluator:
         return comparison
 
     def kernels(self, candidate: Candidate) -> Mapping[str, Kernel]:
+        """Return the kernel that the backend runs each of a candidate's nodes with."""
         return self._kernels.fetch(candidate.key, lambda: self.baseline.backend.kernels(candidate.graph))
 
     @cached_property
@@ -170,6 +173,7 @@ class Evaluator:
         return TensorErrors(self.baseline.statistics, self.baseline.splits.search, self.baseline.backend)
 
     def errors(self, candidate: Candidate, job: Job) -> Mapping[str, TensorError]:
+        """Return the error of each of a candidate's tensors on a few samples, or nothing if there is no data."""
         if not self.baseline.has_data:
             return {}
         self._make_room()

@@ -11,6 +11,7 @@ from qbench.support.errors import QbenchError
 
 
 def check_recipe(recipe: Recipe, baseline: Baseline) -> None:
+    """Raise a `QbenchError` if a recipe cannot be planned or measured, or if its shapes do not fit the samples."""
     graph = baseline.planner.outline(recipe).structure.graph
     check_measurable(recipe, baseline, graph)
     if not recipe.shapes or not baseline.has_data:
@@ -45,7 +46,10 @@ def _check_budget(budget: Budget, scorer: Scorer, ignored: tuple[str, ...]) -> N
 
 
 def check_measurable(recipe: Recipe, baseline: Baseline, graph: Graph) -> None:
-    """Refuse a budget or a way of timing that does not apply. `graph` has the recipe's shapes."""
+    """Raise a `QbenchError` if a recipe's budget or timing options do not apply to the model and its samples.
+
+    `graph` is the float graph with the recipe's shapes.
+    """
     ignored = ignored_outputs(recipe, graph.outputs)
     if not baseline.has_data:
         return

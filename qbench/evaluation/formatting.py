@@ -9,7 +9,7 @@ _MAX_DECIMALS = 6
 
 
 def three_digits(value: float) -> str:
-    """Thousands are written out, where the "g" format would give 1.23e+03."""
+    """Format a number to three significant digits, but write out thousands instead of using an exponent."""
     return f"{value:,.0f}" if 999.5 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
@@ -41,6 +41,7 @@ def factor_text(before: float, after: float) -> str:
 
 
 def ratio_text(ratio: float, better: str, worse: str) -> str:
+    """Return a ratio in words, such as "2.0× faster", "1.3× slower" or "about the same"."""
     if 0.95 <= ratio <= 1.05:
         return "about the same"
     return f"{ratio:.1f}× {better}" if ratio > 1 else f"{1 / ratio:.1f}× {worse}"
@@ -57,11 +58,13 @@ def limit_parts(limit: Limit) -> tuple[str, str]:
 
 
 def limit_text(limit: Limit) -> str:
+    """Return a check in words, such as "KL of logits 0.01 (at most 0.03)"."""
     value, bound = limit_parts(limit)
     return f"{limit.label} exact" if value == "exact" else f"{limit.label} {value} ({bound})"
 
 
 def float_weights_text(left: FloatWeights) -> str:
+    """Return a note on how much of a file's weights is left in float, naming the largest such weight."""
     if not left.largest:
         return "No weights are left in float."
     share = f"{left.share:.1%}" if left.share >= 0.0005 else "Under 0.1%"

@@ -32,12 +32,13 @@ class ScalingCheck(NamedTuple):
     notes: tuple[str, ...] = ()
 
     def refuse_guess(self) -> None:
+        """Raise a `QbenchError` if the scaling is an unconfirmed guess."""
         if self.is_guessed:
             raise QbenchError(f"Nothing was written. {' '.join(self.notes)}")
 
 
 def check_scaling(splits: Splits, reference: Reference, scorer_for: Callable[[SampleStore], Scorer]) -> ScalingCheck:
-    """Try to confirm the default scaling, if any of the samples have it. Otherwise, nothing is run."""
+    """Try to confirm the default image scaling by the labels. Nothing is run if no samples use that default."""
     parts = splits.search, splits.calibration, splits.confirm
     guessed = [(part, settings) for part in parts if (settings := guessed_scaling(part.preprocessing))]
     if not guessed:
@@ -76,7 +77,7 @@ def _pick(parts: list[SampleStore]) -> list[tuple[SampleStore, int]]:
 
 
 class _ScalingProbe:
-    """The float model's score on a few labelled feeds with the default scaling, and how others compare with it."""
+    """Compares the float model's score under the default scaling with that under other common scalings."""
 
     def __init__(
         self, picks: list[tuple[SampleStore, int]], settings: ImagePreprocessing, metric: Metric, reference: Reference
@@ -120,7 +121,10 @@ class _ScalingProbe:
         return change.low > 0 if self._metric.higher_is_better else change.high < 0
 
     def _is_above_chance(self) -> bool:
-        """Take chance to be the score against other images' labels, which holds for any metric and mix of classes."""
+        """Return whether the model scores clearly better on the right labels than on other images' labels.
+
+        That measure of chance holds for any metric and any mix of classes.
+        """
         random, by_chance = np.random.RandomState(SEED), []
         others = [*self._samples[1:], self._samples[0]]
         for outputs, own, other in zip(self._outputs, self._samples, others, strict=True):

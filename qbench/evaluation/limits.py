@@ -21,7 +21,7 @@ Status = Literal["met", "inconclusive", "missed"]
 
 
 class Limit(NamedTuple):
-    """A figure that must be at most `bound`, or at least, if it is in decibels."""
+    """One check: a figure that must be at most `bound` or, if it is in decibels, at least `bound`."""
 
     label: str
     figure: Interval
@@ -51,7 +51,7 @@ class Limit(NamedTuple):
 
     @property
     def severity(self) -> float:
-        """The share, by which checks are ranked. One that found no proof of damage says nothing about the margin."""
+        """The share of the limit by which checks are ranked. It is 0 for a test that found no proof of damage."""
         return (
             0
             if self.finding == "met"

@@ -17,7 +17,10 @@ _CHECKED_FEEDS = 2
 
 
 class Preview:
-    """Keeps activations between edits, within a memory budget, and holds the partitions to the whole model."""
+    """Runs candidates in partitions, caching activations between edits within a memory budget.
+
+    It checks that the partitions give the whole model's outputs, and uses fewer of them where they do not.
+    """
 
     def __init__(self, baseline: Baseline, memory_mb: float, min_partition_cost: float) -> None:
         self._baseline, self._memory_bytes, self._min_partition_cost = baseline, memory_mb * 2**20, min_partition_cost
@@ -31,9 +34,10 @@ class Preview:
         return bool(self._checked)
 
     def executor(self, job: Job) -> IncrementalExecutor:
+        """Return the incremental executor, partitioning the float graph on first use."""
         if self._executor is None:
             shapes = observed_shapes(self._baseline.statistics, job)
-            # Images cross cuts as integers. Half of the budget is for the recipe in use, half for the last.
+            # Images cross partition points as integers. Half of the budget is for the recipe in use, half for the last.
             sizes = {name: math.prod(shape) * (1 if len(shape) == 4 else 5) for name, shape in shapes.items()}
             budget = self._memory_bytes / 2 / len(self._baseline.splits.search)
             partitioner = Partitioner(
@@ -45,10 +49,11 @@ class Preview:
         return self._executor
 
     def in_partitions(self, candidate: Candidate, job: Job, first_alone: bool = False) -> runs.Partitioned:
+        """Return a picklable object that runs a candidate partition by partition."""
         return runs.Partitioned(self.executor(job), candidate.graph, candidate.io, self.mode, job, None, first_alone)
 
     def run_whole(self, candidate: Candidate, job: Job) -> list[Outputs]:
-        """The outputs that `check` holds the partitions to."""
+        """Return a candidate's outputs without partitions on the first feeds, or nothing if it needs no `check`."""
 
         def run() -> list[Outputs]:
             whole = runs.Whole(candidate.graph, candidate.io, self._baseline.sample_backend, Allocator.HEAP)
@@ -60,7 +65,7 @@ class Preview:
         return [] if is_settled else self._whole.fetch(candidate.key, run)
 
     def check(self, candidate: Candidate, job: Job) -> bool:
-        """Hold the chain of partitions to the whole model, cutting less until they agree. Return whether it held."""
+        """Coarsen the partitions until they give the whole model's outputs. Return whether no change was needed."""
         if candidate.key in self._checked or candidate.plan is None:
             return True
         samples, before = self._baseline.splits.search[:_CHECKED_FEEDS], self.mode

@@ -33,7 +33,7 @@ def _load(source: Source, graph: Graph, backend: Backend) -> Runner:
 
 
 class Reference:
-    """Thread-safe."""
+    """Runs the float model and caches its outputs, in memory and on disk. Thread-safe."""
 
     def __init__(self, source: Source, backend: Backend, uses_disk: bool = True) -> None:
         self._source, self._backend = source, backend
@@ -46,10 +46,11 @@ class Reference:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker's own disk cache is no place for the user's data."""
+        """Pickle without the disk cache, so that the user's data is not stored on a worker."""
         return Reference, (self._source, self._backend, False)
 
     def of(self, samples: SampleStore, index: int) -> Outputs:
+        """Return the float model's outputs for one sample, running it unless they are cached."""
         key = samples.sample_keys[index]
         if (slots := self._slots.get(key)) is not None:
             return {name: self._spill_store.get(slot) for name, slot in slots.items()}

@@ -29,7 +29,7 @@ Finish = Callable[[int, Outputs], T]
 
 @dataclass(frozen=True)
 class Partitioned:
-    """`base` and `first_alone` are as for `IncrementalExecutor.run`."""
+    """A graph that runs partition by partition. `base` and `first_alone` are as for `IncrementalExecutor.run`."""
 
     executor: IncrementalExecutor
     graph: Graph
@@ -40,6 +40,7 @@ class Partitioned:
     first_alone: bool = False
 
     def keep(self) -> None:
+        """Mark this graph as the one in use, so that the executor keeps its cached activations."""
         self.executor.keep(with_seeded_draws(self.graph), self.mode, repr(self.io.inputs))
 
     def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
@@ -64,7 +65,7 @@ def _start(model: Model | Source, backend: Backend, allocator: Allocator) -> Run
 
 
 class Whole:
-    """A file, or a graph in one partition."""
+    """A file or a graph that runs in one session, which is opened on first use."""
 
     def __init__(
         self, model: Model | Source, io: IntegerIO, backend: Backend, allocator: Allocator = Allocator.OWN_ARENA
@@ -74,6 +75,7 @@ class Whole:
         self._graph = model if isinstance(model, Graph) else None
 
     def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
+        """Yield `finish(index, float outputs)` for each sample in order."""
         runner, io = self.runner(), self._io
 
         def run_one(index: int) -> T:
@@ -85,11 +87,12 @@ class Whole:
 
 
 def scores(model: Partitioned | Whole, scorer: Scorer, samples: SampleStore, _start_index: int = 0) -> Iterator[Score]:
+    """Run a model on samples, and yield the score of each."""
     return model.run(samples, partial(scorer.score, samples))
 
 
 def are_equal(whole: Outputs, partitions: Outputs) -> bool:
-    """To within float rounding, which is far less than one step of any quantizer."""
+    """Return whether two sets of outputs are equal within float rounding, which is far below a quantizer's step."""
     partitions = as_arrays(partitions)
     for name, expected in as_arrays(whole).items():
         found = partitions[name]

@@ -27,7 +27,7 @@ _MAX_UNMERGED = 64
 
 
 class Score(NamedTuple):
-    """Of one feed. Except for `power` and the mappings' own entries, the arrays have a row for each example."""
+    """The raw figures of one feed. Except in `power`, `columns` and `classes`, arrays have a row for each example."""
 
     power: Array  # signal and noise, for each of the scorer's `parts`
     divergences: Mapping[str, Array]  # by output: summed KL, equal choices of a class, and the number of choices
@@ -74,13 +74,14 @@ class Scores:
             self.classes()
 
     def classes(self) -> dict[tuple[str, str], ClassCounts]:
+        """Return the changed decisions by class for each output, merged over the feeds so far."""
         for parts in self._classes.values():
             parts[:] = parts if len(parts) == 1 else [ClassCounts.merged(parts)]
         return {key: parts[0] for key, parts in self._classes.items()}
 
 
 def power(reference: Array, values: Array) -> tuple[float, float]:
-    """The sums of squares of a float tensor and of its error."""
+    """Return the sum of squares of a float tensor, and that of its error."""
     reference, values = (np.asarray(a, np.result_type(a.dtype, np.float32)).reshape(-1) for a in (reference, values))
     if reference.size != values.size:  # as after NonMaxSuppression: what one side lacks is all error
         size = max(reference.size, values.size)
@@ -98,15 +99,16 @@ def power(reference: Array, values: Array) -> tuple[float, float]:
 
 
 def decibels(signal: Any, noise: Any) -> Any:
+    """Return the ratio of signal to noise power in decibels, which is infinite where there is no noise."""
     with np.errstate(all="ignore"):
         return np.where(noise > 0, 10 * np.log10(np.divide(signal, noise)), np.inf)[()]
 
 
 class Scorer(Resident):
-    """Scores outputs against those of the user's own file. Thread-safe."""
+    """Scores a quantized model's outputs against the float model's outputs and the labels. Thread-safe."""
 
     def __init__(self, reference: Reference, task: Task, metric: Metric | None, outputs: Mapping[str, Output]) -> None:
-        """`outputs` holds every output of the model, the task's own first."""
+        """Make a scorer for `outputs`, which holds every output of the model, the task's own first."""
         self._reference, self.reference = reference, reference.of
         self.task, self.metric, self.outputs = task, metric, outputs
         self.float_outputs = tuple(name for name, output in outputs.items() if output.columns)
@@ -133,7 +135,7 @@ class Scorer(Resident):
         return Scorer, (self._reference, self.task, self.metric, self.outputs)
 
     def _try_metric(self, samples: SampleStore) -> None:
-        """So that a metric that does not fit fails on opening."""
+        """Compute the metric on the float model, so that one that does not fit fails when the model is opened."""
         if not self.metric:
             return
         indices = range(len(samples) if isinstance(self.metric, WholeSetMetric) else 1)
@@ -149,7 +151,7 @@ class Scorer(Resident):
         return tuple(name for name in self.outputs if name in self.metric.reads or not self.metric.reads)
 
     def score(self, samples: SampleStore, index: int, results: Mapping[str, Any], by_column: bool = True) -> Score:
-        """Score what ONNX Runtime returned for one sample. Without `by_column`, that is quicker."""
+        """Score a model's outputs for one sample. Without `by_column`, the per-column figures are skipped for speed."""
         sample, reference, outputs = samples[index], self.reference(samples, index), as_arrays(results)
         feed, powers, columns, classes, divergences, predicted = sample.feed, [], {}, {}, {}, []
         for name, output in self.outputs.items():

@@ -23,6 +23,8 @@ def _feeds(samples: Sequence[Sample], timing: Timing) -> list[Feed]:
 
 
 class Stopwatch:
+    """Times candidates against the float model on the first few samples, and caches the results."""
+
     def __init__(self, source: Source, samples: SampleStore, backend: Backend, make_room: Callable[[], None]) -> None:
         self._source, self._samples, self._backend, self._make_room = source, samples[:_FEEDS], backend, make_room
         self._latencies = Cache[Latency](1024)
@@ -30,10 +32,11 @@ class Stopwatch:
         self.release()
 
     def release(self) -> None:
-        """Let go of the float session."""
+        """Free the float model's session. It is opened again when needed."""
         self._floats = Cache[Runner](1)  # by the number of threads
 
     def latency(self, candidate: Candidate, timing: Timing, job: Job) -> Latency:
+        """Return a candidate's latency, timing it unless it is cached."""
         return self._latencies.fetch((candidate.key, timing), lambda: self.time([candidate], timing, _SECONDS, job)[0])
 
     def time(self, candidates: Sequence[Candidate], timing: Timing, seconds: float, job: Job) -> list[Latency]:
@@ -68,6 +71,6 @@ class Stopwatch:
         return time_files
 
     def node_times(self, candidate: Candidate) -> Mapping[str, float]:
-        """Milliseconds a run, by node. The profiler adds a few microseconds to each."""
+        """Return each node's time in milliseconds per run. The profiler adds a few microseconds to each."""
         feeds = [candidate.io.quantize(sample.feed) for sample in self._samples]
         return self._node_times.fetch(candidate.key, lambda: self._backend.node_times(candidate.graph, feeds))

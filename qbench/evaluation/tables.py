@@ -18,6 +18,8 @@ NAN = math.nan
 
 
 class NodeRow(NamedTuple):
+    """One row of the node table: how a node is quantized and run, and the error at its output."""
+
     name: str
     op: str
     precision: str
@@ -31,12 +33,14 @@ class NodeRow(NamedTuple):
 
 
 class TensorRow(NamedTuple):
+    """One row of the tensor table: an activation's calibrated extremes, quantization parameters and error."""
+
     name: str
     node: str  # that writes it
     dtype: str
     min: float  # in calibration
     max: float
-    range_min: float  # of the grid
+    range_min: float  # of its quantizer
     range_max: float
     scale: float
     zero_point: float
@@ -47,7 +51,7 @@ class TensorRow(NamedTuple):
 
 
 def shown_output(graph: Graph, candidate: Candidate, node: Node) -> str:
-    """A node's output or, if that was fused away, the nearest tensor after it that exists."""
+    """Return a node's output or, if that was fused away, the nearest later tensor that the quantized graph has."""
     tensor = next(filter(None, node.outputs))
     while tensor not in candidate.tensors and (reader := graph.only_reader(tensor)) and graph.is_float(tensor):
         if stored_type(graph, candidate, tensor) == "float16" and not candidate.nodes[reader.name].is_part:
@@ -57,7 +61,10 @@ def shown_output(graph: Graph, candidate: Candidate, node: Node) -> str:
 
 
 def stored_type(graph: Graph, candidate: Candidate, tensor: str) -> str:
-    """The type of a float tensor in the quantized model. Only integer I/O changes that of an input or output."""
+    """Return the type that a float tensor has in the quantized model.
+
+    Only integer I/O changes the type of the model's inputs and outputs.
+    """
     if (view := candidate.tensors.get(tensor)) and view.qparams:
         return view.qparams.dtype
     writer = None if tensor in graph.results else graph.producers.get(tensor)
@@ -65,12 +72,13 @@ def stored_type(graph: Graph, candidate: Candidate, tensor: str) -> str:
 
 
 def kernel_of(view: NodeView, kernels: Mapping[str, Kernel]) -> Kernel:
+    """Return the kernel that does a node's work, marked as fused if the node is a part of another."""
     kernel = kernels.get(view.runs_as, Kernel(""))
     return kernel._replace(fused=True) if view.is_part else kernel
 
 
 def _reason(node: Node, view: NodeView, kernel: Kernel | None, candidate: Candidate) -> str:
-    """Own up where a layer that the file quantizes does not get an integer kernel."""
+    """Return why a node is in float, including the case where a quantized layer gets no integer kernel."""
     is_layer = node.op in ("Conv", "Gemm", "MatMul") and view.precision in ("w8a8", "dynamic")
     if view.reason or not kernel or not is_layer or kernel.is_integer:
         return view.reason
@@ -86,6 +94,7 @@ def node_rows(
     kernels: Mapping[str, Kernel] | None,
     errors: Mapping[str, TensorError],
 ) -> list[NodeRow]:
+    """Return a row for each of the float model's nodes."""
     rows = []
     for name, view in candidate.nodes.items():
         node = graph.by_name[name]
@@ -100,12 +109,13 @@ def node_rows(
 
 
 def integer_share(candidate: Candidate, work: Mapping[str, int], kernels: Mapping[str, Kernel]) -> float:
-    """The share of multiply-adds that run on integer kernels."""
+    """Return the share of the model's multiply-adds that run on integer kernels."""
     done = sum(count for name, count in work.items() if kernel_of(candidate.nodes[name], kernels).is_integer)
     return done / max(sum(work.values()), 1)
 
 
 def weight_sqnr_db(view: NodeView) -> float:
+    """Return the SQNR of a node's quantized weights, or NaN if it has none."""
     return float(decibels(*power(*view.weights()))) if view.weights else NAN
 
 
@@ -125,6 +135,7 @@ def without_weights_text(graph: Graph, name: str, view: NodeView) -> str:
 def tensor_rows(
     statistics: Statistics, candidate: Candidate, errors: Mapping[str, TensorError], job: Job
 ) -> list[TensorRow]:
+    """Return a row for each of the float model's activations."""
     graph, rows = statistics.graph, []
     for name in graph.activations:
         job.check()
@@ -157,7 +168,7 @@ def tensor_rows(
 
 
 def _real_range(low: float, high: float, affine: Affine | None) -> tuple[float, float]:
-    """Equalized channels have ranges of their own; this spans them all."""
+    """Convert a quantizer's range to real values. For equalized channels, the result spans all their ranges."""
     if affine is None:
         return low, high
     ends = [end * affine.factors + (0 if affine.offsets is None else affine.offsets) for end in (low, high)]

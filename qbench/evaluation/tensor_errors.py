@@ -1,4 +1,4 @@
-"""Each tensor's error, on a few real samples. Taps break fusions, so this is never on an edit's path."""
+"""Measuring each tensor's error on a few samples. Capturing tensors breaks fusions, so no edit waits for this."""
 
 import math
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ _KEPT_VALUES = 1024  # for each tensor and feed
 
 @dataclass(frozen=True, eq=False)
 class TensorError:
-    """`local` is this tensor's quantizer alone; `accumulated` is the quantized model against the float one."""
+    """The error of one tensor: local, from its own quantizer alone, and accumulated, from all before it too."""
 
     power: Array  # signal, accumulated noise, local noise
     channel_power: Array | None  # the same three, for each channel
@@ -70,6 +70,8 @@ def _measure(reference: Array, values: Array, view: TensorView, axis: int, feed:
 
 
 class TensorErrors:
+    """Runs the float and a quantized model side by side, and compares their activations."""
+
     def __init__(self, statistics: Statistics, samples: SampleStore, backend: Backend) -> None:
         self._statistics, self.samples = statistics, samples[:FEEDS]
         self._backend = backend.with_threads(threads_for(len(self.samples)))
@@ -77,6 +79,7 @@ class TensorErrors:
         self._float_capture = Once(partial(ActivationCapture, graph, graph.activations, self._backend))
 
     def measure(self, candidate: Candidate, job: Job) -> Mapping[str, TensorError]:
+        """Return the error of each tensor that both models have, by its name in the float model."""
         float_capture = self._float_capture()
         job.check()
         names = [view.name for view in candidate.tensors.values()]

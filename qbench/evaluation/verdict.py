@@ -13,9 +13,10 @@ _HEADLINES = ("size", "metric", "kl")  # the figures that a comparison shows at 
 
 
 class Verdict(NamedTuple):
-    """`inconclusive` means that the figures are within the budget, but do not prove it.
+    """The outcome of checking a model's figures against its budget.
 
-    `text` names the output and the figure that decided, and `checks` holds all that were made, the worst first.
+    `inconclusive` means that the figures are within the budget, but do not prove it. `text` names the output and the
+    figure that decided, and `checks` holds all the checks, the worst first.
     """
 
     status: Literal["met", "missed", "inconclusive", "unmeasured"]
@@ -33,7 +34,7 @@ UNMEASURED = Verdict("unmeasured", "accuracy not measured", 0)
 
 
 def _named(limits: Sequence[Limit]) -> str:
-    """Name the first few limits. Of an output's several SQNRs, the first stands for all."""
+    """Describe the first few limits in words. Of an output's several SQNRs, only the first is named."""
     distinct = {(limit.outputs, limit.unit == " dB" or limit.check): limit for limit in reversed(limits)}
     named = [limit_text(limit) for limit in limits if limit in distinct.values()]
     others = len(named) - _MAX_NAMED
@@ -41,7 +42,10 @@ def _named(limits: Sequence[Limit]) -> str:
 
 
 def judge(limits: Sequence[Limit], examples: int, caveat: str = "") -> Verdict:
-    """`caveat` is a reason why even figures that are within their limits prove nothing."""
+    """Return the verdict on a set of limits that were measured on `examples` examples.
+
+    A `caveat` is a reason why figures within their limits prove nothing, and makes a pass inconclusive.
+    """
     if not limits:
         return UNMEASURED
     # An output of one column has one figure under two bounds.

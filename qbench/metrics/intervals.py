@@ -1,4 +1,4 @@
-"""95% intervals. Each example is one independent draw, however many tokens or pixels it has."""
+"""95% confidence intervals. Each example is one independent draw, however many tokens or pixels it has."""
 
 import math
 from collections.abc import Callable
@@ -13,6 +13,8 @@ _MAX_NEEDED = 10**6  # examples; a larger estimate is no more than a guess
 
 
 class Interval(NamedTuple):
+    """A measured value with the ends of its 95% confidence interval."""
+
     value: float
     low: float
     high: float
@@ -25,7 +27,7 @@ class Interval(NamedTuple):
 
 
 def share(successes: float, count: int) -> Interval:
-    """Wilson's interval, which stays wide when every example succeeds."""
+    """Return a share of successes with Wilson's interval, which stays wide even when every example succeeds."""
     value, pull = float(successes) / count, Z**2 / count
     centre = (value + pull / 2) / (1 + pull)
     half = math.sqrt(value * (1 - value) * pull + pull**2 / 4) / (1 + pull)
@@ -33,7 +35,7 @@ def share(successes: float, count: int) -> Interval:
 
 
 def paired_shares(before: Array, after: Array) -> Interval:
-    """The change in a share of successes, by Bonett and Price's adjusted interval: no flips is not ± 0."""
+    """Return the change in a share of successes, with Bonett and Price's interval, which never has zero width."""
     count = len(before)
     gained, lost = float((after > before).sum()), float((after < before).sum())
     centre = (gained - lost) / (count + 2)
@@ -42,7 +44,7 @@ def paired_shares(before: Array, after: Array) -> Interval:
 
 
 def jackknife(rows: Array, statistic: Callable[[Array], Array]) -> Interval:
-    """An interval for a function of the rows' sums, which must take any number of leading axes."""
+    """Return a statistic of the rows' sums with its jackknife interval. It must accept any leading axes."""
     count, sums = len(rows), rows.sum(0)
     with np.errstate(all="ignore"):
         value = float(statistic(sums))
@@ -54,7 +56,7 @@ def jackknife(rows: Array, statistic: Callable[[Array], Array]) -> Interval:
 
 
 def skewed_mean(rows: Array) -> Interval:
-    """For rows of (sum, count) of which a few hold most of the sum, by Hall's (1992) transformation."""
+    """Return the mean of rows of (sum, count), with an interval corrected for skew by Hall's (1992) method."""
     count = len(rows)
     plain = jackknife(rows, lambda total: total[..., 0] / total[..., 1])
     if not plain.low < plain.high or not math.isfinite(plain.high):
@@ -69,14 +71,14 @@ def skewed_mean(rows: Array) -> Interval:
 
 
 def _student(freedom: int) -> float:
-    """Student's 97.5% point, by its series in 1/n: scipy would cost more to import than an edit takes."""
+    """Return the 97.5% quantile of Student's t by its series in 1/n. Importing scipy.special would take 0.15 s."""
     if freedom <= 3:
         return (12.706, 4.303, 3.182)[freedom - 1]
     return Z + 2.3723 / freedom + 2.8225 / freedom**2 + 2.5558 / freedom**3 + 1.59 / freedom**4
 
 
 def examples_needed(interval: Interval, limit: float, count: int) -> int | None:
-    """About how many examples would bring the interval's top under `limit`, if its value holds."""
+    """Estimate how many examples would bring the interval's top under `limit`, or None if no likely number would."""
     if not interval.value < limit or not math.isfinite(interval.high):
         return None
     ratio = (interval.high - interval.value) / (limit - interval.value)

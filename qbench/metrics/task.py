@@ -16,13 +16,15 @@ BoxLayout = Literal["corners", "detr", "detr_sigmoid", "yolov5", "yolov8", "rows
 
 
 class Predictions(NamedTuple):
+    """An output that holds class scores, and how to read them."""
+
     output: str
     axis: int | None  # of the classes; None where each value is the score of class 1 against class 0
     are_probabilities: bool
     is_certain: bool  # if not, the output may as well be an embedding, for which KL says little
 
     def classes_last(self, outputs: Outputs) -> Array:
-        """The output with its classes along the last axis."""
+        """Return the output with its classes along the last axis. A binary score becomes two classes."""
         values = np.asarray(outputs[self.output], np.float32)
         if self.axis is not None:
             return np.atleast_2d(values if self.axis in (-1, values.ndim - 1) else np.moveaxis(values, self.axis, -1))
@@ -31,7 +33,7 @@ class Predictions(NamedTuple):
         return np.moveaxis(np.stack([1 - values if self.are_probabilities else np.zeros_like(values), values]), 0, -1)
 
     def scores(self, outputs: Outputs) -> Array:
-        """Shaped (examples, positions, classes)."""
+        """Return the class scores, shaped (examples, positions, classes)."""
         values = self.classes_last(outputs)
         return values.reshape(len(values), math.prod(values.shape[1:-1]), values.shape[-1])
 
@@ -49,6 +51,8 @@ class Boxes(NamedTuple):
 
 
 class Slice(NamedTuple):
+    """A range along one axis of an output, which gets an SQNR of its own."""
+
     output: str
     axis: int
     start: int
@@ -63,6 +67,8 @@ class Slice(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
+    """What a model does, and which of its outputs hold the results."""
+
     kind: Kind | None = None  # None where it could not be told safely
     output: str | None = None  # that the metric reads
     predictions: Predictions | None = None
@@ -90,7 +96,7 @@ def are_shares(values: Array) -> bool:
 
 
 def token_mask(feed: Feed, shape: tuple[int, ...]) -> Array | None:
-    """Which of an output's (example, token) positions are not padding, if an input says so."""
+    """Return which (example, token) positions of an output are not padding, or None if no input says."""
     if len(shape) != 3 or not shape[1]:
         return None
     # In a model that has both halves, the outputs are the decoder's.
@@ -107,6 +113,7 @@ def token_mask(feed: Feed, shape: tuple[int, ...]) -> Array | None:
 
 
 def without_padding(feed: Feed, *arrays: Array) -> tuple[Array, ...]:
+    """Return arrays of one shape without the positions that the feed's attention mask marks as padding."""
     mask = token_mask(feed, arrays[0].shape)
     if mask is None or mask.all() or any(array.shape != arrays[0].shape for array in arrays):
         return arrays
@@ -114,6 +121,6 @@ def without_padding(feed: Feed, *arrays: Array) -> tuple[Array, ...]:
 
 
 def token_input(feed: Feed, shape: tuple[int, ...]) -> str | None:
-    """The input with the token at each of an output's (example, token) positions."""
+    """Return the name of the input that holds the token at each (example, token) position of an output."""
     names = [name for name, array in feed.items() if array.dtype.kind == "i" and array.shape == shape[:2]]
     return next((name for name in names if "input_ids" in name or name == "tokens" or len(feed) == 1), None)

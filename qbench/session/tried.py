@@ -1,4 +1,4 @@
-"""The recipes that have been measured, and the differences between two of them in words."""
+"""Comparing recipes that have been tried: judging them on equal terms, and describing how they differ."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -18,12 +18,12 @@ def _with_parts_of(recipe: Recipe, other: Recipe, *names: str) -> Recipe:
 
 
 def with_terms_of(recipe: Recipe, other: Recipe) -> Recipe:
-    """Return a recipe that gives the same model, but is judged and timed as the other is."""
+    """Return `recipe` with the budget, ignored outputs and timing options of `other`. Its model stays the same."""
     return _with_parts_of(recipe, other, "budget", "ignore_outputs", "timing")
 
 
 def with_node_choices_of(recipe: Recipe, other: Recipe) -> Recipe:
-    """Return a recipe that keeps its budget and export options, but has the other's settings and ranges."""
+    """Return `recipe` with the settings, rules and ranges of `other`. Its budget and export options stay."""
     return _with_parts_of(recipe, other, "defaults", "rules", "ranges")
 
 
@@ -47,7 +47,7 @@ def _text(value: Any) -> str:
 
 
 def differences(before: Recipe, after: Recipe, graph: Graph) -> list[str]:
-    """A line for each thing that `after` chooses differently."""
+    """Return a line of text for each setting, range or option that differs between two recipes."""
     changed = defaultdict(list)
     if (before.defaults, before.rules) != (after.defaults, after.rules):
         old, new = resolve(before, graph, {}), resolve(after, graph, {})
@@ -73,5 +73,6 @@ def differences(before: Recipe, after: Recipe, graph: Graph) -> list[str]:
 
 
 def change_label(before: Recipe, after: Recipe, graph: Graph) -> str:
+    """Return a short label for an edit: its first difference, and how many others there are."""
     first, *others = differences(before, after, graph) or ["the same choices"]
     return f"{first}, and {len(others)} more" if others else first

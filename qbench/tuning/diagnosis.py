@@ -1,4 +1,4 @@
-"""Why a node does harm, in one line, and the edit that helps most."""
+"""Explaining why quantizing a node harms the model, and finding the edit that helps most."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,25 +32,31 @@ _CLOSE_ENOUGH = 0.6  # of what float would gain; a fix that keeps integers is th
 
 
 class Fix(NamedTuple):
+    """An edit to one node's settings that may reduce its error."""
+
     label: str
     settings: dict[str, Any]
-    frees_range: str = ""  # a tensor whose grid may have a range that was set by hand
+    frees_range: str = ""  # a tensor whose range, if it was set by hand, goes back to the calibrated one
 
 
 class Cause(NamedTuple):
+    """A reason for a node's error, with the fixes that suit it."""
+
     kind: str
     text: str
     fixes: tuple[Fix, ...] = ()
 
 
 def _worst_limit(comparison: Comparison) -> Limit:
-    """Return the default budget's limit that fares worst, of those whose figures follow every small gain."""
+    """Return the worst of the default limits, preferring those whose figures respond to every small gain."""
     limits = within_budget(comparison.measured, None)
     return max(limits, key=lambda limit: (limit.finding is None, limit.severity))
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The main cause of one node's error and, if an edit helped, that fix with the figures before and after."""
+
     node: str
     cause: str  # mask, mixed scales, clipping, unequal channels, outliers, weights or none
     text: str
@@ -61,6 +67,7 @@ class Diagnosis:
 
     @property
     def effect(self) -> str:
+        """How the fix changed the worst figure, in words, or "" if there is no fix."""
         before, after = self.before, self.after
         if not before or not after:
             return ""
@@ -87,6 +94,7 @@ _FLOAT = Fix("set it to float", {"precision": "float"})
 
 
 def _tensor_cause(tensor: str, side: str, view: TensorView, statistics: Statistics, job: Job) -> Cause:
+    """Return the likely reason why a quantized tensor loses precision. `side` is "input" or "output"."""
     summary = statistics.summary(tensor, job)
     assert view.qparams
     if summary.minimum < -MASK_MAGNITUDE and summary.maximum < -summary.minimum / 100:
@@ -121,7 +129,7 @@ def _tensor_cause(tensor: str, side: str, view: TensorView, statistics: Statisti
 
 
 def _causes(node: Node, evaluator: Evaluator, candidate: Candidate, job: Job) -> Iterator[tuple[float, Cause]]:
-    """What each of the node's quantizers keeps, in dB, and what is wrong with it."""
+    """Yield the SQNR, in decibels, and the likely cause of error for each of a node's quantizers."""
     errors, statistics = evaluator.errors(candidate, job), evaluator.baseline.statistics
     sides = dict.fromkeys(node.inputs, "input") | {shown_output(evaluator.baseline.graph, candidate, node): "output"}
     for tensor, side in sides.items():
@@ -147,6 +155,7 @@ def _with_fix(plan: Plan, node: str, fix: Fix) -> Recipe:
 
 
 def diagnose(evaluator: Evaluator, recipe: Recipe, name: str, job: Job) -> Diagnosis:
+    """Name the main cause of a node's error, try the fixes for it, and pick the mildest one that helps enough."""
     graph = evaluator.baseline.graph
     if not isinstance(name, str):
         raise QbenchError(f"A diagnosis is of one node, by its name, not of {name!r:.60}.")

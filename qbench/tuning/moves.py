@@ -15,6 +15,8 @@ _SIDE_WEIGHT = 0.2
 
 
 class Move(NamedTuple):
+    """A change of one node to a safer precision, with its estimated gain and cost."""
+
     node: str
     precision: Precision
     gain: float  # the harm that it removes
@@ -30,7 +32,10 @@ def rank_moves(
     objective: Objective,
     room_bytes: float,
 ) -> list[Move]:
-    """`slowdowns` is the share by which the model slows if a node computes in float."""
+    """Return the possible moves, best gain for their cost first, as far as they fit into `room_bytes`.
+
+    `slowdowns` gives for each node the share by which the model slows if that node runs in float.
+    """
     graph, structure = space.structure.graph, space.structure
     ladders = []
     for harm in harms:

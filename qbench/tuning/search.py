@@ -28,6 +28,8 @@ _WORTH_A_TRIAL = 0.015  # the least gain, as a share of the objective, for which
 
 @dataclass(frozen=True)
 class Tuning:
+    """The result of a search: the chosen recipe, its figures, and every trial that was measured."""
+
     recipe: Recipe
     comparison: Comparison  # on the confirming samples, unless the search was interrupted
     trials: tuple[Trial, ...]  # the trade-off curve that the search passed through
@@ -37,6 +39,7 @@ class Tuning:
 
     @property
     def met(self) -> bool:
+        """Whether the chosen recipe's verdict is anything but `missed`."""
         return not self.comparison.verdict.missed
 
     def __repr__(self) -> str:
@@ -46,17 +49,20 @@ class Tuning:
 
 
 class _Family(NamedTuple):
-    """One precision for the whole model, with any nodes that are moved out of it from the start."""
+    """A starting point of the search: one precision for the whole model, its methods, and any per-node overrides."""
 
     label: str
     settings: Mapping[str, Any]
     moves: Mapping[str, Precision] = {}
 
     def plus(self, label: str, **settings: Any) -> "_Family":
+        """Return this family with more settings, and a label that names them."""
         return _Family(f"{self.label}, {label}", {**self.settings, **settings}, self.moves)
 
 
 class _Search:
+    """The steps of one search. They record what they measure in `trials`."""
+
     def __init__(self, space: Space, trials: Trials, job: Job) -> None:
         self._space, self._trials, self._evaluator, self._job = space, trials, trials.evaluator, job
         self._work = self._evaluator.baseline.work(job)
@@ -71,18 +77,19 @@ class _Search:
         return self._evaluator.candidate(self._recipe(family), self._job).size_bytes
 
     def measure_start(self, recipe: Recipe) -> None:
-        """Make the recipe that the search starts from a candidate, so that no early stop leaves a worse one."""
+        """Measure the recipe that the search starts from, so that stopping early never leaves a worse one."""
         labels = {self._recipe(family): family.label for family in self._families()}
         self._trials.measure(recipe, labels.get(recipe, "the recipe as it was"), self._job)
 
     def measure_safe_choices(self) -> None:
-        """After a stop, try weights alone in 8 bits, which need no search, until one is good enough to offer."""
+        """Try 8-bit weight-only recipes, which need no search, until one is good enough to offer after a timeout."""
         trials, safe = self._trials, self._families()[-1]
         for family in (safe, safe.plus("compensated", rounding="compensated")):
             if not any(trials.fits(trial) and trial.speedup >= NOT_SLOWER for trial in trials.all.values()):
                 self._measure(family)
 
     def run(self) -> None:
+        """Rank the precisions by the objective, repair those that could win, and time the finalists."""
         trials = self._trials
         self._measure(self._families()[0])
         families = self._families()  # which that trial may have changed
@@ -118,6 +125,7 @@ class _Search:
             trials.retime(rivals, self._job)
 
     def _families(self) -> list[_Family]:
+        """Return a family for each precision worth trying, the target's default first and the safest last."""
         space, target = self._space, self._space.structure.target
         free = [name for name, role in space.structure.roles.items() if role.weights and name not in space.held]
         if not free:
@@ -137,7 +145,7 @@ class _Search:
         return [family for family in families if space.allows(self._recipe(family))]
 
     def _shape_moves(self) -> dict[str, Precision]:
-        """Once a trial has changed an output's shape, return the moves that keep whatever decides it in float."""
+        """Return float overrides for the layers that decide output shapes, if any trial has changed such a shape."""
         measured = (limit for trial in self._trials.all.values() for limit in trial.comparison.measured)
         if not any(limit.check == "shape" for limit in measured):
             return {}
@@ -146,7 +154,7 @@ class _Search:
         return {name: "float" for name in sorted(deciders) if roles[name].weights}
 
     def _slowdowns(self, recipe: Recipe) -> dict[str, float]:
-        """For each node, the share by which the model slows if it computes in float. It may be negative."""
+        """Return for each node the share by which the model slows if that node runs in float. It may be negative."""
         evaluator = self._evaluator
         floats = self._space.recipe({"precision": "float"})
         here, there = (evaluator.stopwatch.node_times(evaluator.candidate(r, self._job)) for r in (recipe, floats))
@@ -158,7 +166,7 @@ class _Search:
         return shares
 
     def _only_where_faster(self, family: _Family) -> _Family | None:
-        """Integers only for the layers that gain from them, as on a mobile model few do."""
+        """Return a family with integer kernels only in the layers that they speed up, or None if all or none gain."""
         if self._space.structure.target.is_simulated:
             return None
         slowdowns = self._slowdowns(self._recipe(family))
@@ -170,7 +178,7 @@ class _Search:
         return _Family(f"{family.label} where it is faster", family.settings, {**family.moves, **moves})
 
     def _repair(self, family: _Family) -> list[tuple[_Family, Trial]]:
-        """Try the methods that keep a family's precisions. Return the best attempt if it is not enough."""
+        """Try GPTQ, equalization and MSE ranges on a family. If none meets the budget, return the best attempt."""
         trials = self._trials
         configs = self._evaluator.baseline.planner.outline(self._recipe(family)).configs.values()
         precisions = {config.precision for config in configs}
@@ -195,7 +203,7 @@ class _Search:
         return [] if any(trials.fits(trial) for _, trial in attempts) else [leader()]
 
     def _move_nodes(self, family: _Family, start: Trial) -> None:
-        """Find the shortest run of the ranked moves that meets the budget."""
+        """Bisect for the fewest nodes that must move to a safer precision for the budget to be met."""
         trials, evaluator = self._trials, self._evaluator
         if all(name in self._space.held for name in self._work):
             return
@@ -251,7 +259,10 @@ def tune(
     on_trial: Callable[[Trial], None],
     confirm: bool = True,
 ) -> Tuning:
-    """Search from `recipe`, which is itself the first trial. A cancelled job gives the best so far, unconfirmed."""
+    """Search for the fastest or smallest recipe within a budget, starting from `recipe` as the first trial.
+
+    If the job is cancelled, the result is the best trial so far, without confirmation on held-out samples.
+    """
     if objective not in ("latency", "size"):
         raise QbenchError(f"minimize must be 'latency' or 'size', not {objective!r}.")
     time_limit_s = math.inf if time_limit_s is None else time_limit_s

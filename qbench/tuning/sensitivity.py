@@ -38,7 +38,11 @@ _FLOAT = Rule(pattern="*", settings={"precision": "float"})
 
 
 class Harm(NamedTuple):
-    """In KL for a model that only predicts classes, and otherwise in error over signal, on the worst output."""
+    """The error that quantizing one node alone causes at the model's outputs.
+
+    It is a KL divergence for a model that only predicts classes, and otherwise noise over signal power on the worst
+    output.
+    """
 
     name: str
     op: str
@@ -52,13 +56,15 @@ class Harm(NamedTuple):
 
 @dataclass(eq=False)
 class _NodeTrial:
+    """One node quantized alone at one precision, with the scores gathered so far."""
+
     nodes: tuple[str, ...]  # the node, and the bias and clamp that are a part of it
     precision: Precision
     scores: list[Score] = field(default_factory=list)
 
 
 def _uncertainties(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[float]:
-    """How unsure the float model is of each sample."""
+    """Yield for each sample how unsure the float model is, as the Gini impurity of its class probabilities."""
     predictions = scorer.task.predictions
     assert predictions
 
@@ -80,7 +86,9 @@ def _float_scores(scorer: Scorer, samples: SampleStore, _: int) -> Iterator[Scor
 def _score_trial(
     base: runs.Partitioned, scorer: Scorer, signals: Mapping[str, Array], part: tuple[Graph, SampleStore]
 ) -> list[Score]:
-    """`signals` is the variation in one row of each column. Each output that has it adds a row to `power`.
+    """Score a graph with one quantized node on some samples, starting from the float model's cached activations.
+
+    `signals` holds each column's variance in the float model. An output that has it adds a row to `power`.
 
     A trial has too few samples to show that variation itself, and there are too many trials to keep every column.
     """
@@ -102,6 +110,8 @@ def is_ranked_by_kl(scorer: Scorer, ignored: tuple[str, ...]) -> bool:
 
 
 class _HarmStudy:
+    """The single-node trials of one sensitivity analysis, and the harms that follow from their scores."""
+
     def __init__(self, evaluator: Evaluator, recipe: Recipe, job: Job, by_kl: bool | None) -> None:
         baseline = self._baseline = evaluator.baseline
         self._evaluator, self._job = evaluator, job
@@ -130,6 +140,7 @@ class _HarmStudy:
         )
 
     def _column_signals(self, samples: SampleStore, ignored: tuple[str, ...]) -> dict[str, Array]:
+        """Return the float model's variance in each column of each judged output."""
         scorer = self._baseline.scorer
         found = self._baseline.workers.over(partial(_float_scores, scorer), samples, self._job)
         totals = Scores(self._job.track("Running the float model", found, len(samples))).columns
@@ -140,6 +151,7 @@ class _HarmStudy:
         }
 
     def _trials(self) -> tuple[dict[str, _NodeTrial], dict[str, _NodeTrial]]:
+        """Return each node's trial as the recipe quantizes it, and its trial with only the weights quantized."""
         planner, recipe = self._baseline.planner, self._recipe
         current = planner.plan(recipe, self._job).assignment
         plain = planner.outline(recipe.with_rule(Rule(settings={"precision": "auto"})))
@@ -163,6 +175,7 @@ class _HarmStudy:
         return totals, weights
 
     def _alone(self, trial: _NodeTrial | None) -> Recipe:
+        """Return the recipe with all nodes in float, except for those of the trial."""
         own = [Rule(nodes=trial.nodes, settings={"precision": trial.precision})] if trial else []
         return self._recipe.model_copy(update={"rules": (*self._recipe.rules, _FLOAT, *own)})
 
@@ -171,7 +184,7 @@ class _HarmStudy:
         return raise_opset(self._evaluator.build(self._alone(trial), self._job.quiet()).graph, self._opset)
 
     def extend(self, counts: Mapping[_NodeTrial, int], stage: str, on_scores: Callable[[], None]) -> None:
-        """Score each trial on its number of samples."""
+        """Score each trial on further feeds, until it has the number that `counts` gives."""
         parts = [
             (trial, slice(start, min(start + _FEEDS_AT_ONCE, count)))
             for trial, count in counts.items()
@@ -193,7 +206,7 @@ class _HarmStudy:
         return float(max([*noise / np.maximum(signal, 1e-300), *changed]))
 
     def estimate(self, scores: Sequence[Score]) -> float:
-        """For all the samples, from the first few."""
+        """Estimate a trial's harm on all the samples from its scores on the first few."""
         if not self._by_kl:
             return self._noise(scores)
         rows = np.concatenate([score.divergence for score in scores if score.divergence is not None])
@@ -203,11 +216,12 @@ class _HarmStudy:
         )
 
     def priority(self, name: str) -> float:
-        """On a few samples KL is noisy, and the output's error is steady but only a proxy. This takes both."""
+        """Return a figure that ranks nodes for the next round: KL, which is noisy, times the steadier output noise."""
         scores = self.totals[name].scores
         return self.estimate(scores) * self._noise(scores)
 
     def harms(self) -> list[Harm]:
+        """Return every node's harm from the scores so far, the worst first."""
         found = []
         for name, node in self._baseline.graph.by_name.items():
             if name not in self.totals:
@@ -223,7 +237,7 @@ class _HarmStudy:
         return sorted(found, key=lambda row: (not row.samples, row.avoided, -row.harm))
 
     def first(self, ranked: Sequence[str], count: int) -> list[str]:
-        """Return the first nodes of a ranking. Those whose harm is avoided come along, but take no place."""
+        """Return the first `count` nodes of a ranking. Nodes already left in float are included but not counted."""
         return list(dict.fromkeys([*ranked[:count], *[name for name in ranked if name not in self.avoided][:count]]))
 
 

@@ -12,6 +12,8 @@ from qbench.support.errors import QbenchError
 
 
 class Space:
+    """Builds the recipes of a search on top of the user's recipe. Nodes in `held` keep their precision."""
+
     def __init__(self, recipe: Recipe, planner: Planner) -> None:
         self._planner = planner
         self.base = recipe.replace(rules=[rule for rule in recipe.rules if not rule.tuned])
@@ -29,7 +31,7 @@ class Space:
         ]
 
     def _kept_static(self, recipe: Recipe) -> set[str]:
-        """A range set by hand, or an int32 output, would come to nothing if its nodes left the integers."""
+        """Return the nodes that must stay in integers, for a range set by hand or an int32 output to take effect."""
         graph = self.structure.graph
         by_hand = self.structure.file.edited(recipe.ranges)
         tensors = [*by_hand, *(graph.outputs if recipe.integer_io and recipe.output_type == "int32" else ())]
@@ -37,7 +39,7 @@ class Space:
         return {self.structure.fused_into.get(node.name, node.name) for node in around if node}
 
     def recipe(self, settings: Mapping[str, Any], moves: Mapping[str, Precision] = {}) -> Recipe:
-        """`settings` go to every node, under the user's own rules. `moves` give single nodes a precision."""
+        """Return a recipe with `settings` for all nodes, below the user's rules, and `moves` as per-node precisions."""
         general = {name: value for name, value in settings.items() if name not in self._chosen}
         if general.get("precision") == self.structure.target.default_precision:
             del general["precision"]
@@ -52,7 +54,7 @@ class Space:
         return self.base.replace(rules=rules)
 
     def _reclaimed(self, precision: Precision | None) -> dict[str, Precision]:
-        """What a precision for every node comes to for the layers that the user set back to "auto"."""
+        """Return the precision to give each layer that the user set back to "auto", when all nodes get `precision`."""
         if precision is None or precision == self.structure.target.default_precision:
             return {}
         return {
@@ -62,7 +64,7 @@ class Space:
         }
 
     def allows(self, recipe: Recipe) -> bool:
-        """Whether the target, the opset cap and the other options leave room for it."""
+        """Return whether a recipe is possible under its target, opset limit and other options."""
         try:
             self._planner.outline(recipe)
         except QbenchError:
@@ -70,6 +72,7 @@ class Space:
         return True
 
     def can_move(self, name: str, precision: Precision) -> bool:
+        """Return whether the search may give a node this precision."""
         if name in self.held or precision not in self.structure.target.precisions:
             return False
         return not self.structure.objection(name, precision, may_write_contrib(self.base))

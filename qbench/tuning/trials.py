@@ -52,6 +52,8 @@ class Trial(NamedTuple):
 
 
 class Trials:
+    """Measures recipes for one search, keeps their trials, and picks the best for the objective."""
+
     def __init__(
         self,
         evaluator: Evaluator,
@@ -66,7 +68,7 @@ class Trials:
         self._latencies: dict[object, Latency] = {}
 
     def _limits(self, comparison: Comparison) -> list[Limit]:
-        """Return the verdict's limits, in a form that a search can steer by."""
+        """Return the verdict's accuracy limits, with noisy ones replaced by a KL limit that a search can steer by."""
         budget, limits = self._budget, []
         # A score such as top-1 moves in steps, by luck. An error such as RMSE follows the rounding smoothly.
         is_noisy = (
@@ -85,6 +87,7 @@ class Trials:
         return limits
 
     def _share_of_limit(self, comparison: Comparison) -> Interval:
+        """Return the worst accuracy figure as a share of its limit, with a capped safety margin as its upper end."""
         shares = [limit.share_of_limit for limit in self._limits(comparison)]
         # The margin is about two standard errors. A handful of samples, or one odd one, would ask for far more.
         shares = [Interval(v, low, min(high, v + 1.5 * (v - low), v + max(v, 0.1))) for v, low, high in shares]
@@ -92,17 +95,17 @@ class Trials:
         return Interval(*worst) if shares else Interval(0, 0, 0)
 
     def is_held_back_by_kl(self, trial: Trial) -> bool:
-        """Return whether the limit that a trial is furthest past is one on the task's own class scores."""
+        """Return whether a trial's worst limit is a KL or metric limit on the task's own class scores."""
         worst = max(self._limits(trial.comparison), key=lambda limit: limit.share_of_limit.value, default=None)
         scores = trial.comparison.judged_by_kl
         return bool(scores and worst and worst.check in ("kl", "metric") and worst.outputs == scores)
 
     def fits(self, trial: Trial) -> bool:
-        """With the whole interval inside the budget, so that the confirming samples are likely to agree."""
+        """Return whether a trial meets the budget with its whole interval, so that confirmation is likely to agree."""
         return trial.share_of_limit.high <= 1 and trial.size_bytes <= self.max_bytes
 
     def measure(self, recipe: Recipe, label: str, job: Job) -> Trial:
-        """Score on more and more of the search samples, until it is clear which side of the budget it is on."""
+        """Time a recipe, and score it on more and more samples until it is clear whether it meets the budget."""
         if recipe not in self.all:
             samples = self.evaluator.baseline.splits.search
             candidate = self.evaluator.candidate(recipe, job)
@@ -125,7 +128,7 @@ class Trials:
     def speeds(
         self, recipes: list[Recipe], job: Job, seconds: float = _TIMING_SECONDS, again: bool = False
     ) -> list[Latency]:
-        """Recipes that differ only in their numbers run alike, and are timed once."""
+        """Return each recipe's latency. Recipes that give the same operators are timed only once, unless `again`."""
         candidates = [self.evaluator.candidate(recipe, job) for recipe in recipes]
         keys = [tuple(node.op for node in candidate.graph.by_name.values()) for candidate in candidates]
         untimed = {key: c for key, c in zip(keys, candidates, strict=True) if again or key not in self._latencies}
@@ -137,13 +140,13 @@ class Trials:
         return [self._latencies[key] for key in keys]
 
     def retime(self, trials: Iterable[Trial], job: Job) -> None:
-        """Time the finalists against each other, for longer."""
+        """Time trials against each other for longer, and update their latencies."""
         recipes = [trial.recipe for trial in trials]
         for recipe, latency in zip(recipes, self.speeds(recipes, job, 2 * _TIMING_SECONDS, again=True), strict=True):
             self._record(recipe, latency)
 
     def best(self) -> Trial | None:
-        """The best that fits or, if none does, the nearest."""
+        """Return the best trial within the budget or, if there is none, the one nearest to it."""
         trials = list(self.all.values())
         fitting = list(filter(self.fits, trials))
         if not fitting:
@@ -165,7 +168,7 @@ class Trials:
         return self.most_accurate(finalists)
 
     def errors(self, trials: list[Trial]) -> list[float]:
-        """Return a figure for each trial that grows with its error: the geometric mean of its kinds of share.
+        """Return one error figure for each trial: the geometric mean of its worst KL, SQNR and centred SQNR shares.
 
         KL alone would not do, since it hardly sees the error on samples that the model is sure of. Trials stop after
         different numbers of samples, so the figures that are kept by sample come from those that all have seen.
@@ -183,14 +186,14 @@ class Trials:
         return [error(trial.comparison) for trial in trials]
 
     def most_accurate(self, trials: list[Trial]) -> Trial:
-        """Return the trial with the least error. A repair that adds to the file must gain enough to be seen."""
+        """Return the trial with the least error. Among those with about the same error, prefer the smaller file."""
         errors = self.errors(trials)
         order = sorted(range(len(trials)), key=errors.__getitem__)
         best = [trials[index] for index in order if errors[index] <= SAME_ERROR * min(errors)]
         return next(t for t in best if t.size_bytes <= _ADDS_NOTHING * min(trial.size_bytes for trial in best))
 
     def could_win(self, speedup: float, size_bytes: int) -> bool:
-        """Whether a model like this would be in the running, were it within the budget."""
+        """Return whether a model of this speed and size could beat the best trial, if it met the budget."""
         best = self.best()
         if best is None or not self.fits(best):
             return True

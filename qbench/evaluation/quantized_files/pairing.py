@@ -76,6 +76,7 @@ def _unpacked(weight: StoredWeight, graph: Graph) -> Array:
 
 
 def _are_alike(own: Array, other: Array) -> bool:
+    """Return whether the signs of two weights correlate, row by row, in either layout."""
     if own.size != other.size:
         return False
     # Rows are the first axis, or the last for a matrix that one of the two stores transposed.

@@ -49,7 +49,7 @@ def read_candidate(source: Source, float_source: Source, floats: Graph) -> Candi
 
 
 def fixed_shapes(quantized: Graph, floats: Graph) -> dict[str, int | tuple[int, ...]]:
-    """The sizes that a quantized file fixes where its float model leaves them free, as a recipe's `shapes`."""
+    """Return the sizes that a quantized file fixes and its float model leaves free, as a recipe's `shapes`."""
     ports = IntegerIO.from_metadata(quantized.metadata).inputs
     shapes: dict[str, int | tuple[int, ...]] = {}
     for name in floats.inputs:
@@ -94,7 +94,7 @@ def _read_candidate(source: Source, float_source: Source, floats: Graph) -> Cand
 
 
 class _Quantizers:
-    """The grids, weights and precisions that a quantized graph shows by itself."""
+    """Reads quantization parameters, weights and precisions from a quantized graph alone."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -111,7 +111,7 @@ class _Quantizers:
         )
 
     def qparams_of(self, integers: str) -> QParams | None:
-        """Found on the node that wrote the integers or, past nodes that only move them, further back."""
+        """Return an integer tensor's quantization parameters, looking back past nodes that only move values."""
         node = self._graph.producers.get(integers)
         if node is None or node.op in ("DequantizeLinear", "DynamicQuantizeLinear"):
             return None
@@ -125,7 +125,7 @@ class _Quantizers:
         return self.qparams_of(node.inputs[0]) if spec and spec.kind == "move" else None
 
     def stored(self, tensor: str) -> tuple[Array, np.dtype[np.generic]] | None:
-        """The constant that a tensor is computed from, and the type that it is narrowed to on the way."""
+        """Return the constant that a tensor is computed from, and the type that it is narrowed to on the way."""
         dtype = None
         while (array := self._graph.constant(tensor)) is None:
             node = self._graph.producers.get(tensor)
@@ -138,6 +138,7 @@ class _Quantizers:
         return array, dtype or array.dtype
 
     def precision(self, node: Node, weight: np.dtype[np.generic] | None) -> str:
+        """Return the name of the precision that a node runs in, given the type of its stored weight."""
         writers = [self._graph.producers.get(name) for name in node.inputs]
         first = self._graph.producers.get(node.input(0))
         if node.op.startswith("DynamicQuantize") or (first and first.op == "DynamicQuantizeLinear"):
@@ -162,7 +163,10 @@ class _Quantizers:
 
 
 class _Matcher:
-    """Matches by name where a tool kept names, and otherwise by following the two graphs side by side."""
+    """Pairs the float model's nodes and tensors with those of a quantized graph.
+
+    It goes by name where a tool kept the names, and otherwise follows the two graphs side by side.
+    """
 
     def __init__(self, floats: Graph, as_written: Graph, graph: Graph) -> None:
         self._floats, self._as_written, self._graph, self._quantizers = floats, as_written, graph, _Quantizers(graph)
@@ -194,7 +198,7 @@ class _Matcher:
             self._aliases[tensor] = [match.outputs[0]]
 
     def _after(self, tensor: str) -> Iterator[Node]:
-        """The nodes that read a tensor, through any conversions."""
+        """Yield the nodes that read a tensor, looking through any Q, DQ and Cast nodes."""
         for reader in self._graph.readers(tensor):
             if reader.op in _CONVERSIONS:
                 yield from self._after(reader.outputs[0])

@@ -134,7 +134,7 @@ def _likeness(pair: tuple[Array, Array]) -> float:
 
 
 def weight_pair(graph: Graph, match: Node, node: Node, weight: Weight, floats: Sequence[Array]) -> tuple[Array, Array]:
-    """Return a node's float weights and those of its match in the quantized graph, with a row for each channel.
+    """Return a node's float weights and those of its `match` in the quantized graph, with a row for each channel.
 
     `floats` are the forms that a tool may have started from: with a batch norm folded in, and as they were written.
     """

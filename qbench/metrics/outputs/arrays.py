@@ -10,7 +10,7 @@ from qbench.support.cache import Array
 
 
 def as_arrays(outputs: Mapping[str, Any]) -> Outputs:
-    """Convert what ONNX Runtime returns. A ZipMap gives a row for each example, with its keys in sorted order."""
+    """Convert a model's outputs to arrays. A ZipMap gives a row for each example, with its keys in sorted order."""
     return {name: _as_array(value) for name, value in outputs.items()}
 
 

@@ -37,7 +37,10 @@ class Variation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """The columns lie along `axes`, which have the given `sizes`. With no axes, the output is one column."""
+    """How a float output splits into columns: separate quantities, such as classes, channels or coordinates.
+
+    The columns lie along `axes`, which have the given `sizes`. With no axes, the output is one column.
+    """
 
     axes: tuple[int, ...]
     sizes: tuple[int, ...]
@@ -49,7 +52,7 @@ class Columns:
 
     @classmethod
     def fitted(cls, probes: Sequence[Array], feed: Feed, class_axis: int | None, is_squashed: bool) -> "Columns":
-        """`probes` are the output for `feed`, and then for feeds of other shapes.
+        """Infer an output's columns from `probes`: its float values for `feed`, and then for feeds of other shapes.
 
         `is_squashed` says that a Sigmoid or a Softmax writes the output, or a part of it.
         """
@@ -135,7 +138,7 @@ class Columns:
         return np.where(is_known & (left > 1e-6 * sums[2]), np.minimum(left, variations), variations)
 
     def variation(self, sums: Array, margin_db: float) -> Variation:
-        """Compute the figures from the sums over all feeds.
+        """Return the centred SQNR of the whole output and of its worst column, from the sums over all feeds.
 
         `margin_db` is the sampling error of the plain SQNR, which knows that the rows of one feed belong together.
         """
@@ -180,6 +183,7 @@ def _typical(variations: Array, is_varying: Array, is_quiet: Array) -> Array:
 
 
 def _table(values: Array, axes: tuple[int, ...]) -> Array:
+    """Reshape an output to (rows, columns, positions), where the columns lie along `axes`."""
     start, end = (axes[0], axes[-1] + 1) if axes else (values.ndim, values.ndim)
     shape = [math.prod(part) for part in (values.shape[:start], values.shape[start:end], values.shape[end:])]
     return values.reshape(shape if axes else (1, 1, values.size))

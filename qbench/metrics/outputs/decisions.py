@@ -14,26 +14,31 @@ _MAX_DENSE_CLASSES = 4096
 
 
 class WorstClass(NamedTuple):
+    """The class whose changed decisions are least likely to be chance."""
+
     label: object
     changed: float  # the share of its cases
     p_value: float  # Bonferroni-corrected, supposing that the allowed changes fall on all classes alike
 
 
 class ClassCounts(NamedTuple):
-    """A class's cases are the decisions in which either model chose it."""
+    """Counts of cases and changed cases by class. A case is a decision in which either model chose that class."""
 
     labels: Array
     counts: Array  # for each label: its cases, those that changed, and the sum of squares of the examples' cases
 
     @classmethod
     def of_examples(cls, labels: Array, cases: Array, changed: Array) -> "ClassCounts":
-        """`cases` and `changed` have a row for each example, and a column for each label."""
+        """Total the counts in `cases` and `changed`, which have a row for each example and a column for each label."""
         counts = np.column_stack([cases.sum(0), changed.sum(0), np.square(cases, dtype=float).sum(0)])
         return cls(labels[is_seen := counts[:, 0] > 0], counts[is_seen])
 
     @classmethod
     def of_decisions(cls, before: Array, after: Array, valid: Array, is_changed: Array) -> "ClassCounts":
-        """All four are shaped (examples, positions). A difference that is not `is_changed` counts as agreement."""
+        """Count cases from both models' chosen classes. All four arguments are shaped (examples, positions).
+
+        A difference that is not marked in `is_changed` counts as agreement.
+        """
         if len(before) == 1 and not is_changed.any():  # most feeds, so it is worth a shortcut
             labels, cases = np.unique(before[valid], return_counts=True)
             return cls(labels, np.column_stack([cases, 0 * cases, cases**2.0]))
@@ -55,7 +60,7 @@ class ClassCounts(NamedTuple):
         return cls(labels, np.column_stack([np.bincount(numbers, column, len(labels)) for column in columns]))
 
     def worst(self, bound: float) -> WorstClass | None:
-        """Of the classes with more than `bound` of their cases changed, return the one that luck explains least."""
+        """Return the class that chance explains least, among those with more than `bound` of their cases changed."""
         cases, changed, squares = self.counts.T
         (suspects,) = np.nonzero(changed > bound * cases)
         if not suspects.size:

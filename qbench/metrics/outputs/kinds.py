@@ -33,7 +33,7 @@ class Choices(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """One output of the float model. What is guessed about it only ever adds to the checks of a float output."""
+    """How one output of the float model is judged. A guess about a float output only ever adds checks."""
 
     name: str
     columns: Columns | None = None  # of a float output
@@ -46,7 +46,7 @@ class Output:
     def fitted(
         cls, name: str, graph: Graph, probes: Sequence[Outputs], feed: Feed, predictions: Predictions | None
     ) -> "Output":
-        """`probes` are the float model's outputs for `feed`, and then for feeds of other shapes."""
+        """Infer how to judge an output from `probes`: the float outputs for `feed`, then for feeds of other shapes."""
         value = probes[0][name]
         if not is_float_array(value):
             return cls(name, is_decision=True)
@@ -94,7 +94,7 @@ class Output:
         return Choices(rows, predicted, classes, tuple(found.power[valid].sum(0)))
 
     def tags(self, before: Array, after: Array, examples: int) -> ClassCounts | None:
-        """Count the changes if each column may be a yes-or-no tag. The arguments are from `Columns.tables`."""
+        """Count the changed decisions in columns that may be yes-or-no tags, given the arrays of `Columns.tables`."""
         assert self.columns
         is_tag = self.columns.are_probabilities | self.may_be_tag_logits
         if self.is_distribution or len(is_tag) > _MAX_TAGS or not is_tag.any():
@@ -115,5 +115,5 @@ class Output:
 
 
 def _are_mostly_off(values: Array) -> bool:
-    """Return whether values have the size of logits, and most would be clear refusals."""
+    """Return whether values look like multi-label logits: moderate in size, and mostly well below zero."""
     return bool(values.size and np.median(values) < -1 and np.abs(values).max() < _MAX_TAG_LOGIT)

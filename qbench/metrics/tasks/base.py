@@ -1,4 +1,4 @@
-"""What every metric is made of."""
+"""The definition of a metric, and the helpers that the built-in metrics share."""
 
 import math
 from collections.abc import Callable, Collection
@@ -21,10 +21,13 @@ MAX_SCORE_DROP, MAX_ERROR_RISE, _MAX_MISMATCH = 0.02, 0.05, 0.1
 
 
 def mean(sums: Array) -> Array:
+    """Return the mean from totals whose last axis holds a sum and a count."""
     return np.asarray(sums[..., 0] / sums[..., 1])
 
 
 class Paired(NamedTuple):
+    """A metric's value for the float and the quantized model, and the change between them."""
+
     before: float
     after: float
     change: Interval
@@ -41,6 +44,8 @@ class MetricTraits(NamedTuple):
 
 @dataclass(frozen=True)
 class Metric:
+    """A measure of a task: `measure` gives a row of numbers for each example, and `total` scores their sum."""
+
     name: str
     # A row of numbers for each example, from the outputs to score, the sample, and the float model's outputs.
     measure: Callable[[Outputs, Sample, Outputs], Array]
@@ -76,7 +81,7 @@ class Metric:
         return MetricTraits(self.name, self.higher_is_better, self.is_share, self.against_float)
 
     def compare(self, before: Array, after: Array) -> Paired:
-        """From the float and the quantized model's rows for the same examples."""
+        """Return both models' scores and the change with its interval, from their rows for the same examples."""
         width, both = before.shape[1], np.hstack([before, after])
         if self.total is mean and (both[:, 1::2] == 1).all() and np.isin(both, (0, 1)).all():
             change = paired_shares(before[:, 0], after[:, 0])
@@ -87,18 +92,18 @@ class Metric:
 
 
 def no_default_limit(*_: object) -> float:
-    """The `allowance` of a metric that the default budget leaves out."""
+    """Return an infinite allowance, for a metric that the default budget leaves out."""
     return math.inf
 
 
 def rows_for_mean(values: Array, valid: Array | None = None) -> Array:
-    """Each example's sum and count, from values shaped (examples, positions) and which of them count."""
+    """Return each example's sum and count of its `valid` values. Both arrays are shaped (examples, positions)."""
     valid = np.ones(values.shape, bool) if valid is None else valid
     return np.column_stack([np.where(valid, values, 0).sum(1, dtype=float), valid.sum(1)])
 
 
 def chance_warning(name: str, total: Callable[[Array], Array], chance: float) -> Callable[[Array], str]:
-    """Doubt a share that is surely nearer to guessing than to perfection, and not surely above guessing."""
+    """Return a function that warns if a score is not surely above chance, and surely nearer to it than to 100%."""
 
     def warning(rows: Array) -> str:
         value = float(total(rows.sum(0)))
@@ -116,7 +121,7 @@ def chance_warning(name: str, total: Callable[[Array], Array], chance: float) ->
 
 
 def label_error(metric: str, wanted: str, label: Array | None) -> QbenchError:
-    """The error for a label that a metric cannot use."""
+    """Return the error to raise for a label that a metric cannot use."""
     found = "no label" if label is None else f"{label.dtype} labels shaped {list(label.shape)}"
     return QbenchError(
         f"{metric} needs {wanted}, but a sample has {found}. "

@@ -20,7 +20,7 @@ class Detections(NamedTuple):
 
 
 def overlaps(some: Array, others: Array) -> Array:
-    """The intersection over union of each box with each other box."""
+    """Return the intersection over union of each box in `some` with each box in `others`."""
     sides = np.minimum(some[:, None, 2:], others[:, 2:]) - np.maximum(some[:, None, :2], others[:, :2])
     shared = sides.clip(0).prod(-1)
     areas = [(boxes[:, 2:] - boxes[:, :2]).clip(0).prod(-1) for boxes in (some, others)]
@@ -34,7 +34,7 @@ def _named(outputs: Outputs, pattern: str) -> str | None:
 
 
 def _packed_layout(values: Array) -> BoxLayout | None:
-    """Coordinates in pixels, then scores from 0 to 1. There are always more anchors than columns."""
+    """Recognize an output that packs pixel coordinates and then scores, with more anchors than columns."""
     if not is_float_array(values) or values.ndim != 3 or min(values.shape[1:]) < 5:
         return None
     is_by_column = values.shape[1] < values.shape[2]
@@ -47,7 +47,7 @@ def _packed_layout(values: Array) -> BoxLayout | None:
 
 
 def find_boxes(outputs: Outputs, layout: BoxLayout | None, output: str | None) -> Boxes | None:
-    """Where the detections are, if the outputs' names and values leave no doubt or `layout` says."""
+    """Return the outputs that hold detections, if `layout` is given or their names and values make it clear."""
     floats = {name: value for name, value in outputs.items() if is_float_array(value)}
     if layout in ("yolov5", "yolov8", "rows"):
         name = output or next(iter(floats), "")
@@ -78,7 +78,7 @@ def _from_centres(boxes: Array) -> Array:
 
 
 def _candidates(where: Boxes, outputs: Outputs) -> tuple[Array, Array, Array | None]:
-    """Corners, scores, and classes if the model has chosen them, each shaped (pictures, boxes, ...)."""
+    """Return corners, scores and, if the model chose them, classes, each shaped (pictures, boxes, ...)."""
     rows = np.asarray(outputs[where.boxes], np.float32)
     rows = rows if rows.ndim == 3 else rows[None]
     if where.layout == "rows":
@@ -101,7 +101,7 @@ def _candidates(where: Boxes, outputs: Outputs) -> tuple[Array, Array, Array | N
 
 
 def _suppressed(found: Detections) -> Detections:
-    """Without the boxes that mostly cover a better one of their class."""
+    """Apply non-maximum suppression: drop each box that mostly overlaps a better one of its class."""
     clashes = (overlaps(found.corners, found.corners) > _SUPPRESSED_IOU) & (found.classes[:, None] == found.classes)
     is_kept = np.ones(len(clashes), bool)
     for index in range(len(clashes)):
@@ -111,6 +111,7 @@ def _suppressed(found: Detections) -> Detections:
 
 
 def decode(where: Boxes, outputs: Outputs, min_score: float) -> list[Detections]:
+    """Return each picture's boxes that reach `min_score`, after non-maximum suppression if the layout needs it."""
     with np.errstate(all="ignore"):
         corners, scores, chosen = _candidates(where, outputs)
         is_per_anchor = where.layout.startswith("yolo") or (where.layout == "corners" and scores.shape[2] > 1)

@@ -1,4 +1,4 @@
-"""The metric that a task, its labels and the user's choice come to."""
+"""Choosing the metric from the task, the labels and the user's options."""
 
 from qbench.data.store import Sample
 from qbench.metrics.task import Outputs, Task
@@ -12,7 +12,7 @@ from qbench.metrics.tasks.values import cosine, regression_error
 
 
 def choose_metric(scoring: Scoring, task: Task, sample: Sample, outputs: Outputs) -> Metric | None:
-    """`outputs` are the float model's for `sample`."""
+    """Return the metric to score with, or None if none applies. `outputs` are the float model's for `sample`."""
     if callable(scoring.metric):
         return custom(scoring.metric, scoring, sample.label is not None)
     name = scoring.metric_name or next((name for name, kind in TASK_OF_METRIC.items() if kind == task.kind), None)

@@ -15,7 +15,7 @@ _MAX_DECIDED_CLASSES = 256  # a map of class numbers does not say how many there
 
 
 def class_numbers(labels: Array, classes: int | None) -> Array:
-    """Checked labels as integers. Negative ones stay, and mark positions to skip."""
+    """Check that labels are class numbers, and return them as integers. Negative ones mark positions to skip."""
     if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
         odd = labels[labels != np.rint(labels)][0]
         raise QbenchError(f"A sample is labelled {odd:g}, which is no class. For values, use 'rmse'.")
@@ -32,6 +32,7 @@ def count_negative(labels: Array) -> int:
 
 
 def _labels(name: str, label: Array | None, shape: tuple[int, ...], classes: int | None) -> Array:
+    """Return a sample's class numbers in `shape`, from class numbers or one-hot labels."""
     count = math.prod(shape)
     if label is not None and is_numeric(label):
         if label.size == count:
@@ -43,6 +44,7 @@ def _labels(name: str, label: Array | None, shape: tuple[int, ...], classes: int
 
 
 def _decided(task: Task, outputs: Outputs) -> Array:
+    """Return the class that the model chose at each position."""
     if task.predictions:
         return np.asarray(task.predictions.classes_last(outputs).argmax(-1))
     decided = np.atleast_1d(outputs[task.decisions or ""])
@@ -50,7 +52,7 @@ def _decided(task: Task, outputs: Outputs) -> Array:
 
 
 def _as_classes(task: Task, values: Array) -> Array:
-    """Of two classes that are labelled −1 and +1, −1 is class 0."""
+    """Map −1 to class 0 if the task's two classes are labelled −1 and +1."""
     return np.maximum(values, 0) if task.has_negative_class else values
 
 
@@ -59,7 +61,7 @@ def _class_count(task: Task, outputs: Outputs) -> int | None:
 
 
 def _is_among_best(scores: Array, labels: Array, k: int) -> Array:
-    """Ties go to the lower class, as with argmax. Counting the classes ahead needs no sort."""
+    """Return where the label is among the `k` highest scores. Ties go to the lower class, as with argmax."""
     own = np.take_along_axis(scores, np.maximum(labels, 0)[..., None], -1)
     is_earlier = np.arange(scores.shape[-1]) < labels[..., None]
     ahead = ((scores > own) | ((scores == own) & is_earlier)).sum(-1)
@@ -67,6 +69,7 @@ def _is_among_best(scores: Array, labels: Array, k: int) -> Array:
 
 
 def top(k: int, task: Task, example: Outputs) -> Metric:
+    """Return the top-k accuracy metric. `example` is the float model's outputs for one sample."""
     name, classes, predictions = f"top-{k}", _class_count(task, example), task.predictions
     if k > 1 and (classes or 0) <= k:
         raise QbenchError(
@@ -107,14 +110,14 @@ def top(k: int, task: Task, example: Outputs) -> Metric:
 
 
 def _map(values: Array) -> Array:
-    """Without the channel axis of one that masks often have, first or last."""
+    """Drop the channel axis of size one that masks often have, first or last."""
     if values.ndim > 3 and 1 in (values.shape[1], values.shape[-1]):
         return values.squeeze(1 if values.shape[1] == 1 else -1)
     return values
 
 
 def _stretched(decided: Array, shape: tuple[int, ...]) -> Array:
-    """Many models predict at a fraction of the labels' resolution."""
+    """Resize a class map to the labels' shape by nearest neighbour, since many models predict at a lower resolution."""
     for axis, (size, wanted) in enumerate(zip(decided.shape, shape, strict=True)):
         if size != wanted:
             decided = decided.take((2 * np.arange(wanted) + 1) * size // (2 * wanted), axis)
@@ -127,6 +130,7 @@ def _mean_iou(sums: Array) -> Array:
 
 
 def mean_iou(task: Task, example: Outputs, is_labelled: bool) -> Metric:
+    """Return the mIoU metric, against the labels or, without them, against the float model's class maps."""
     classes = _class_count(task, example) or _MAX_DECIDED_CLASSES
 
     def truth_of(label: Array | None, decided: Array) -> Array:

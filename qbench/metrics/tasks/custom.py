@@ -20,7 +20,7 @@ _MAX_KEPT_BYTES = 2**20  # for each example
 
 
 class _RecordingOutputs(dict[str, Any]):
-    """Outputs that note which of them a function takes by name, since a limit on it measures only those."""
+    """A dict of outputs that records which ones a function reads, since a limit on it covers only those."""
 
     def __init__(self, outputs: Outputs, taken: set[str]) -> None:
         super().__init__(outputs)
@@ -60,7 +60,7 @@ def _per_feed(name: str, function: Function, higher_is_better: bool) -> Metric:
 
 
 def _joined(parts: Sequence[Any]) -> Any:
-    """Along the first axis, or as a list of examples where their shapes differ."""
+    """Concatenate feeds' values along the first axis, or list their examples if their shapes differ."""
     if parts[0] is None:
         return None
     if isinstance(parts[0], Mapping):
@@ -73,11 +73,12 @@ def _joined(parts: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True)
 class WholeSetMetric(Metric):
-    """Its rows are objects: what was kept of one feed's outputs, and that feed's labels."""
+    """A user's function of all samples at once. Each row holds one feed's kept outputs and its labels."""
 
     function: Function = field(kw_only=True)
 
     def evaluate(self, rows: Array) -> float:
+        """Call the user's function on the joined rows, and return its one number."""
         usage = "It is called as metric(all outputs by name, all labels), and gives one number."
         values = _numbers(self.name, usage, self.function, _joined(list(rows[:, 0])), _joined(list(rows[:, 1])))
         if len(values) != 1:
@@ -85,14 +86,17 @@ class WholeSetMetric(Metric):
         return float(values[0])
 
     def _or_nan(self, rows: Array) -> float:
-        """A function that works on the whole set may be undefined on a part, as AUC is on one class."""
+        """Evaluate the function, or return NaN where it is undefined on a part of the set, as AUC is on one class."""
         try:
             return self.evaluate(rows)
         except QbenchError:
             return math.nan
 
     def compare(self, before: Array, after: Array) -> Paired:
-        """By leaving out one group of feeds at a time. A bootstrap's repeats would mislead retrieval."""
+        """Return both models' scores, and the change with an interval from a jackknife over groups of feeds.
+
+        A bootstrap would repeat samples, which misleads a retrieval metric.
+        """
         first = self._or_nan(before)
         second = math.nan if math.isnan(first) else self.evaluate(after)
         count = min(_GROUPS, len(before))
@@ -110,6 +114,8 @@ class WholeSetMetric(Metric):
 
 
 def _keeper(name: str, keep: Callable[[Outputs], Any]) -> Callable[[Outputs, Sample, Outputs], Array]:
+    """Return a `measure` function that stores what `keep` takes from each feed's outputs, with its labels."""
+
     def measure(outputs: Outputs, sample: Sample, _: Outputs) -> Array:
         try:
             kept = keep(dict(outputs))
@@ -131,6 +137,7 @@ def _keeper(name: str, keep: Callable[[Outputs], Any]) -> Callable[[Outputs, Sam
 
 
 def custom(function: Function, scoring: Scoring, is_labelled: bool) -> Metric:
+    """Wrap a user's function as a metric, called on each feed or on the whole set as `scoring` says."""
     name = scoring.name or getattr(function, "__name__", "metric").replace("<lambda>", "metric")
     taken: set[str] = set()
 

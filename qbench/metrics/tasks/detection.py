@@ -16,7 +16,7 @@ _ANY_CLASS = -1
 
 
 def _labelled(entry: Any) -> Detections:
-    """One picture's label. Raises ValueError, TypeError or KeyError if it has another form."""
+    """Read one picture's label as boxes. Raise ValueError, TypeError or KeyError if it has another form."""
     if isinstance(entry, Mapping):
         corners = np.asarray(entry["boxes"], float).reshape(-1, 4)
         entry = np.column_stack([corners, entry["labels"]]) if "labels" in entry else corners
@@ -39,7 +39,7 @@ def _truths(label: Array | None, pictures: int) -> list[Detections]:
 
 
 def _count_matches(found: Detections, truth: Detections, min_iou: float) -> int:
-    """Each box, best first, takes the free box of its class that it overlaps most."""
+    """Count greedy matches: each box, best first, takes the unmatched true box of its class that it overlaps most."""
     is_alike = (found.classes[:, None] == truth.classes) | (truth.classes == _ANY_CLASS)
     with np.errstate(all="ignore"):
         table = np.nan_to_num(overlaps(found.corners, truth.corners)) * is_alike
@@ -56,6 +56,8 @@ def _f1(sums: Array) -> Array:
 
 
 def matched_boxes(where: Boxes, is_labelled: bool, min_score: float, min_iou: float) -> Metric:
+    """Return the F1 metric of boxes, against the labels or, without them, against the float model's boxes."""
+
     def row(found: Detections, truth: Detections) -> tuple[int, int]:
         return 2 * _count_matches(found, truth, min_iou), len(found.classes) + len(truth.classes)
 

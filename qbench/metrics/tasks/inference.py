@@ -1,4 +1,4 @@
-"""Telling a model's task from its outputs and labels where that is safe, or filling in one that is set."""
+"""Inferring a model's task from its outputs and labels, or completing the task that the user gave."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -40,12 +40,12 @@ def _sums_to_one(values: Array, axis: int) -> bool:
 
 
 def _is_mask(values: Array) -> bool:
-    """Whether nearly all of a map's probabilities are near 0 or 1, as those of a grey picture or a depth are not."""
+    """Return whether nearly all of a map's values are near 0 or 1, unlike those of a grey picture or a depth map."""
     return values.ndim > 3 and bool((np.abs(values - 0.5) > 0.4).mean() > 0.8)
 
 
 def _is_decisive_map(values: Array, axis: int) -> bool:
-    """Whether a map has the signs and sizes of logits, and a clear best channel in most places, unlike a picture."""
+    """Return whether a map looks like logits: signed, moderate in size, and mostly with a clear best channel."""
     second, best = np.moveaxis(np.partition(values, -2, axis), axis, 0)[-2:]
     return bool(-_MAX_LOGIT < values.min() < 0 and values.max() < _MAX_LOGIT and np.median(best - second) > 2)
 
@@ -64,7 +64,7 @@ def _label_values(samples: SampleStore) -> Array:
 
 
 class _Evidence:
-    """What the graph, the first sample, the float model's outputs for it, and the labels show."""
+    """Answers questions about a model's task from its graph, first sample, float outputs and labels."""
 
     def __init__(
         self,
@@ -93,6 +93,7 @@ class _Evidence:
         self.has_values = bool(values.size) and not self.has_classes
 
     def class_axis(self, value: Array) -> int:
+        """Return the axis along which an output's classes lie, as the user gave it or as its shape suggests."""
         if (axis := self.scoring.class_axis) is not None:
             if not -value.ndim <= axis < value.ndim:
                 raise QbenchError(f"class_axis={axis} does not fit an output shaped {list(value.shape)}.")
@@ -104,11 +105,12 @@ class _Evidence:
         return -1 if is_last else 1
 
     def binary(self, name: str) -> Predictions:
-        """One value may lie between 0 and 1 by luck, so a few more are looked at."""
+        """Describe an output as a binary score. Several feeds are run to tell a probability from a logit."""
         values = (self.run(sample.feed)[name] for sample in self.samples[:_FEEDS_PROBED])
         return Predictions(name, None, "logit" not in name.lower() and all(map(are_shares, values)), True)
 
     def predictions_in(self, name: str, value: Array) -> Predictions | None:
+        """Return how to read an output as class scores, or None if it cannot hold any."""
         is_given = self.scoring.kind in _CLASS_KINDS
         is_named = bool(_PREDICTION_NAME.search(name))
         if _OTHER_NAME.search(name) and not is_named and name != self.scoring.output:
@@ -139,7 +141,7 @@ class _Evidence:
         return bool(np.median(np.abs(value)) < _MAX_LOGIT) and not is_mixed and not is_squashed(self.graph, name)
 
     def labels_fit(self, value: Array, axis: int) -> bool:
-        """Whether the labels are a class for each prediction: numbers, one-hot, or a map of any size."""
+        """Return whether the labels give a class for each prediction: as numbers, one-hot, or a map of any size."""
         if not self.has_classes or self.label is None:
             return False
         is_one_hot = self.label.shape == value.shape and _sums_to_one(self.label, axis)
@@ -147,11 +149,12 @@ class _Evidence:
         return self.label.size * value.shape[axis] == value.size or is_one_hot or is_map
 
     def predictions(self) -> Predictions | None:
+        """Return the output that most surely holds class scores, if any may."""
         found = filter(None, (self.predictions_in(name, value) for name, value in self.floats.items()))
         return max(found, key=lambda p: (p.is_certain, bool(_PREDICTION_NAME.search(p.output))), default=None)
 
     def predicts_next_token(self, predictions: Predictions) -> bool:
-        """A masked language model has the same shapes, but there a token changes the scores before it."""
+        """Return whether the model is causal: changing the last token leaves the scores before it as they were."""
         value = self.outputs[predictions.output]
         name = token_input(self.feed, value.shape) if value.ndim == 3 else None
         if not name or self.feed[name].max() >= value.shape[2]:
@@ -167,6 +170,7 @@ class _Evidence:
         return bool(np.allclose(changed[0, positions[:-1]], value[0, positions[:-1]], 1e-5, 1e-5))
 
     def class_kind(self, predictions: Predictions) -> Kind | None:
+        """Return the kind of task that an output of class scores implies, or None if that is not sure."""
         value = self.outputs[predictions.output]
         if not predictions.is_certain:
             return "classification" if self.labels_fit(value, predictions.axis or -1) else None
@@ -175,7 +179,7 @@ class _Evidence:
         return "language_model" if self.predicts_next_token(predictions) else "classification"
 
     def regressed(self) -> str | None:
-        """The output that the labels give the right values of."""
+        """Return the name of the output whose target values the labels hold, if any."""
         if self.label is None or not is_numeric(self.label) or self.has_two_classes:
             return None
         if self.label.ndim > 1 and self.label.shape[-1] > 1 and _sums_to_one(self.label, -1):  # soft labels
@@ -200,13 +204,14 @@ class _Evidence:
         return self.has_signs
 
     def embedding(self) -> str | None:
-        """A pooled embedding is what gets used, where the model has one."""
+        """Return the name of the output that holds an embedding, preferring a pooled one."""
         vectors = ((name, value) for name, value in self.floats.items() if value.ndim > 1)
         names = [name for name, value in vectors if _EMBEDDING_NAME.search(name) or _is_unit_vector(value, -1)]
         return max(names, key=lambda name: "embed" in name.lower() and self.floats[name].ndim == 2, default=None)
 
 
 def _inferred_task(evidence: _Evidence) -> Task:
+    """Infer the task from the evidence alone. Its kind is None where that is not safe."""
     predictions = evidence.predictions()
     certain = predictions if predictions and predictions.is_certain else None
     if boxes := find_boxes(evidence.outputs, None, evidence.scoring.output):
@@ -227,7 +232,7 @@ def _inferred_task(evidence: _Evidence) -> Task:
 
 
 def _given_task(kind: Kind, evidence: _Evidence) -> Task | None:
-    """None if the model has no output that suits the task."""
+    """Find the outputs for a kind of task that the user gave. Return None if the model has none that suit it."""
     if kind == "detection":
         boxes = find_boxes(evidence.outputs, evidence.scoring.box_layout, evidence.scoring.output)
         scores = boxes and boxes.layout == "detr" and boxes.scores

@@ -1,4 +1,4 @@
-"""Perplexity."""
+"""The perplexity of a language model."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _CHANCE_PERPLEXITY = 1000  # even word frequencies alone do about this well
 
 
 def _targets(sample: Sample, shape: tuple[int, ...]) -> Array:
-    """The token that each position should predict, or a negative number."""
+    """Return the token that each position should predict, or a negative number for a position to skip."""
     label, name = sample.label, token_input(sample.feed, shape)
     mask = token_mask(sample.feed, shape)
     if label is not None and (not is_numeric(label) or label.shape != shape[:2]):
@@ -34,6 +34,7 @@ def _total(sums: Array) -> Array:
 
 
 def perplexity(predictions: Predictions, example: Outputs) -> Metric:
+    """Return the perplexity metric. `example` is the float model's outputs for one sample."""
     vocabulary = predictions.scores(example).shape[2]
 
     def measure(outputs: Outputs, sample: Sample, _: Outputs) -> Array:

@@ -16,7 +16,10 @@ _F = np.float32
 
 @numba.njit(nogil=True, cache=True, fastmath=True)  # type: ignore[untyped-decorator]
 def _exp(x: np.float32) -> np.float32:
-    """Of x <= 0, to 2 parts in 10 million. Unlike the library's, it compiles to vector instructions."""
+    """Return exp(x) for x <= 0, to 2 parts in 10 million.
+
+    Unlike `math.exp`, it compiles to vector instructions, which makes the loops here about four times as fast.
+    """
     power = (x if x > _F(-80) else _F(-80)) * _F(math.log2(math.e))
     whole = np.floor(power + _F(0.5))
     r = (power - whole) * _F(math.log(2))
@@ -27,7 +30,7 @@ def _exp(x: np.float32) -> np.float32:
 
 @numba.njit(nogil=True, cache=True, fastmath=True)  # type: ignore[untyped-decorator]
 def _argmax(row: Array) -> int:
-    """Finds the best block first, since a loop that tracks an index is not vectorized."""
+    """Return the index of the maximum. It finds the best block first, since tracking an index does not vectorize."""
     best, best_start = row[0], 0
     for start in range(0, len(row), _BLOCK):
         block, high = row[start : start + _BLOCK], best

@@ -80,18 +80,19 @@ class Scoring:
 
     @property
     def metric_name(self) -> str | None:
-        """Of a built-in metric, however it was spelt."""
+        """The built-in metric's name in its standard spelling, or None for a function or a task's name."""
         if self.metric is None or callable(self.metric) or self.metric in get_args(Kind):
             return None
         return str(self.metric).lower().replace("-", "").replace("_", "")
 
     @property
     def needs_labels(self) -> bool:
-        """Without labels, any other metric is measured against the float model or the input."""
+        """Whether the metric needs labels. The others can be measured against the float model or the input."""
         return TASK_OF_METRIC.get(self.metric_name or "") == "classification"
 
     @property
     def kind(self) -> Kind | None:
+        """The kind of task that these options name or imply, if any."""
         named: Kind | None = next((kind for kind in get_args(Kind) if kind == self.metric), None)
         return named or TASK_OF_METRIC.get(self.metric_name or "", "detection" if self.box_layout else self.task)
 

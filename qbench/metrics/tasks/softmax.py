@@ -11,7 +11,7 @@ _MIN_COMPILED_CLASSES = 256
 
 
 class Divergence(NamedTuple):
-    """Each array has an entry for each position."""
+    """The KL divergence and both models' best classes, each with an entry for each position."""
 
     kl: Array
     before: Array  # the best class
@@ -20,7 +20,7 @@ class Divergence(NamedTuple):
 
 
 def _rows(logits: Array) -> Array | None:
-    """The logits as the compiled loops take them, if those are worth it."""
+    """Return logits as contiguous rows for the compiled loops, or None if they are too small to gain from those."""
     if logits.size < _MIN_COMPILED_SIZE or logits.shape[-1] < _MIN_COMPILED_CLASSES:
         return None
     rows = np.ascontiguousarray(logits).reshape(-1, logits.shape[-1])
@@ -29,7 +29,7 @@ def _rows(logits: Array) -> Array | None:
 
 
 def log_totals(logits: Array) -> Array:
-    """The log of the softmax's denominator."""
+    """Return the log-sum-exp over the classes, which is the log of the softmax's denominator."""
     if (rows := _rows(logits)) is not None:
         from qbench.metrics.tasks.loops import total_rows  # numba is slow to import
 
@@ -42,7 +42,7 @@ def log_totals(logits: Array) -> Array:
 
 
 def diverge(before: Array, after: Array) -> Divergence:
-    """KL(before ‖ after) in nats, for float32 logits of one shape."""
+    """Return KL(before ‖ after) in nats and the best classes, for two float32 arrays of logits of one shape."""
     if (rows := _rows(before)) is not None:
         from qbench.metrics.tasks.loops import compare_rows
 

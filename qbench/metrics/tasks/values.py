@@ -20,12 +20,14 @@ _NEGLIGIBLE_ERROR = 0.01  # of the labels' spread; a model that is almost perfec
 
 
 def _vectors(values: Array) -> Array:
-    """Shaped (examples, positions, features). Only a sequence has several positions."""
+    """Reshape an output to (examples, positions, features). Only a sequence has several positions."""
     values = np.atleast_1d(np.asarray(values, float))
     return values if values.ndim == 3 else values.reshape(len(values), 1, -1)
 
 
 def cosine(output: str) -> Metric:
+    """Return the metric of mean cosine similarity between an output and the float model's."""
+
     def measure(outputs: Outputs, sample: Sample, reference: Outputs) -> Array:
         before, after = (_vectors(np.atleast_2d(side[output])) for side in (reference, outputs))
         product, own, other = (
@@ -42,7 +44,10 @@ def cosine(output: str) -> Metric:
 
 
 def regression_error(name: str, output: str, is_labelled: bool) -> Metric:
-    """RMSE or MAE. A row sums the loss, ones, the squared errors, the labels and their squares."""
+    """Return the metric "RMSE" or "MAE", against the labels or, without them, against the float model.
+
+    Each example's row holds the sums of its loss, valid values, squared errors, labels and squared labels.
+    """
 
     def measure(outputs: Outputs, sample: Sample, reference: Outputs) -> Array:
         values, label = _vectors(outputs[output]), sample.label if is_labelled else reference[output]
