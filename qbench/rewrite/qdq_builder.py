@@ -97,7 +97,7 @@ class QdqBuilder:
             source = self.equalized(tensor, self._unrounded(tensor))
             # A quantizer would fuse into a node that the file came with quantized.
             is_prequantized = tensor in self._plan.structure.prequantized
-            if is_prequantized or self._is_also_read_as_float(tensor) or self._is_pooled_in_float(tensor):
+            if is_prequantized or self._is_also_read_as_float(tensor) or self._must_not_move_back(tensor):
                 source = self.barrier(source, f"{tensor}_copy")
             self.set_integers(tensor, bits, self.quantize(tensor, source, self._plan.tensor_qparams[tensor, bits]))
         return str(self._made[tensor, bits])
@@ -118,18 +118,19 @@ class QdqBuilder:
         readers = self._graph.readers(tensor)
         return tensor in self._graph.results or any(not configs[reader.name].bits for reader in readers)
 
-    def _is_pooled_in_float(self, tensor: str) -> bool:
-        """Return whether a float MaxPool writes a tensor, directly or through operators that only move values.
+    def _must_not_move_back(self, tensor: str) -> bool:
+        """Return whether ONNX Runtime would do harm by moving a tensor's quantizer back through float nodes.
 
-        ONNX Runtime would move the quantizer ahead of the MaxPool, and onto a kernel many times as slow.
+        Ahead of a MaxPool, it would select a kernel many times as slow. On a model's output, it would round that.
         """
         writer, configs = self._graph.producers.get(tensor), self._plan.configs
         if not writer or configs[writer.name].precision != "float" or not self._plan.target.has_ort_dialect:
             return False
         if tensor in self._plan.affines:  # whose Mul is in the way already
             return False
-        is_transparent = writer.op in traits.ORT_MOVES_QUANTIZER_THROUGH
-        return writer.op == "MaxPool" or (is_transparent and self._is_pooled_in_float(writer.inputs[0]))
+        if writer.op not in traits.ORT_MOVES_QUANTIZER_THROUGH:
+            return writer.op == "MaxPool"
+        return writer.inputs[0] in self._graph.results or self._must_not_move_back(writer.inputs[0])
 
     def through_qdq(self, tensor: str, bits: int) -> str:
         """Return a tensor through a new DequantizeLinear. Each reader needs its own, which fuses into it."""

@@ -19,7 +19,7 @@ from tests.models.awkward_models import Net
 
 STATUS = Path("/proc/self/status")
 
-pytestmark = pytest.mark.skipif(not STATUS.exists(), reason="it reads Linux's figure of memory")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not STATUS.exists(), reason="it reads Linux's figure of memory")]
 
 
 def megabytes(figure="VmRSS"):

@@ -28,6 +28,8 @@ from qbench.support.progress import Cancelled, Job
 from tests.helpers import feeds_of, preview, run, sqnr_db
 from tests.models.awkward_models import Net
 
+pytestmark = pytest.mark.slow
+
 WIDTH = 16
 
 
@@ -201,6 +203,20 @@ def test_a_graph_that_is_planned_from_caches_equals_one_planned_afresh(case, dat
         assert built.plan == fresh.plan
         assert skeleton(built.graph)[0] == skeleton(fresh.graph)[0] and built.graph.key == fresh.graph.key
         assert (built.integers, built.renamed, built.halves) == (fresh.integers, fresh.renamed, fresh.halves)
+
+
+@pytest.mark.parametrize(
+    "move", [("Transpose", [], {"perm": [0, 1, 3, 2]}), ("Reshape", [[2, WIDTH, 2, 8]], {})], ids=lambda move: move[0]
+)
+def test_a_later_quantizer_does_not_round_a_float_output(move, out):
+    net, (op, operands, attributes) = Net(0), move
+    features = net.conv(net.input("x", [2, 3, 4, 4]), 3, WIDTH)
+    x = net.relu(net.conv(net.op(op, features, *operands, **attributes), WIDTH, WIDTH, size=1))
+    net.output(net.gemm(net.op("Flatten", x), 16 * WIDTH, 8), "y", [2, 8])
+    net.output(features, "features", [2, WIDTH, 4, 4])
+    session = open_in_partitions(net.case())
+    session.export(session.recipe, out, Job())
+    assert len(np.unique(run(out, feeds_of(session, "search"))["features"][0])) > 256
 
 
 def long_chain():

@@ -11,6 +11,8 @@ from qbench.importers.load import load
 from tests.helpers import open_case, preview, run
 from tests.models.awkward_models import Net, tensor_info
 
+pytestmark = pytest.mark.slow
+
 
 def in_a_loop(net, x):
     body = net.inner()

@@ -15,6 +15,8 @@ from tests.example_files import write_sentiment_model, write_tokenizer
 from tests.helpers import ops, unequal_cnn
 from tests.models.awkward_models import CASES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def command(files, monkeypatch, capsys):

@@ -15,6 +15,8 @@ from qbench.evaluation.reference import Reference
 from qbench.session.session import Session
 from tests.helpers import run
 
+pytestmark = pytest.mark.slow
+
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BYTES = (0,), (1 / 255,)
 

@@ -25,7 +25,7 @@ from tests.models import misjudged_models
 from tests.models.awkward_models import CASES, Net
 from tests.models.other_guises import GUISES
 
-pytestmark = pytest.mark.filterwarnings("error::qbench.QbenchWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::qbench.QbenchWarning")]
 
 
 def compared(before, after, labels=None, metric=None, tail=None, batch=10, **options):

@@ -15,6 +15,8 @@ from qbench import QbenchError
 from tests.helpers import file_sqnr_db, open_case, ops, sqnr_db
 from tests.models.awkward_models import Net
 
+pytestmark = pytest.mark.slow
+
 LIBRARY = onnxruntime_extensions.get_library_path()
 
 

@@ -10,7 +10,7 @@ from tests.helpers import open_case, run, small_cnn
 from tests.models.awkward_models import CASES
 from tests.models.other_guises import GUISES
 
-pytestmark = pytest.mark.filterwarnings("ignore::qbench.QbenchWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::qbench.QbenchWarning")]
 
 TRIALS = 30
 

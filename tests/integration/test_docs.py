@@ -18,6 +18,8 @@ from qbench.support.signatures import described_arguments
 from scripts import api_reference
 from tests.example_files import write_files_named_in, write_tokenizer
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

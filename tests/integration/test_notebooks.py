@@ -9,6 +9,8 @@ import pytest
 import qbench
 from qbench.importers.load import locate
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 
 

@@ -12,6 +12,8 @@ from tests.helpers import open_case, preview, run, sqnr_db
 from tests.models.awkward_models import Net
 from tests.models.other_guises import GUISES
 
+pytestmark = pytest.mark.slow
+
 # Each recipe, with the least SQNR that it must reach.
 RECIPES = {
     "plain": ({}, 25),

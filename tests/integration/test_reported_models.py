@@ -8,6 +8,8 @@ import qbench
 from tests.helpers import run, sqnr_db
 from tests.models.reported_models import CASES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_file_shrinks_and_stays_accurate(name, out):

@@ -119,7 +119,8 @@ def test_a_draft_that_cannot_be_removed_does_not_hide_the_cause(bench, out, monk
             bench.recipe.save(out.with_suffix(".json"))
 
 
-def test_a_sample_that_the_runtime_fails_on_leaves_no_file(out):
+def test_a_sample_that_the_runtime_fails_on_leaves_no_file(out, monkeypatch):
+    monkeypatch.setattr("qbench.session.opening.check_lookups", lambda *_: None)  # which would catch this one early
     case = small_transformer()
     case.feeds[-1]["input_ids"][0, 0] = 10**6
     bench = open_case(case)

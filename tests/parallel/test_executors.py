@@ -36,6 +36,8 @@ from tests.importers.test_loading import save_apart
 from tests.metrics.test_metrics import detections, language_model, normal, opened, texts
 from tests.models.awkward_models import Net
 
+pytestmark = pytest.mark.slow
+
 SPAWN = multiprocessing.get_context("spawn")
 
 

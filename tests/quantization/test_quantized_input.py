@@ -15,6 +15,8 @@ from tests.evaluation.test_quantized_files import Reader, by_ort
 from tests.helpers import named, open_case, ops, optimized, run, small_cnn, small_transformer, sqnr_db, stored
 from tests.models.awkward_models import CASES, Net
 
+pytestmark = pytest.mark.slow
+
 
 def fake_quantize(net, x, scale, zero_point, bounds=(), **axis):
     qparams = net.const(scale), net.const(zero_point)

@@ -18,6 +18,8 @@ import pytest
 import qbench
 from qbench.report import write_table
 
+pytestmark = pytest.mark.slow
+
 STEM, ODD_NAME = "/stem/conv/Conv", "<script>alert('$x^{')</script>"
 SAMPLES = qbench.demo.samples()
 

@@ -14,7 +14,7 @@ from qbench.evaluation.evaluator import Evaluator
 from qbench.support.errors import warn
 from qbench.ui.event_loop import EventLoop
 
-pytestmark = pytest.mark.usefixtures("files")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("files")]
 
 
 @pytest.fixture

@@ -18,6 +18,8 @@ from qbench.support.cache import Once
 from qbench.support.disk import DiskCache
 from tests.helpers import open_case, small_cnn
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):

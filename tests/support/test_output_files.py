@@ -18,7 +18,7 @@ from qbench.importers.load import load
 from tests.example_files import WRITERS
 from tests.helpers import small_cnn
 
-pytestmark = pytest.mark.usefixtures("files")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("files")]
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ from tests.helpers import file_sqnr_db, named, open_case, small_transformer, une
 from tests.models.awkward_models import CASES, Net
 from tests.models.other_guises import sequence_output
 
+pytestmark = pytest.mark.slow
+
 
 def layers_of(candidate):
     return [name for name, node in candidate.plan.graph.by_name.items() if node.op in ("Conv", "Gemm", "MatMul")]
