@@ -73,6 +73,18 @@ def write_vision_model(path):
     onnx.save(net.case(batch=[1]).model, path)
 
 
+def write_photo_classifier(path):
+    """Write the demo model behind nodes that take ImageNet's input, so that it is accurate on `write_photos`."""
+    net, model = Net(0), onnx.load(qbench.demo.MODEL)
+    x = net.input("photo", ["batch", 3, 224, 224])
+    red = net.op("Conv", x, np.reshape([0.229, 0, 0], (1, 3, 1, 1)), [0.485])
+    net.rename(net.op("AveragePool", red, kernel_shape=[8, 8], strides=[8, 8]), "image")
+    graph = model.graph
+    nodes, constants = [*net.nodes, *graph.node], [*net.initializers, *graph.initializer]
+    graph.CopyFrom(onnx.helper.make_graph(nodes, "classifier", net.inputs, graph.output, constants))
+    onnx.save(model, path)
+
+
 def embedded_tokens(net):
     return net.op("Gather", net.uniform((len(WORDS), 16)), net.input("input_ids", ["batch", "tokens"], np.int64))
 
@@ -127,6 +139,8 @@ WRITERS = {
     "reviews.csv": write_reviews,
     "book.txt": write_book,
     "vision.onnx": write_vision_model,
+    "resnet18.onnx": write_photo_classifier,
+    "mobilenetv3-small.onnx": write_photo_classifier,
     "sentiment.onnx": write_sentiment_model,
     "decoder.onnx": write_decoder,
     "segmenter.onnx": write_segmenter,

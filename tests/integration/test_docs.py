@@ -34,7 +34,7 @@ def code_of(page):
 
 def commands_of(page):
     """Those that work on a model. The others install, or start a server."""
-    return re.findall(r"^qbench (?!lab).*\.onnx.*", "".join(blocks(page, "sh")), re.MULTILINE)
+    return re.findall(r"^qbench (?!lab).*\.onnx.*", "".join(blocks(page, "sh")).replace("\\\n", ""), re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if code_of(p) or commands_of(p)], ids=lambda page: page.stem)
