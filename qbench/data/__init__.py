@@ -1,1 +1,1 @@
-"""Arrays, files and folders, turned into checked feeds and labels."""
+"""Reading arrays, files and folders into checked model inputs (feeds) and labels."""

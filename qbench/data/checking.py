@@ -1,4 +1,4 @@
-"""From raw samples to feeds that the model accepts."""
+"""Checking raw samples against the model's inputs, and casting and batching them to fit."""
 
 from collections.abc import Iterable, Iterator
 
@@ -14,17 +14,19 @@ from qbench.support.errors import QbenchError
 
 
 def fixed_batch(inputs: Inputs) -> int | None:
-    """The batch size, if the model fixes it. The input that counts is the one that `batch_size` reads."""
+    """Return the batch size that the model fixes, or None. It is read from the same input as in `batch_size`."""
     shapes = (wanted.shape or () for wanted in inputs.values())
     leading = max(shapes, key=lambda shape: min(len(shape), 2), default=())
     return fixed(leading[0]) if leading else None
 
 
 def leftover_note(leftover: int, batch: int) -> str:
+    """Return the note for examples that were dropped because they do not fill a fixed batch."""
     return f"Left out the last {counted(leftover, 'example')}: too few for the model's fixed batch of {batch}."
 
 
 def too_few_error(count: int, batch: int) -> QbenchError:
+    """Return the error for data that does not fill even one fixed batch."""
     return QbenchError(
         f"The data has {counted(count, 'example')}, but the model's batch size is fixed at {batch}. "
         f"Pass at least {batch}."
@@ -32,7 +34,7 @@ def too_few_error(count: int, batch: int) -> QbenchError:
 
 
 class Checker:
-    """Checks and casts samples. Feeds keep their batches; lone examples are gathered into the model's."""
+    """Checks and casts samples, and gathers single examples into batches if the model fixes its batch size."""
 
     def __init__(self, inputs: Inputs, notes: list[str]) -> None:
         for name, wanted in inputs.items():
@@ -45,6 +47,7 @@ class Checker:
         self._batch = fixed_batch(inputs) or 1
 
     def samples(self, raw_samples: Iterable[RawSample]) -> Iterator[CheckedSample]:
+        """Yield the samples as the model takes them, or raise for the first one that does not fit."""
         for checked in self._batches(self._each(raw_samples)):
             for name, array in checked.feed.items():
                 check_shape(array.shape, self._inputs[name].shape, f"{checked.place}: input {name!r}")
@@ -93,7 +96,10 @@ class Checker:
         return CheckedSample(feed, label, raw.origins, names, place, nan_place, frozenset(batched))
 
     def _holds_nan(self, array: Array, name: str) -> bool:
-        """Note values that are not finite. Additive masks hold -inf on purpose, and tables NaN for what is missing."""
+        """Return whether an input holds NaN, and add a note if any of its values is not finite.
+
+        Neither is an error: additive masks hold -inf on purpose, and tabular data holds NaN for missing values.
+        """
         if not is_float(array.dtype) or np.isfinite(array).all():
             return False
         has_nan = bool(np.isnan(array).any())
@@ -101,6 +107,7 @@ class Checker:
         return has_nan
 
     def _batches(self, samples: Iterator[CheckedSample]) -> Iterator[CheckedSample]:
+        """Join single examples into batches of the model's fixed size. Whole batches pass through."""
         waiting: list[CheckedSample] = []
         any_batch = False
         for sample in samples:
@@ -121,6 +128,7 @@ class Checker:
 
 
 def _join(examples: list[CheckedSample]) -> CheckedSample:
+    """Stack single examples into one sample. Inputs that have no batch axis must be equal in all of them."""
     first, feed = examples[0], {}
     for name, array in first.feed.items():
         parts = [example.feed[name] for example in examples]

@@ -11,7 +11,7 @@ from qbench.support.files import protect_data
 
 
 def natural_order(paths: Iterable[Path]) -> list[Path]:
-    """Sort so that 2.npy comes before 10.npy."""
+    """Sort paths by the numbers in them, so that 2.npy comes before 10.npy."""
 
     def key(path: Path) -> tuple[list[str | int], str]:
         parts = re.split(r"([0-9]+)", path.as_posix())
@@ -25,7 +25,7 @@ def is_hidden(name: str) -> bool:
 
 
 def list_files(folder: Path) -> list[Path]:
-    """Every file under a folder, except those in hidden subfolders. Linked folders are followed once."""
+    """List every file under a folder, except those in hidden subfolders. Linked folders are followed once."""
 
     def refuse(error: OSError) -> None:
         raise QbenchError(f"Cannot list {error.filename}: {error.strerror}.") from error
@@ -41,20 +41,20 @@ def list_files(folder: Path) -> list[Path]:
 
 
 def with_suffix(paths: Iterable[Path], suffixes: Iterable[str]) -> list[Path]:
-    """The files of some kinds, without hidden ones such as the "._name.jpg" that macOS leaves behind."""
+    """Select files by suffix, leaving out hidden ones such as the "._name.jpg" that macOS writes."""
     wanted = set(suffixes)
     return [path for path in paths if path.suffix.lower() in wanted and not is_hidden(path.name)]
 
 
 def skipped_note(files: Iterable[Path], used: Iterable[Path], reason: str) -> list[str]:
-    """A note that counts the files not used, if there are any."""
+    """Return a list with one note that counts the unused files, or an empty list if all were used."""
     taken = set(used)
     names = [path.name for path in files if path not in taken]
     return [f"{counted(len(names), 'file')} skipped ({reason}): {listed(names, 3)}."] if names else []
 
 
 def existing(path: Path) -> Path:
-    """Return the path of an input, or refuse it and suggest the nearest name beside it."""
+    """Return an input's path and protect it from overwriting. If it is missing, raise and suggest a near name."""
     if not path.exists():
         neighbours = [entry.name for entry in path.parent.glob("*")]
         raise QbenchError(f"There is no file or folder {path}.{suggestion(path.name, neighbours)}")

@@ -10,20 +10,22 @@ from qbench.support.errors import QbenchError
 
 
 def is_values(value: object) -> bool:
-    """Whether this is an array of some framework or a mapping of them, as against a number or a label."""
+    """Return whether a value is an array of any framework or a mapping, and not a scalar such as a label."""
     return isinstance(value, Mapping) or len(getattr(value, "shape", ())) > 0
 
 
 def has_items(source: object) -> bool:
+    """Return whether a source can be iterated, or at least indexed up to its length."""
     return isinstance(source, Iterable) or (isinstance(source, Sized) and hasattr(source, "__getitem__"))
 
 
 def items_of(source: Any) -> Iterable[Any]:
-    """A PyTorch dataset has only a length and items, and may never raise IndexError."""
+    """Iterate over a source. A PyTorch dataset is indexed up to its length, since it may never raise IndexError."""
     return source if isinstance(source, Iterable) else map(source.__getitem__, range(len(source)))
 
 
 def read_iterable(source: Any, inputs: Inputs) -> Stream:
+    """Stream the items of an iterable, each a feed, an array, or a pair of either with a label."""
     dataset = getattr(source, "dataset", source)  # a loader's
     # A dataset's rows carry whatever columns it has, whereas a stray key in a feed is a mistake.
     has_columns = dataset is not source or hasattr(dataset, "column_names")
@@ -41,6 +43,7 @@ def read_iterable(source: Any, inputs: Inputs) -> Stream:
 
 
 def _unpair(item: Any, place: str) -> tuple[Any, Any]:
+    """Split an item into its input values and its label, which is None if it has none."""
     # A PyTorch loader turns tuples into lists; other lists are nested numbers.
     if not isinstance(item, tuple | list) or not item:
         return item, None
@@ -55,7 +58,7 @@ def _unpair(item: Any, place: str) -> tuple[Any, Any]:
 
 
 def class_names_of(dataset: object) -> tuple[str, ...] | None:
-    """The class names of a torchvision or Hugging Face dataset."""
+    """Return the class names of a torchvision or Hugging Face dataset, or None."""
     features = getattr(dataset, "features", None)
     label = take_label(features, {})[1] if isinstance(features, Mapping) else None
     names = getattr(label, "names", None) or getattr(dataset, "classes", None)

@@ -11,7 +11,7 @@ from qbench.support.errors import QbenchError
 
 
 def label_array(label: Any) -> Array:
-    """Convert a label. What has no regular shape, such as a list of boxes per image, is kept as objects."""
+    """Convert a label to an array. A ragged one, such as a list of boxes per image, becomes an object array."""
     try:
         return to_array(label, "The label")
     except QbenchError:
@@ -19,7 +19,7 @@ def label_array(label: Any) -> Array:
 
 
 def batch_label(label: Any, rows: int, place: str) -> Array:
-    """The label of a feed that has `rows` examples."""
+    """Convert the label of a batch to an array with one entry for each of its `rows` examples."""
     array = np.atleast_1d(label_array(label))
     if len(array) == rows:
         return array
@@ -33,13 +33,13 @@ def batch_label(label: Any, rows: int, place: str) -> Array:
 
 
 def example_label(label: Any) -> Array:
-    """The label of an example that came without a batch axis, as that of a batch of one."""
+    """Convert the label of an example that has no batch axis to the label of a batch of one."""
     array = label_array(label)
     return array if array.shape == (1,) and array.dtype.kind in "iu" else array[None]
 
 
 def join_labels(labels: Sequence[Array]) -> Array:
-    """The label of a batch, from those of its examples."""
+    """Concatenate the labels of single examples, into an object array if their shapes differ."""
     if len({label.shape for label in labels}) == 1:
         return np.concatenate(labels)
     return _objects([label[0] for label in labels])

@@ -1,4 +1,4 @@
-"""Refusing ids that a model's tables have no row for, which ONNX Runtime would find only on reaching that sample."""
+"""Checking integer inputs against the model's embedding tables, before ONNX Runtime fails on a late sample."""
 
 from collections.abc import Iterator
 
@@ -33,6 +33,7 @@ def _refusal(samples: SampleStore, place: str, name: str, value: int, rows: int)
 
 
 def check_lookups(samples: SampleStore, graph: Graph) -> None:
+    """Raise if any sample holds an id that is out of range for the embedding table that it indexes."""
     sizes = {name: min(found) for name in graph.inputs if (found := list(_table_sizes(graph, name)))}
     for index in range(len(samples) if sizes else 0):
         feed = samples[index].feed

@@ -1,4 +1,4 @@
-"""Telling which of the user's values is which model input, and which is the label."""
+"""Matching the user's values to the model's inputs, and finding the label among them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +22,7 @@ def name_values(value: Any, inputs: Inputs, place: str) -> Mapping[str, Any]:
 
 
 def take_label(values: Mapping[str, Any], inputs: Inputs) -> tuple[dict[str, Any], Any]:
-    """Part a mapping into its other values and its label, which is None if it has none."""
+    """Split a mapping into its other values and its label, which is None if it has none."""
     rest = dict(values)
     key = next((key for key in LABEL_KEYS if key in rest and key not in inputs), None)
     label = None if key is None else rest.pop(key)
@@ -30,6 +30,7 @@ def take_label(values: Mapping[str, Any], inputs: Inputs) -> tuple[dict[str, Any
 
 
 def check_names(values: Mapping[str, Any], inputs: Inputs, place: str) -> None:
+    """Raise unless the values have exactly the names of the model's inputs."""
     missing = [name for name in inputs if name not in values]
     unknown = [str(name) for name in values if name not in inputs]
     if unknown:
@@ -40,7 +41,7 @@ def check_names(values: Mapping[str, Any], inputs: Inputs, place: str) -> None:
 
 
 def drop_extras(values: Mapping[str, Any], inputs: Inputs, notes: list[str]) -> Mapping[str, Any]:
-    """Datasets and archives hold more than one model needs. Keep the inputs, provided that all are there."""
+    """Drop the columns that are not model inputs and add a note, provided that every input is present."""
     extras = [name for name in values if name not in inputs]
     if not extras or any(name not in values for name in inputs):
         return values

@@ -1,4 +1,4 @@
-"""How files became feeds. These values are shown with every comparison and stored in the recipe."""
+"""The preprocessing of images and text, which is shown with every comparison and stored in the recipe."""
 
 from pathlib import PurePath
 from typing import Annotated, Literal, Self
@@ -12,7 +12,7 @@ Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos"]
 
 
 class ImagePreprocessing(BaseModel):
-    """Resize, crop the centre, then compute (pixels / 255 - mean) / std."""
+    """The steps for an image: resize, crop the centre, then compute (pixels / 255 - mean) / std."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -38,6 +38,7 @@ class ImagePreprocessing(BaseModel):
         return self
 
     def describe(self) -> str:
+        """Summarize the steps in one line, marking those that were assumed."""
         steps = {"size": self._describe_size(), "scaling": self._describe_scaling()}
         marked = [f"{text} (assumed)" if step in self.assumed else text for step, text in steps.items()]
         return "; ".join([f"{self.channels} images, {self.layout}", *marked])
@@ -62,7 +63,7 @@ class ImagePreprocessing(BaseModel):
 
 
 class TextPreprocessing(BaseModel):
-    """Tokenize each text, or join all the texts and cut them into windows."""
+    """The steps for text: tokenize each text, or join all the texts and cut them into windows."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -76,6 +77,7 @@ class TextPreprocessing(BaseModel):
     label_column: str | None = None
 
     def describe(self) -> str:
+        """Summarize the steps in one line."""
         if self.windows:
             length = f"running text in windows of {self.max_tokens} tokens"
         else:

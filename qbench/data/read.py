@@ -1,4 +1,4 @@
-"""The one way in for data: any source becomes a store of checked samples."""
+"""Reading any supported source of data into a store of checked samples."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -69,6 +69,7 @@ def _fix_for_empty(source: object) -> str:
 
 
 def _tracked(stream: Stream, job: Job) -> Iterator[RawSample]:
+    """Yield a stream's samples and report progress, also when their number is unknown or was misstated."""
     done = 0
     job.report(STAGE, done, stream.total)
     for done, sample in enumerate(stream.samples, start=1):
@@ -79,6 +80,7 @@ def _tracked(stream: Stream, job: Job) -> Iterator[RawSample]:
 
 
 def _fits_as_it_is(store: SampleStore, inputs: Inputs) -> bool:
+    """Return whether a store's feeds already have the names, types and shapes of the model's inputs."""
     feeds = (store[index].feed for index in store.distinct_layouts())
     return len(store) > 0 and all(
         feed.keys() == inputs.keys()
@@ -90,6 +92,7 @@ def _fits_as_it_is(store: SampleStore, inputs: Inputs) -> bool:
 def _open(
     source: Any, inputs: Inputs, preprocessing: Preprocessing | None, model: Source | None, files: ExitStack
 ) -> Stream:
+    """Choose the reader for a source. Any files that it opens stay open as long as `files`."""
     if not inputs:
         raise QbenchError("The model has no inputs, so there is nothing to feed. Check how it was exported.")
     if isinstance(source, SampleStore):
@@ -117,6 +120,7 @@ def _open(
 
 
 def _is_arrays(source: object) -> bool:
+    """Return whether a source is one array of all the examples, or a mapping of such arrays."""
     # A Hugging Face dataset has a shape too, but is not an array.
     return isinstance(source, Mapping) or (is_values(source) and hasattr(source, "__array__"))
 
@@ -132,6 +136,8 @@ def _is_arrays_with_labels(source: object) -> bool:
 
 
 def _reopen(store: SampleStore) -> Stream:
+    """Stream a store's samples again, so that they can be checked against other model inputs."""
+
     def samples() -> Iterator[RawSample]:
         for index, (feed, label) in enumerate(store):
             rows = range(store.batch_sizes[index])
@@ -157,7 +163,7 @@ def _open_path(
 
 
 def is_image_folder(folder: Path) -> bool:
-    """Whether `read_samples` takes a folder for one of images."""
+    """Return whether `read_samples` would read a folder as images, and not as arrays."""
     return not onnx_test_folders(folder) and _are_mostly_images(list_files(folder))
 
 

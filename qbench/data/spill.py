@@ -1,4 +1,4 @@
-"""Where the sample store keeps its arrays: in memory up to a budget, then in a temporary file."""
+"""Storage for arrays: in memory up to a budget, and then in a temporary file."""
 
 import math
 import os
@@ -15,6 +15,8 @@ from qbench.support.errors import QbenchError
 
 
 class Spilled(NamedTuple):
+    """The position, type and shape of an array in the temporary file."""
+
     offset: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -24,25 +26,25 @@ Slot = Array | Spilled
 
 
 class SpillStore:
-    """Keeps copies of arrays. Thread-safe.
+    """Keeps copies of arrays in memory up to a budget, and spills the rest to a temporary file. Thread-safe.
 
     The file is read, not mapped: mapped pages stay resident, so memory would grow with the samples.
     """
 
     def __init__(self, budget_bytes: int) -> None:
-        self._room = budget_bytes
+        self._free_bytes = budget_bytes
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
 
     def put(self, array: Array) -> Slot:
-        """Keep a copy of the array."""
+        """Keep a copy of an array, and return the handle that `get` takes."""
         if array.dtype.hasobject:
             return _read_only(deepcopy(array))
         try:
             with self._lock:
-                if array.nbytes > self._room:
+                if array.nbytes > self._free_bytes:
                     return self._spill(array)
-                self._room -= array.nbytes
+                self._free_bytes -= array.nbytes
             return _read_only(np.array(array, order="C"))
         except OSError as error:
             raise QbenchError(
@@ -60,6 +62,7 @@ class SpillStore:
         return slot
 
     def get(self, slot: Slot) -> Array:
+        """Return a stored array, read-only."""
         if not isinstance(slot, Spilled):
             return slot
         assert self._file is not None

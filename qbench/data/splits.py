@@ -1,4 +1,4 @@
-"""Dividing samples among calibrating, guiding the search and confirming, so that none does two of these."""
+"""Splitting samples into separate sets for calibration, for the search, and for the final check."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ Group = list[int]  # the indices of equal feeds
 
 @dataclass(frozen=True)
 class Splits:
+    """The three sets of samples. If they overlap, as with too little data, `notes` says so."""
+
     calibration: SampleStore
     search: SampleStore  # scored after every edit, and by every search
     confirm: SampleStore  # scored only for a verdict: on export, in a report, and at the end of a search
@@ -25,7 +27,10 @@ class Splits:
 
 
 def split(data: SampleStore, validation: SampleStore | None) -> Splits:
-    """Divide the samples, the same way every time. Equal feeds always land in the same part."""
+    """Split the samples deterministically, keeping equal feeds in the same set.
+
+    With `validation`, all of `data` calibrates. Without it, part of `data` is held out for scoring.
+    """
     return _hold_out(data) if validation is None else _with_validation(data, validation)
 
 
@@ -67,6 +72,7 @@ def _hold_out(data: SampleStore) -> Splits:
 
 
 def _shuffled_groups(store: SampleStore) -> list[Group]:
+    """Group the indices of equal feeds, and shuffle the groups with a fixed seed."""
     by_key = defaultdict(list)
     for index, key in enumerate(store.sample_keys):
         by_key[key].append(index)
@@ -85,6 +91,7 @@ def _halves(store: SampleStore, groups: list[Group]) -> tuple[SampleStore, Sampl
 
 
 def _count_shared(calibration: SampleStore, scored: SampleStore) -> int:
+    """Count the scored examples that are also among the calibration examples."""
     seen = set(calibration.example_keys)
     return sum(key in seen for key in scored.example_keys)
 

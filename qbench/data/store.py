@@ -1,4 +1,4 @@
-"""Samples read once and kept, since calibration, splits, caches and workers all need them again."""
+"""The sample store, which keeps samples after one read, since calibration and scoring go over them many times."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ Origin = Path | str  # the image file or the text that an example was made from
 
 
 class Sample(NamedTuple):
+    """One feed (an array for each model input) and its label, if it has one."""
+
     feed: Feed
     label: Array | None  # one entry per example of the feed's batch, along axis 0
 
@@ -35,12 +37,13 @@ class CheckedSample(NamedTuple):
 
 
 def batch_size(feed: Mapping[str, Array]) -> int:
-    """The number of examples in a feed. Scalars and vectors are often settings, so a matrix counts first."""
+    """Count the examples in a feed. Scalars and vectors are often settings, so inputs of higher rank come first."""
     leading = max(feed.values(), key=lambda array: min(array.ndim, 2), default=None)
     return len(leading) if leading is not None and leading.ndim else 1
 
 
 def row_names(feed_name: str, rows: int) -> tuple[str, ...]:
+    """Name each example of a batch after its feed and its row."""
     return (feed_name,) if rows == 1 else tuple(f"{feed_name}, row {row}" for row in range(rows))
 
 
@@ -78,6 +81,7 @@ class SampleStore(Sequence[Sample]):
         self.notes = tuple(dict.fromkeys(notes))
 
     def _keep(self, index: int, sample: CheckedSample) -> _StoredSample:
+        """Copy a sample's arrays into storage, and hash the feed and each of its examples."""
         key, rows = feed_key(sample.feed), batch_size(sample.feed)
         if sample.nan_place:
             self.nan_places.setdefault(key, sample.nan_place)
@@ -88,6 +92,7 @@ class SampleStore(Sequence[Sample]):
         return _StoredSample(slots, label_slot, key, digest(sample.label), example_keys, names, sample.origins)
 
     def _hold(self, entries: list[_StoredSample]) -> None:
+        """Make these entries the store's content, and compute its keys and counts."""
         self._entries = entries
         self.sample_keys = tuple(entry.feed_key for entry in entries)
         self.example_keys = tuple(key for entry in entries for key in entry.example_keys)
@@ -113,16 +118,16 @@ class SampleStore(Sequence[Sample]):
         return f"<SampleStore: {self.examples} {'labelled ' * self.labelled}examples in {len(self)} feeds>"
 
     def label(self, index: int) -> Array | None:
-        """A sample's label, without reading its feed."""
+        """Return a sample's label, without reading its feed."""
         slot = self._entries[index].label
         return None if slot is None else self._spill_store.get(slot)
 
     def key_of(self, index: int) -> tuple[str, str]:
-        """Of a sample's feed and its label."""
+        """Return the content hashes of a sample's feed and of its label."""
         return self._entries[index].feed_key, self._entries[index].label_key
 
     def source(self, index: int, row: int = 0) -> Origin | None:
-        """The image file (a Path) or the text (a str) behind one example of a sample, if there is one."""
+        """Return the image file (a Path) or the text (a str) that an example was made from, or None."""
         origins = self._entries[index].origins
         return origins[row] if origins else None
 
@@ -131,13 +136,13 @@ class SampleStore(Sequence[Sample]):
         return self._entries[index].names[row]
 
     def subset(self, indices: Iterable[int]) -> SampleStore:
-        """A view of some samples, in the order given, that shares this store's arrays."""
+        """Return a view of some samples, in the order given, that shares this store's arrays."""
         view = copy.copy(self)
         view._hold([self._entries[index] for index in indices])
         return view
 
     def distinct_layouts(self) -> Iterable[int]:
-        """The index of one sample for each combination of input names, types and shapes."""
+        """Return the index of one sample for each combination of input names, types and shapes."""
         first: dict[object, int] = {}
         for index, entry in enumerate(self._entries):
             first.setdefault(tuple((name, s.dtype, s.shape) for name, s in entry.feed.items()), index)
@@ -145,10 +150,11 @@ class SampleStore(Sequence[Sample]):
 
 
 def feed_key(feed: Feed) -> str:
+    """Hash a feed's names and content, whatever the order of its inputs."""
     return digest(*(part for name in sorted(feed) for part in (name, feed[name])))
 
 
 def _rows(feed: Feed, rows: int) -> Iterator[Feed]:
-    """Each example as a batch of one, so that it has one hash however it was batched."""
+    """Yield each example as a batch of one, so that its hash does not depend on how it was batched."""
     for row in range(rows):
         yield {name: a[row : row + 1] if a.shape[:1] == (rows,) else a for name, a in feed.items()}

@@ -1,4 +1,4 @@
-"""Making one array fit one model input, or saying why it does not."""
+"""Checking and casting one array for one model input, with errors that suggest a fix."""
 
 from typing import Any
 
@@ -12,11 +12,12 @@ Shape = tuple[Dim, ...]
 
 
 def fixed(dim: Dim) -> int | None:
-    """A dimension's size, if the model fixes it. Some exporters write -1 or 0 for a free one."""
+    """Return a dimension's size, or None if it is dynamic. Some exporters write -1 or 0 for a dynamic one."""
     return dim if isinstance(dim, int) and dim > 0 else None
 
 
 def fits(shape: tuple[int, ...], wanted: Shape | None) -> bool:
+    """Return whether an array's shape matches a declared one, which is None if even the rank is unknown."""
     if wanted is None:
         return True
     return len(shape) == len(wanted) and all(
@@ -25,10 +26,12 @@ def fits(shape: tuple[int, ...], wanted: Shape | None) -> bool:
 
 
 def lacks_batch_axis(shape: tuple[int, ...], wanted: Shape | None) -> bool:
+    """Return whether a shape matches a declared one without its first axis."""
     return wanted is not None and len(wanted) > 0 and fits(shape, wanted[1:])
 
 
 def show_shape(shape: Shape) -> str:
+    """Format a shape as "[batch, 3, ?]", with a question mark for each unknown size."""
     return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
 
 
@@ -38,7 +41,7 @@ def is_float(dtype: np.dtype[Any] | None) -> bool:
 
 
 def to_array(value: Any, what: str) -> Array:
-    """Convert an array, a framework's tensor or nested lists. `what` starts the error message."""
+    """Convert an array, a framework's tensor or nested lists to numpy. `what` names the value in an error."""
     if hasattr(value, "detach"):  # a PyTorch tensor, which may track gradients or live on a GPU
         value = value.detach().cpu()
         if "bfloat16" in str(value.dtype):
@@ -50,6 +53,7 @@ def to_array(value: Any, what: str) -> Array:
 
 
 def check_shape(shape: tuple[int, ...], wanted: Shape | None, what: str) -> None:
+    """Raise, suggesting a fix, unless a shape matches the declared one. `what` names the value in the error."""
     if wanted is not None and not fits(shape, wanted):
         raise QbenchError(
             f"{what} has shape {show_shape(shape)}, but the model needs {show_shape(wanted)}. "
@@ -58,6 +62,7 @@ def check_shape(shape: tuple[int, ...], wanted: Shape | None, what: str) -> None
 
 
 def _shape_fix(shape: tuple[int, ...], wanted: Shape) -> str:
+    """Suggest how to correct a shape that does not fit, such as by moving the channel axis."""
     rank, missing = len(shape), len(wanted) - len(shape)
     if missing in (0, 1) and len(wanted) > 2:
         start = 1 - missing  # of the axes after the batch
@@ -78,7 +83,7 @@ def _shape_fix(shape: tuple[int, ...], wanted: Shape) -> str:
 
 
 def cast(array: Array, wanted: TensorType, name: str, what: str) -> Array:
-    """Give the array the input's type, unless that could change what its values mean."""
+    """Cast an array to the input's type, or raise if that could change what its values mean."""
     dtype = wanted.dtype
     if dtype is None or array.dtype == dtype:
         return array

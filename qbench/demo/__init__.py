@@ -25,7 +25,7 @@ CLASSES = (
 
 
 def samples() -> SampleStore:
-    """One feed for each image, with its label."""
+    """Return the 1,000 test images as samples, each a batch of one with its label."""
     with np.load(MODEL.with_suffix(".npz")) as file:
         images, labels = file["pixels"] / np.float32(255), file["labels"]
     pairs = zip(images[:, None], labels[:, None], strict=True)

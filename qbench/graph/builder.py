@@ -1,4 +1,4 @@
-"""The scratch pad on which a pass builds a changed copy of a graph."""
+"""Building a changed copy of an immutable graph."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -24,6 +24,7 @@ class GraphBuilder:
         self._stored: dict[tuple[str, str], str] = {}
 
     def fresh(self, name: str) -> str:
+        """Reserve and return an unused name based on `name`."""
         return self._names.fresh(name)
 
     def constant(self, name: str, value: Constant | ArrayLike) -> str:
@@ -44,10 +45,11 @@ class GraphBuilder:
         return output
 
     def make(self, op: str, inputs: Sequence[str], name: str, domain: str = "", **attributes: Any) -> str:
-        """Like `add`, for a new tensor with a name based on `name`."""
+        """Append a node with one output, under an unused name based on `name`, and return that name."""
         return self.add(op, inputs, self.fresh(name), domain, **attributes)
 
     def append(self, node: Node) -> None:
+        """Append a ready-made node, marking it with the current `origin` if there is one."""
         self._pending.append(node._replace(origin=self.origin) if self.origin else node)
 
     def take(self) -> list[Node]:
@@ -56,6 +58,7 @@ class GraphBuilder:
         return nodes
 
     def finish(self, nodes: Iterable[Node], **changes: Any) -> Graph:
+        """Return a graph of these nodes and the builder's constants, pruned. `changes` set other fields."""
         nodes = tuple(nodes)
         opsets = {node.domain: 1 for node in walk(nodes)} | self.opsets
         fields: dict[str, Any] = {"nodes": nodes, "constants": {**self.constants}, "types": {**self.types}}

@@ -1,4 +1,4 @@
-"""From an onnx-ir model to a graph with unique names and every constant at the top."""
+"""Converting an onnx-ir model to a `Graph`, with unique names and every constant in the outermost scope."""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -20,6 +20,7 @@ _HIDDEN_TYPE = "qbench.type"
 
 
 def nested_too_deeply() -> QbenchError:
+    """Return the error for a model with more than `MAX_NESTING` levels of subgraphs."""
     return QbenchError(f"its control flow is nested deeper than the limit of {MAX_NESTING} levels, which protobuf sets")
 
 
@@ -43,7 +44,7 @@ def _typed_values(model: onnx.ModelProto) -> Iterator[onnx.ValueInfoProto]:
 
 
 def to_ir(proto: onnx.ModelProto) -> ir.Model:
-    """onnx-ir 1.2 refuses map types, such as ZipMap's, so those travel in the values' metadata."""
+    """Convert a model to onnx-ir. Version 1.2 refuses map types, such as ZipMap's, so those move to metadata."""
     if any(_holds_map(info.type) for info in _typed_values(proto)):
         proto = copy.deepcopy(proto)
         for info in _typed_values(proto):
@@ -54,6 +55,7 @@ def to_ir(proto: onnx.ModelProto) -> ir.Model:
 
 
 def tensor_type(proto: onnx.TypeProto) -> TensorType:
+    """Convert a TypeProto to a `TensorType`."""
     if not proto.tensor_type.elem_type:
         return TensorType(None, other=b"" if proto.HasField("tensor_type") else proto.SerializeToString())
     dtype = helper.tensor_dtype_to_np_dtype(proto.tensor_type.elem_type)
@@ -68,7 +70,7 @@ def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
 
 
 def _attribute_value(proto: onnx.AttributeProto) -> Any:
-    """A hashable form of an attribute that is not a graph."""
+    """Convert an attribute that is not a graph to a hashable value."""
     if proto.type in (proto.INT, proto.FLOAT, proto.STRING):
         return helper.get_attribute_value(proto)
     values = tuple(proto.ints or proto.floats or proto.strings)
@@ -76,12 +78,14 @@ def _attribute_value(proto: onnx.AttributeProto) -> Any:
 
 
 def flat_node(proto: onnx.NodeProto) -> Node:
-    """A standard node without bodies, under the names that it has."""
+    """Convert a NodeProto of the standard domain that has no subgraphs, keeping its names."""
     attributes = tuple((item.name, _attribute_value(item)) for item in proto.attribute)
     return Node(proto.name, proto.op_type, tuple(proto.input), tuple(proto.output), attributes)
 
 
 class _GraphReader:
+    """Converts onnx-ir nodes, making names unique and collecting constants and types as it goes."""
+
     def __init__(self, graph: ir.Graph) -> None:
         nodes = list(graph.all_nodes())
         self._node_names = Names(node.name for node in nodes)
@@ -92,6 +96,7 @@ class _GraphReader:
         self.types: dict[str, TensorType] = {}
 
     def tensor(self, value: ir.Value | None) -> str:
+        """Return a value's unique name, or "" for an omitted one. An initializer is stored on first sight."""
         if value is None or not (value.name or value.uses() or value.is_graph_output()):
             return ""
         if value not in self._named:
@@ -109,7 +114,10 @@ class _GraphReader:
         return self._read[id(tensor)]
 
     def interface(self, values: Iterable[ir.Value]) -> tuple[str, ...]:
-        """Name inputs or outputs. Only their types are kept, since files often carry stale inner shapes."""
+        """Return the names of a graph's inputs or outputs, and record their types.
+
+        No other types are kept, since files often carry stale shapes for their inner tensors.
+        """
         values = list(values)
         for value in values:
             hidden = bytes.fromhex(value.metadata_props.get(_HIDDEN_TYPE, ""))
@@ -164,6 +172,7 @@ def _array(tensor: ir.TensorProtocol) -> np.ndarray[Any, Any]:
 
 
 def read_graph(model: ir.Model) -> Graph:
+    """Convert an onnx-ir model whose functions are inlined to a `Graph`."""
     reader = _GraphReader(model.graph)
     inputs = reader.interface(value for value in model.graph.inputs if not value.is_initializer())
     outputs = reader.interface(model.graph.outputs)

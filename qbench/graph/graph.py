@@ -24,7 +24,10 @@ Dim = int | str | None  # a size, a symbol, or unknown
 
 
 class TensorType(NamedTuple):
-    """`dtype` is None for sequences, maps and optionals, whose serialized TypeProto is kept in `other`."""
+    """A tensor's element type and shape, as far as they are known.
+
+    `dtype` is None for sequences, maps and optionals, whose serialized TypeProto is kept in `other`.
+    """
 
     dtype: np.dtype[Any] | None
     shape: tuple[Dim, ...] | None = None
@@ -32,7 +35,7 @@ class TensorType(NamedTuple):
 
     @property
     def is_unknown(self) -> bool:
-        """Comparing with `TensorType(None)` would not do, since numpy's float64 equals None."""
+        """Whether no type is known. Do not compare with `TensorType(None)`: numpy's float64 equals None."""
         return self.dtype is None and not self.other
 
 
@@ -46,15 +49,16 @@ class Constant:
 
     @cached_property
     def key(self) -> str:
+        """A hash of the array's type, shape and content."""
         return digest(self.transpose_of.key, "T") if self.transpose_of else digest(self.array)
 
     @cached_property
     def peak(self) -> float:
-        """The largest magnitude: NaN or infinite if any value is."""
+        """The largest absolute value in the array, which is NaN or infinite if any value is."""
         return float(np.maximum(self.array.max(initial=0), -self.array.min(initial=0)))
 
     def page_out(self) -> None:
-        """If the array maps a file, give its pages back. They are read again when they are next used."""
+        """Release the memory of an array that maps a file. Its pages are read again when next used."""
         owner: Any = self.array
         while isinstance(owner, np.ndarray | memoryview):
             owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
@@ -83,6 +87,8 @@ class Body(NamedTuple):
 
 
 class Node(NamedTuple):
+    """An immutable, hashable ONNX node. `bodies` holds its subgraphs, and `attributes` all other attributes."""
+
     name: str
     op: str
     inputs: tuple[str, ...]  # "" stands for an omitted input
@@ -101,11 +107,11 @@ class Node(NamedTuple):
         return self._replace(attributes=tuple(item for item in merged.items() if item[1] is not None))
 
     def input(self, index: int | None) -> str:
-        """The name of an input, or "" if the node has none there."""
+        """Return the name of the input at a position, or "" if the node has none there."""
         return self.inputs[index] if index is not None and index < len(self.inputs) else ""
 
     def reads(self) -> Sequence[str]:
-        """The node's inputs, and all that its bodies take from outside."""
+        """Return the node's inputs, and the tensors that its subgraphs read from outer scopes."""
         if not self.bodies and all(self.inputs):
             return self.inputs
         names = [name for name in self.inputs if name]
@@ -142,6 +148,8 @@ def expand(nodes: Iterable[Node], rewrite: Callable[[Node], Iterable[Node]]) -> 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """An immutable ONNX model. Its lookup tables are computed on first use, and cover subgraphs too."""
+
     nodes: tuple[Node, ...]  # in topological order
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -149,16 +157,17 @@ class Graph:
     types: Mapping[str, TensorType]  # of the other tensors, as far as they are known
     opsets: Mapping[str, int]
     metadata: Mapping[str, str] = field(default_factory=dict)
-    folded: frozenset[str] = frozenset()  # the names of the file's nodes that normalizing did away with
+    folded: frozenset[str] = frozenset()  # the names of the file's nodes that normalization removed
     header: bytes = b""  # a serialized ModelProto with the name, producer and documentation
 
     @cached_property
     def by_name(self) -> dict[str, Node]:
-        """Every node, nested ones included, in order."""
+        """Every node by its name, in topological order, including those in subgraphs."""
         return {node.name: node for node in walk(self.nodes)}
 
     @cached_property
     def producers(self) -> dict[str, Node]:
+        """The node that computes each tensor, by the tensor's name."""
         return {name: node for node in self.by_name.values() for name in node.outputs if name}
 
     @cached_property
@@ -170,6 +179,7 @@ class Graph:
         return readers
 
     def readers(self, tensor: str) -> list[Node]:
+        """Return the nodes that take a tensor as an input."""
         return self._readers.get(tensor, [])
 
     @cached_property
@@ -179,7 +189,7 @@ class Graph:
         return frozenset([*self.outputs, *(name for body in bodies for name in body.outputs)])
 
     def only_reader(self, tensor: str) -> Node | None:
-        """The one node that reads a tensor, if nothing else can see it."""
+        """Return a tensor's only consumer, or None if it has several, has none, or is a graph output."""
         readers = self.readers(tensor)
         return readers[0] if len(readers) == 1 and tensor not in self.results else None
 
@@ -188,6 +198,7 @@ class Graph:
         return sum(constant.array.nbytes for constant in self.constants.values())
 
     def constant(self, name: str) -> Array | None:
+        """Return the value of a constant, or None for any other tensor."""
         return self.constants[name].array if name in self.constants else None
 
     def type_of(self, name: str) -> TensorType:
@@ -201,7 +212,7 @@ class Graph:
         return None if shape is None else len(shape)
 
     def is_float(self, name: str) -> bool:
-        """Whether a tensor is float32, the one type that is quantized."""
+        """Return whether a tensor is float32, the one type that is quantized."""
         return bool(self.type_of(name).dtype == np.float32)
 
     @cached_property
@@ -209,7 +220,7 @@ class Graph:
         """The float tensors that depend on the input, in the order in which they are computed."""
         names = list(self.inputs)
         for node in self.by_name.values():
-            # What a file came with dequantized is no activation of ours, and reading it would undo a fusion.
+            # The file's own dequantized tensors are left out, since capturing one would undo a fusion.
             if node.op != "DequantizeLinear" or node.outputs[0] in self.results:
                 names += [*(name for body in node.bodies for name in body.inputs), *node.outputs]
         return tuple(name for name in names if self.is_float(name))
@@ -237,7 +248,7 @@ class Graph:
 
     @cached_property
     def key(self) -> str:
-        """A hash of all that decides the graph's results."""
+        """A hash of everything that affects the graph's results."""
         constants = "".join(sorted([f"{value.key}{name}\0" for name, value in self.constants.items()]))
         inputs = [(name, self.types.get(name)) for name in self.inputs]
         content = np.frombuffer("".join([*map(_node_key, self.nodes), "\0", constants]).encode(), np.uint8)

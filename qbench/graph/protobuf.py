@@ -1,6 +1,7 @@
-"""Protobuf's framing of a model, through which weights are read and written in place.
+"""Reading and writing protobuf's wire format directly, so that weights are not copied.
 
-The library copies each weight twice on the way in and on the way out, which takes longer than all the rest.
+The protobuf library copies each weight twice on the way in and on the way out. Opening a model with `onnx.load`
+takes several times the CPU time of `read_without_weights`, and leaves twice the memory in use.
 """
 
 import math
@@ -26,11 +27,12 @@ _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 
 def size(parts: Iterable[Part]) -> int:
+    """Count the bytes in the parts of a message."""
     return sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
 
 
 def field(number: int, *parts: Part) -> list[Part]:
-    """Frame the parts as one length-delimited field."""
+    """Prefix the parts with the tag and length that make them one field of a message."""
     head, length = bytearray([number << 3 | _DELIMITED]), size(parts)
     while length > 127:
         head.append(length & 127 | 128)
@@ -39,6 +41,7 @@ def field(number: int, *parts: Part) -> list[Part]:
 
 
 def buffers(parts: Iterable[Part]) -> Iterator[bytes | memoryview]:
+    """Yield the parts as byte buffers, copying only arrays that are not contiguous."""
     for part in parts:
         yield part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
 
@@ -48,7 +51,7 @@ def joined(parts: Iterable[Part]) -> bytes:
 
 
 def _varint(message: memoryview, start: int) -> tuple[int, int]:
-    """Return the number at `start`, and where it ends."""
+    """Decode the variable-length integer at `start`, and return it with the position after it."""
     value = 0
     for index, byte in enumerate(message[start : start + 10]):
         value |= (byte & 127) << 7 * index
@@ -58,7 +61,7 @@ def _varint(message: memoryview, start: int) -> tuple[int, int]:
 
 
 def _take(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
-    """Return a message without its length-delimited fields of one number, and the contents of those."""
+    """Split a message into the rest of it and the contents of its length-delimited fields of one number."""
     rest, taken, position, kept_from = [], [], 0, 0
     while (start := position) < len(message):
         tag, content = _varint(message, start)
@@ -81,7 +84,7 @@ def _take(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
 
 
 def nests_deeper(path: Path, levels: int) -> bool:
-    """Whether a model file has bodies within bodies past so many levels, which protobuf may refuse to parse."""
+    """Return whether a model file nests subgraphs more than `levels` deep, which protobuf may refuse to parse."""
     messages = [np.memmap(path, mode="r").data]
     try:
         for number in (GRAPH, *(NODE, ATTRIBUTE, BODY) * (levels + 1)):
@@ -91,8 +94,11 @@ def nests_deeper(path: Path, levels: int) -> bool:
     return bool(messages)
 
 
-def read_apart(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """Return a model without the data of its large float constants, and those constants, which map the file."""
+def read_without_weights(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """Parse a model file, leaving out the data of its large float initializers.
+
+    Return the model, and those initializers as arrays that map the file.
+    """
     rest, graphs = _take(np.memmap(path, mode="r").data, GRAPH)
     proto, weights = onnx.ModelProto.FromString(rest), {}
     for graph in graphs:  # the parts of a field that is repeated are merged

@@ -26,6 +26,7 @@ PROTOBUF_LIMIT = 2**31 - 1
 
 
 def value_info(name: str, kind: TensorType | None) -> onnx.ValueInfoProto:
+    """Convert a tensor's name and type, if that is known, to a ValueInfoProto."""
     if kind is None or kind.is_unknown:
         return onnx.ValueInfoProto(name=name)
     if kind.dtype is None:
@@ -34,6 +35,7 @@ def value_info(name: str, kind: TensorType | None) -> onnx.ValueInfoProto:
 
 
 def node_proto(node: Node, types: Mapping[str, TensorType]) -> onnx.NodeProto:
+    """Convert a node to a NodeProto. `types` gives the types of its subgraphs' inputs and outputs."""
     proto = helper.make_node(node.op, node.inputs, node.outputs, node.name, domain=node.domain or None)
     for name, value in node.attributes:
         if isinstance(value, RawAttribute):
@@ -71,6 +73,7 @@ def _type_field(number: int, name: str, kind: TensorType | None) -> bytes:
 
 
 def is_large(array: Array) -> bool:
+    """Return whether an array is large enough, and of a plain enough type, to be stored as external data."""
     return array.nbytes >= wire.LARGE_BYTES and array.dtype.kind in "iuf"
 
 
@@ -80,7 +83,7 @@ def _tensor_head(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> onn
 
 @lru_cache(maxsize=1 << 16)
 def _before_content(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    """All of a constant's field but its raw data, which comes last."""
+    """Serialize an initializer's field up to its raw data, which comes last."""
     content = np.broadcast_to(np.zeros((), dtype), shape)
     parts = wire.field(
         wire.INITIALIZER, _tensor_head(name, dtype, shape).SerializeToString(), *wire.field(wire.RAW_DATA, content)
@@ -89,6 +92,7 @@ def _before_content(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> 
 
 
 def _tensor_field(name: str, array: Array, place: Mapping[str, object] | None) -> list[Part]:
+    """Return the parts of an initializer's field. `place` gives its external data entries, if it has any."""
     if array.dtype.kind not in "iufb":  # text and 4-bit types have encodings of their own
         return wire.field(wire.INITIALIZER, numpy_helper.from_array(array, name).SerializeToString())
     if place is None:
@@ -101,13 +105,14 @@ def _tensor_field(name: str, array: Array, place: Mapping[str, object] | None) -
 
 
 def _small_field(name: str, constant: Constant) -> bytes:
-    """Small constants are many, so each keeps its whole field. Large ones keep only what comes before their data."""
+    """Serialize a small initializer's whole field, and cache it on the constant, since there are many."""
     if name not in constant.serialized:
         constant.serialized[name] = wire.joined(_tensor_field(name, constant.array, None))
     return constant.serialized[name]
 
 
 def _parts(graph: Graph, place_of: Callable[[str], Mapping[str, object] | None]) -> list[Part]:
+    """Return the parts of a serialized model. `place_of` locates a large constant's external data, or gives None."""
     model = onnx.ModelProto.FromString(graph.header)
     model.opset_import.extend(helper.make_opsetid(*item) for item in sorted(graph.opsets.items()))
     needed = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
@@ -133,7 +138,7 @@ def _parts(graph: Graph, place_of: Callable[[str], Mapping[str, object] | None])
 
 
 def skeleton(graph: Graph) -> tuple[bytes, dict[str, Array]]:
-    """Return the model without the content of its large constants, and those constants."""
+    """Serialize a model without the data of its large constants, and return it with those constants."""
     large = {name: value.array for name, value in graph.constants.items() if is_large(value.array)}
     parts = _parts(graph, lambda name: {"location": "memory"} if name in large else None)
     return wire.joined(parts), large
@@ -166,7 +171,7 @@ def _files(graph: Graph, limit: int) -> tuple[list[Part], str, list[Part]]:
 
 
 def file_size(graph: Graph, limit: int = PROTOBUF_LIMIT) -> int:
-    """The bytes that `save` would write."""
+    """Count the bytes that `save` would write, including external data."""
     parts, _, data = _files(graph, limit)
     return wire.size(parts) + wire.size(data)
 
@@ -204,5 +209,6 @@ def _write(path: Path, parts: list[Part]) -> None:
 
 
 def save(graph: Graph, path: Path, limit: int = PROTOBUF_LIMIT) -> None:
+    """Write a model atomically. Past `limit` bytes, the weights go in a file beside it."""
     with saving(graph, path, limit):
         pass

@@ -1,4 +1,4 @@
-"""Inferring tensor types, and computing ahead of time all that does not depend on the input."""
+"""Shape inference, constant folding, and fixing dynamic dimensions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,8 +23,11 @@ _MAX_GROWTH_BYTES = 4096  # Expand, Tile and the like stay as nodes, to keep the
 _MAX_ROUNDS = 4
 
 
-def distrusting(graph: Graph, tensors: Sequence[str]) -> Graph:
-    """Without these tensors' sizes. Those declared for an output are often just the exported sample's."""
+def with_unknown_sizes(graph: Graph, tensors: Sequence[str]) -> Graph:
+    """Make every dimension of these tensors unknown, keeping their ranks.
+
+    The sizes that a file declares for an output are often just those of the sample that it was exported with.
+    """
     kinds = {name: kind for name in tensors if (kind := graph.type_of(name)).shape}
     free = {name: kind._replace(shape=(None,) * len(kind.shape or ())) for name, kind in kinds.items()}
     return replace(graph, types={**graph.types, **free}) if free else graph
@@ -33,7 +36,7 @@ def distrusting(graph: Graph, tensors: Sequence[str]) -> Graph:
 def infer_types(graph: Graph) -> Graph:
     """Return the graph with all the types that ONNX can infer. The declared interface is kept as it is."""
     read_outputs = [name for name in graph.outputs if name in graph.producers and graph.readers(name)]
-    inferred = onnx.shape_inference.infer_shapes(skeleton(distrusting(graph, read_outputs))[0], data_prop=True)
+    inferred = onnx.shape_inference.infer_shapes(skeleton(with_unknown_sizes(graph, read_outputs))[0], data_prop=True)
     infos = (info for g in walk_protos(inferred.graph) for info in (*g.input, *g.value_info, *g.output))
     types = {info.name: tensor_type(info.type) for info in infos}
     for name in (*graph.inputs, *graph.outputs):
@@ -43,6 +46,7 @@ def infer_types(graph: Graph) -> Graph:
 
 
 def _evaluate(node: Node, arrays: Mapping[str, Array], opsets: Mapping[str, int]) -> Sequence[Array] | None:
+    """Compute a node's outputs with ONNX's reference evaluator, or return None if that cannot be relied on."""
     if node.op in _MISCOMPUTED or (node.op in _MISCOMPUTED_BEFORE_13 and opsets[""] < 13):
         return None
     if node.op == "Unsqueeze" and isinstance(axes := node.attribute("axes"), tuple):
@@ -112,7 +116,7 @@ def fold_constants(graph: Graph) -> Graph:
 
 
 def symbols_of(graph: Graph) -> list[str]:
-    """The names of the inputs' free dimensions."""
+    """List the names of the inputs' dynamic dimensions."""
     dims = (dim for name in graph.inputs for dim in graph.type_of(name).shape or ())
     return list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
 

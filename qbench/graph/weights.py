@@ -16,14 +16,16 @@ LOOKUPS = frozenset({"Gather", "GatherElements", "GatherND", "Slice"})
 MIN_LARGE_VALUES = 512  # with fewer, the scales and the nodes that apply them take back most of the saving
 
 _QUANTIZED_OP = re.compile(r"(?i:quantize)|Integer|NBits|Bnb4|^Q[A-Z]")
-_MOVES = LOOKUPS | {"Transpose", "Reshape", "Identity", "Clip"}
+_DATA_MOVEMENT_OPS = LOOKUPS | {"Transpose", "Reshape", "Identity", "Clip"}
 _VECTOR_READERS = LOOKUPS | {"Reshape", "MatMul", "Einsum"}  # to any other, a vector is a bias or a gain
 _UNPACKING = frozenset({"Cast", "Sub", "Mul", "Reshape"})
 _CONVERSIONS = _UNPACKING | {"QuantizeLinear", "Clip", "DequantizeLinear"}
-_MOSTLY = 0.9  # of the values
+_MAJORITY_OF_VALUES = 0.9
 
 
 class StoredWeight(NamedTuple):
+    """A weight as the file stores it, in float or as integers."""
+
     name: str
     array: Array
     is_quantized: bool  # whether the model computes with it rounded, even if the file holds it as float
@@ -38,6 +40,7 @@ class StoredWeight(NamedTuple):
 
 
 def is_quantized_op(node: Node) -> bool:
+    """Return whether a node quantizes, dequantizes or computes on integers, judging by its operator's name."""
     return bool(_QUANTIZED_OP.search(node.op))
 
 
@@ -68,7 +71,7 @@ def _is_dequantized(graph: Graph, tensor: str) -> bool:
     for node in graph.readers(tensor):
         if is_quantized_op(node) and tensor != node.input(3 if "NBits" in node.op or "Block" in node.op else 2):
             return True
-        if node.op in _MOVES and tensor == node.inputs[0] and _is_dequantized(graph, node.outputs[0]):
+        if node.op in _DATA_MOVEMENT_OPS and tensor == node.inputs[0] and _is_dequantized(graph, node.outputs[0]):
             return True
         is_widened = node.op == "Cast" and node.attribute("to") in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
         if is_widened and any(reader.op in _UNPACKING for reader in graph.readers(node.outputs[0])):
@@ -86,6 +89,7 @@ def _is_used_as_matrix(graph: Graph, tensor: str) -> bool:
 
 
 def stored_weights(graph: Graph) -> list[StoredWeight]:
+    """List the constants that are weights, leaving out biases, scales, zero points, masks and indices."""
     found = []
     for name, constant in graph.constants.items():
         array = constant.array
@@ -115,7 +119,7 @@ def attribute_weights(node: Node) -> dict[str, int]:
 def is_most(part: Sequence[StoredWeight], whole: Sequence[StoredWeight]) -> bool:
     """Return whether some weights are more than half of a model's, or hold nearly all of its values."""
     values, total = (sum(weight.array.size for weight in weights) for weights in (part, whole))
-    return 2 * len(part) > len(whole) or values > _MOSTLY * total
+    return 2 * len(part) > len(whole) or values > _MAJORITY_OF_VALUES * total
 
 
 def is_quantized(graph: Graph) -> bool:

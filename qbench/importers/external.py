@@ -1,4 +1,4 @@
-"""The data that a model keeps in files beside it."""
+"""Reading a model's external data safely, through memory maps."""
 
 import itertools
 import os
@@ -19,6 +19,7 @@ def _attributes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.AttributeProto
 
 
 def _held_by(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+    """Yield the tensors in these attributes, including those anywhere in their subgraphs."""
     for attribute in attributes:
         if attribute.type in (attribute.TENSOR, attribute.TENSORS):
             yield from (attribute.t, *attribute.tensors)
@@ -33,10 +34,10 @@ def _external(tensors: Iterable[onnx.TensorProto]) -> list[onnx.TensorProto]:
 
 
 class ExternalData:
-    """Maps each file once, since every map holds its file open, and a process may have only so many."""
+    """Reads one model's external data. Each file is mapped only once, since every map holds a file open."""
 
     def __init__(self, path: Path | None, hub_file: HubFile | None = None) -> None:
-        """`path` is the model's own file, if it has one. If that came from `hub_file`, the data is fetched too."""
+        """Read from the folder of `path`, the model's file. If that came from `hub_file`, fetch data too."""
         self._path, self._hub_file = path, hub_file
         self.is_linked = False  # whether any file lies among the blobs of the hub's cache
         self.files: dict[Path, Array] = {}  # the bytes of each that has been read from
@@ -76,7 +77,7 @@ class ExternalData:
         return self.files[file][start : start + tensor.nbytes]
 
     def _mapped(self, location: PathLike, model: Path) -> Array:
-        """Say plainly what is wrong with a data file, before any of it is read."""
+        """Map a data file as bytes, after checking that it is a plain file inside the model's folder."""
         relative, folder = Path(os.path.normpath(location)), model.parent.resolve()
         if relative.anchor or ".." in relative.parts:
             raise _unusable(location, "lies outside the model's folder")

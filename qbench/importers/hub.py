@@ -43,6 +43,8 @@ def hub_hint(name: str, example_file: str = "") -> str:
 
 
 class HubFile(NamedTuple):
+    """The address of a file, or of a whole repository, on the Hugging Face hub."""
+
     repository: str
     path: str  # empty for the repository itself
     revision: str | None = None
@@ -50,6 +52,7 @@ class HubFile(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> "HubFile":
+        """Parse an hf:// name, without contacting the hub."""
         from huggingface_hub import HfFileSystem
         from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
@@ -78,6 +81,7 @@ class HubFile(NamedTuple):
         return f"{HUB_PREFIX}{kind}{self.repository}{revision}/{self.path}".removesuffix("/")
 
     def sibling(self, relative_path: str) -> "HubFile":
+        """Return the address of another file, given its path relative to this file's folder."""
         return self._replace(path=posixpath.normpath(posixpath.join(posixpath.dirname(self.path), relative_path)))
 
     def at_commit_of(self, download: Path) -> "HubFile":
@@ -100,6 +104,7 @@ class HubFile(NamedTuple):
         return path
 
     def download_if_present(self) -> Path | None:
+        """Download the file, or return None if the repository does not have it."""
         from huggingface_hub.errors import EntryNotFoundError
 
         try:

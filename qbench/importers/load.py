@@ -19,7 +19,7 @@ from onnx_ir.passes import common as passes
 from qbench.graph.deserialize import MAX_NESTING, nested_too_deeply, read_graph, to_ir
 from qbench.graph.graph import Graph
 from qbench.graph.passes.normalize import normalize
-from qbench.graph.protobuf import nests_deeper, read_apart
+from qbench.graph.protobuf import nests_deeper, read_without_weights
 from qbench.graph.serialize import PROTOBUF_LIMIT
 from qbench.importers.caffe2 import is_caffe2, to_qdq
 from qbench.importers.external import ExternalData
@@ -35,7 +35,7 @@ _HUB_EXAMPLE = "onnx/model.onnx"
 
 @dataclass(frozen=True)
 class Source:
-    """A model as the user gave it."""
+    """An opened model as the user gave it: its files, its content and its graph before normalization."""
 
     name: str
     content: Path | bytes | Graph  # what ONNX Runtime is given, to run the model unchanged
@@ -51,7 +51,7 @@ class Source:
 
     @cached_property
     def sha256(self) -> str:
-        """Of the model file, followed by its external data."""
+        """The SHA-256 hash of the model file, followed by its external data."""
         state = hashlib.sha256(self.content if isinstance(self.content, bytes) and not self.files else b"")
         for path in self.files:
             with path.open("rb") as file:
@@ -59,11 +59,12 @@ class Source:
         return state.hexdigest()
 
     def unchanged_content(self) -> Path | bytes | Graph:
+        """Return `content`, or raise if the model's files have changed since it was opened."""
         _check_unchanged(self.name, self.files, self.stamps)
         return self.content
 
     def reloader(self) -> Callable[[], "Source"]:
-        """Return a function that opens this very model again. Of a file, it holds nothing in memory meanwhile."""
+        """Return a function that opens the same model again. For a file, it keeps no weights in memory."""
         name, files, stamps = self.name, self.files, self.stamps
         where = self.path or self.copy()
 
@@ -74,7 +75,7 @@ class Source:
         return reload
 
     def copy(self) -> bytes | dict[str, bytes]:
-        """The model's bytes or, with external data, those of each of its files, for `from_copy`."""
+        """Return the model's bytes or, with external data, the bytes of each of its files, for `from_copy`."""
         content = self.unchanged_content()
         if isinstance(content, bytes):
             return content
@@ -84,6 +85,7 @@ class Source:
 
     @cached_property
     def normalized(self) -> Graph:
+        """The graph in the canonical form that quantization starts from."""
         try:
             return normalize(self.graph)
         except (onnx.shape_inference.InferenceError, ValueError, IndexError, KeyError, TypeError) as error:
@@ -163,12 +165,12 @@ def _refuse_ort_format(path: Path) -> None:
 
 
 def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """Parse a model file as `read_apart` does, leaving its external data on disk."""
+    """Parse a model file, and return it with its large weights apart. External data stays on disk."""
     if path.stat().st_size > PROTOBUF_LIMIT:
         raise QbenchError(f"{path.name} is past ONNX's limit of 2 GB a file. Save it with external data.")
     try:
         _refuse_ort_format(path)
-        if path.stat().st_size and (found := read_apart(path))[0].graph.output:
+        if path.stat().st_size and (found := read_without_weights(path))[0].graph.output:
             return found
     except OSError as error:
         raise QbenchError(f"Cannot read {path}: {error.strerror}.") from error
@@ -181,18 +183,20 @@ def _read(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
 
 
 def read_metadata(model: Path | onnx.ModelProto) -> dict[str, str]:
+    """Return a model's metadata properties, without loading its weights."""
     proto = model if isinstance(model, onnx.ModelProto) else _read(model)[0]
     return {entry.key: entry.value for entry in proto.metadata_props}
 
 
 def _copied(mapped: Array) -> Array:
-    """People export to the same path again while the model is open."""
+    """Copy a memory-mapped weight, since the user may overwrite the file while the model is open."""
     array = mapped.copy()
     array.flags.writeable = False
     return array
 
 
 def load(model: object) -> Source:
+    """Open a model from a path, an hf:// name or a ModelProto. A `Source` is returned as it is."""
     if isinstance(model, Source):
         return model
     if isinstance(model, onnx.ModelProto):
@@ -214,7 +218,10 @@ def _from_file(path: Path, hub_file: HubFile | None) -> Source:
 
 
 def from_copy(name: str, copy: bytes | dict[str, bytes], scratch: str | None) -> Source:
-    """External data is written to a temporary folder within `scratch`, for as long as the source lives."""
+    """Open a model from the bytes that `Source.copy` gave, such as on a remote worker.
+
+    External data is written to a temporary folder within `scratch`, for as long as the source lives.
+    """
     if isinstance(copy, bytes):
         return from_proto(onnx.ModelProto.FromString(copy), name)
     folder = Path(tempfile.mkdtemp(prefix="qbench-model-", dir=scratch))
@@ -234,7 +241,10 @@ def from_proto(
     weights: Mapping[str, Array] | None = None,
     hub_file: HubFile | None = None,
 ) -> Source:
-    """`weights` fill the initializers that `proto` holds without data. Only a file's `proto` is changed."""
+    """Check and open a parsed model, converting it to QDQ if it is a Caffe2-style one.
+
+    `weights` fill the initializers that `proto` holds without data. `proto` is changed only if `path` is given.
+    """
     if len(proto.graph.node) > MAX_NODES:
         raise QbenchError(f"{name} has {len(proto.graph.node):,} nodes, past the limit of {MAX_NODES:,}.")
     if not proto.graph.output:

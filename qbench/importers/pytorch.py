@@ -14,6 +14,7 @@ from qbench.support.errors import QbenchError
 
 
 def is_torch_module(model: object) -> bool:
+    """Return whether an object is a torch.nn.Module, without importing PyTorch."""
     return any(kind.__module__ == "torch.nn.modules.module" for kind in type(model).__mro__)
 
 
@@ -48,7 +49,7 @@ def _keywords(module: Any) -> list[str]:
 
 
 def _named_tensors(result: Any, name: str = "") -> dict[str, Any]:
-    """The tensors in a module's result, by key, field or position. Other objects, such as a cache, are left out."""
+    """Name the tensors in a module's result by key, field or position, leaving out objects such as a cache."""
     if hasattr(result, "detach"):
         return {name or "output": result}
     parts = result._asdict() if hasattr(result, "_asdict") else result

@@ -7,13 +7,13 @@ from typing import Any
 
 from qbench.backends.protocol import Allocator, Backend, Runner
 from qbench.graph.graph import Graph
-from qbench.graph.shapes import distrusting
+from qbench.graph.shapes import with_unknown_sizes
 from qbench.support.cache import Once
 from qbench.support.errors import QbenchError
 
 
 def _load_for_any_shapes(partition: Graph, backend: Backend) -> Runner:
-    types = distrusting(partition, list(partition.types)).types
+    types = with_unknown_sizes(partition, list(partition.types)).types
     free = {name: partition.type_of(name)._replace(shape=None) for name in partition.inputs}
     return backend.load(replace(partition, types={**types, **free}), Allocator.HEAP)
 

@@ -1,4 +1,4 @@
-"""Whole arrays of examples, [N, ...], cut into feeds."""
+"""Cutting arrays of all the examples, shaped [N, ...], into feeds."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,7 +16,11 @@ from qbench.support.errors import QbenchError, blaming
 
 
 class _InputBatches:
-    """One input's array, as a sequence of that input's values."""
+    """One input's array of all the examples, indexed by feed.
+
+    A `stacked` array has one axis more than the input, along which it holds whole batches. A `whole` array is a
+    scalar or a single example, which every feed gets as it is.
+    """
 
     def __init__(self, array: Array | StoredArray, wanted: Shape | None, what: str) -> None:
         self._array, shape = array, array.shape
@@ -37,7 +41,7 @@ class _InputBatches:
 
 
 def cut_arrays(values: Mapping[str, Any], labels: Any, inputs: Inputs, place: str) -> Stream:
-    """Cut into feeds of the model's fixed batch size, or of one example where that is free.
+    """Cut arrays into feeds of the model's fixed batch size, or of one example if the batch size is dynamic.
 
     An array with one axis more than its input is a stack of feeds. A scalar goes into every feed.
     """
@@ -75,6 +79,7 @@ def cut_arrays(values: Mapping[str, Any], labels: Any, inputs: Inputs, place: st
 
 
 def _cut_labels(labels: Any, leading: _InputBatches, shape: tuple[int, ...], place: str) -> _InputBatches | list[Any]:
+    """Cut the labels into the same batches as `leading`, the input that decides the number of examples."""
     array = labels if isinstance(labels, StoredArray) else label_array(labels)
     if leading.whole:
         return [np.asarray(array)]

@@ -24,7 +24,7 @@ _NUMBERED_KEY = re.compile(r"([0-9]+)/(.+)", re.DOTALL)
 
 
 def read_array_file(path: Path, inputs: Inputs, files: ExitStack) -> Stream:
-    """Read one file, which stays open as long as `files`."""
+    """Stream the samples in one .npy or .npz file, which stays open as long as `files`."""
     if path.suffix.lower() == ".npy":
         return cut_arrays(name_values(open_npy(path, files), inputs, str(path)), None, inputs, str(path))
     archive = Archive(path, files)
@@ -47,6 +47,7 @@ def _class_names(archive: Archive) -> list[str]:
 
 
 def _feed_and_label(arrays: Mapping[str, Any], inputs: Inputs, notes: list[str]) -> tuple[Mapping[str, Any], Any]:
+    """Split an archive's arrays into inputs and labels. A model's only input takes an array of any name."""
     values, labels = take_label(arrays, inputs)
     if len(values) == len(inputs) == 1:
         return dict(zip(inputs, values.values(), strict=True)), labels
@@ -54,6 +55,7 @@ def _feed_and_label(arrays: Mapping[str, Any], inputs: Inputs, notes: list[str])
 
 
 def _numbered_feeds(archive: Archive, keys: list[str], inputs: Inputs) -> Stream:
+    """Stream an archive whose keys are "<sample index>/<input name>", so that shapes may vary."""
     feeds: dict[int, dict[str, str]] = defaultdict(dict)
     for key in keys:
         number, name = key.split("/", 1)  # an input's name may hold slashes too
@@ -69,7 +71,7 @@ def _numbered_feeds(archive: Archive, keys: list[str], inputs: Inputs) -> Stream
 
 
 def read_array_folder(paths: list[Path], inputs: Inputs) -> Stream:
-    """Read files that each hold one example, or many. Any of them may name the classes."""
+    """Stream the samples of files that each hold one example or many. Any file may name the classes."""
     notes: list[str] = []
     class_names: list[str] = []
 
@@ -91,12 +93,14 @@ def read_array_folder(paths: list[Path], inputs: Inputs) -> Stream:
 
 
 def onnx_test_folders(folder: Path) -> list[Path]:
-    """The folders of ONNX's test data layout: this one, or its test_data_set_* subfolders."""
+    """List the folders in ONNX's test data layout, among this one and its test_data_set_* subfolders."""
     folders = [folder, *natural_order(folder.glob("test_data_set_*"))]
     return [candidate for candidate in folders if (candidate / "input_0.pb").is_file()]
 
 
 def read_onnx_test_folders(folders: list[Path], inputs: Inputs) -> Stream:
+    """Stream one feed for each folder, from its input_*.pb files."""
+
     def samples() -> Iterator[RawSample]:
         for folder in folders:
             tensors = [_read_tensor(path) for path in natural_order(folder.glob("input_*.pb"))]

@@ -16,7 +16,7 @@ from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
 
 # numpy parses a header as Python, and zipfile raises RuntimeError for flags that it does not support.
-_DAMAGE = (
+_DAMAGED_FILE_ERRORS = (
     OSError,
     EOFError,
     ValueError,
@@ -31,9 +31,10 @@ _DAMAGE = (
 
 @contextmanager
 def _reading(name: object) -> Iterator[None]:
+    """Turn the errors that a damaged NumPy file causes into one that names the file."""
     try:
         yield
-    except _DAMAGE as error:
+    except _DAMAGED_FILE_ERRORS as error:
         raise QbenchError(
             f"Cannot read {name}: {error}. It is damaged or is not a NumPy file; "
             "save it again with np.save or np.savez."
@@ -41,7 +42,10 @@ def _reading(name: object) -> Iterator[None]:
 
 
 class StoredArray:
-    """An array in an open file. `np.load` would hold all of it in memory, and so in time would a mapping."""
+    """An array in an open .npy file, whose rows are read on demand.
+
+    `np.load` would hold the whole array in memory, and so would a memory map once every row has been read.
+    """
 
     def __init__(self, file: IO[bytes], size_bytes: int, name: str) -> None:
         self._file, self._name = file, name
@@ -85,7 +89,7 @@ def open_npy(path: Path, files: ExitStack) -> StoredArray:
 
 
 class Archive:
-    """An .npz file, which stays open as long as `files`."""
+    """An .npz file, which stays open as long as `files`. Its arrays are opened by key, without loading them."""
 
     def __init__(self, path: Path, files: ExitStack) -> None:
         self.path = path

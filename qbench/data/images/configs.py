@@ -38,10 +38,12 @@ _Deviations = Annotated[tuple[PositiveFloat, ...], _AS_LIST, Field(min_length=1)
 
 
 class _Unusable(Exception):
-    """A config is sound, but does not settle the scaling. The message says why."""
+    """Raised for a valid config that does not determine the scaling. The message says why."""
 
 
 class _Timm(BaseModel):
+    """The `pretrained_cfg` section of a timm config."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     mean: _Means | None = None
@@ -54,7 +56,10 @@ class _Timm(BaseModel):
 
 
 class _Transformers(BaseModel):
-    """The defaults are those that the processors share. Older files rely on them for rescaling."""
+    """An image processor's config from transformers.
+
+    The defaults are those that all processors share. Older files rely on them for rescaling.
+    """
 
     model_config = ConfigDict(allow_inf_nan=False, extra="allow")
 
@@ -93,7 +98,7 @@ def configured_scaling(model: Source, channels: Channels) -> tuple[Scaling | Non
 
 
 def _read(path: Path) -> _Timm | _Transformers | None:
-    """Return None for a file that has no section on images, as with most that are named config.json."""
+    """Parse a config file, or return None if it has no section on images, as with most files named config.json."""
     key, fix = _CONFIGS[path.name], "Repair the file, or pass mean and std to qbench.images."
     try:
         content: Any = json.loads(read_text(path))
@@ -110,6 +115,7 @@ def _read(path: Path) -> _Timm | _Transformers | None:
 
 
 def _fitted(scaling: Scaling, channels: Channels) -> Scaling:
+    """Put a scaling in the model's channel order, or raise if it has the wrong number of values."""
     scaling = Scaling(*(values[:1] if len(set(values)) == 1 else values for values in scaling))
     if not {len(values) for values in scaling} <= ({1} if channels == "grey" else {1, 3}):
         raise _Unusable(f"its values do not fit the channels of {channels} images")

@@ -10,7 +10,7 @@ from unicodedata import normalize
 from qbench.data.images.pixels import IMAGE_SUFFIXES
 from qbench.data.stream import counted, listed
 from qbench.data.tables.class_lists import Classes
-from qbench.data.tables.classes import Labels, Written, class_names, interpret, is_class
+from qbench.data.tables.classes import Labels, RawLabel, class_names, is_class, parse_labels
 from qbench.data.tables.files import holds_json, read_table
 from qbench.data.tables.json_files import json_table, read_json
 from qbench.data.tables.table import LABEL_COLUMNS, Row, Table, column_key
@@ -24,6 +24,7 @@ _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test"
 
 
 def label_images(folder: Path, paths: list[Path], labels: ImageLabels | None, classes: Classes | None) -> Labels:
+    """Return a label for each image, from `labels` or, if that is None, from the names of the subfolders."""
     if labels is None:
         return _from_subfolders(folder, paths, classes)
     if labels is False:
@@ -32,17 +33,18 @@ def label_images(folder: Path, paths: list[Path], labels: ImageLabels | None, cl
         path = Path(labels).expanduser()
         return _from_names(folder, paths, _file_entries(path), classes, path.name)
     if isinstance(labels, Mapping):
-        entries = [(str(name), Written(f"labels[{name!r}]", label)) for name, label in labels.items()]
+        entries = [(str(name), RawLabel(f"labels[{name!r}]", label)) for name, label in labels.items()]
         return _from_names(folder, paths, entries, classes, "the dict given")
     if not callable(labels):
         raise QbenchError(
             f"labels= is a {type(labels).__name__}, which does not say which image each label is for. "
             "Pass a table's path, a dict keyed by file name, or a function of an image's path."
         )
-    return interpret([Written(str(path), labels(path)) for path in paths], classes, "the function given")
+    return parse_labels([RawLabel(str(path), labels(path)) for path in paths], classes, "the function given")
 
 
 def _from_subfolders(folder: Path, paths: list[Path], classes: Classes | None) -> Labels:
+    """Label images by the first level of subfolders that tells classes apart, skipping train/ and val/."""
     parents = [path.relative_to(folder).parts[:-1] for path in paths]
     known = class_names(classes)
     for level in zip(*parents, strict=False):
@@ -50,9 +52,9 @@ def _from_subfolders(folder: Path, paths: list[Path], classes: Classes | None) -
         if {name.lower() for name in names} <= _SPLIT_NAMES:
             continue
         if len(names) > 1 or is_class(level[0], classes):
-            written = [Written(str(path), name) for path, name in zip(paths, level, strict=True)]
+            written = [RawLabel(str(path), name) for path, name in zip(paths, level, strict=True)]
             try:
-                return interpret(written, classes, "subfolder names")
+                return parse_labels(written, classes, "subfolder names")
             except QbenchError:
                 if known is not None:
                     raise
@@ -64,20 +66,21 @@ def _from_subfolders(folder: Path, paths: list[Path], classes: Classes | None) -
     return Labels(None, known, (note,) if uneven else ())
 
 
-def _file_entries(path: Path) -> list[tuple[str, Written]]:
+def _file_entries(path: Path) -> list[tuple[str, RawLabel]]:
+    """Read pairs of an image's name and its label from a table or a JSON file."""
     expected = {column_key(name) for name in (*_FILE_COLUMNS, *LABEL_COLUMNS)}
     if not holds_json(path):
         return _table_entries(path, read_table(path, expected))
     content = read_json(path)
     is_flat = isinstance(content, dict) and not any(isinstance(label, list | dict) for label in content.values())
     if is_flat and expected.isdisjoint(map(column_key, content)):  # its keys are the images
-        return [(name, Written(f"{path}, {name!r}", label)) for name, label in content.items()]
+        return [(name, RawLabel(f"{path}, {name!r}", label)) for name, label in content.items()]
     return _table_entries(path, json_table(path, content, expected))
 
 
-def _table_entries(path: Path, table: Table) -> list[tuple[str, Written]]:
+def _table_entries(path: Path, table: Table) -> list[tuple[str, RawLabel]]:
     if not table.columns and all(len(row.cells) == 2 for row in table.rows):  # a JSON array of pairs
-        return [(str(name), Written(place, label)) for place, (name, label) in table.rows]
+        return [(str(name), RawLabel(place, label)) for place, (name, label) in table.rows]
     rows, file_column, label_column = list(table.rows), table.find(_FILE_COLUMNS), table.find(LABEL_COLUMNS)
     named = [position for position, column in enumerate(table.columns) if column]
     if len(named) == 2:  # no choice is left, whatever the columns are called
@@ -91,12 +94,13 @@ def _table_entries(path: Path, table: Table) -> list[tuple[str, Written]]:
             f"{path} has the columns {listed(table.columns, 8)}. "
             "Name the one with the images 'file', and the one with their labels 'label'."
         )
-    return [(str(cells[file_column]), Written(place, cells[label_column])) for place, cells in rows]
+    return [(str(cells[file_column]), RawLabel(place, cells[label_column])) for place, cells in rows]
 
 
 def _from_names(
-    folder: Path, paths: list[Path], entries: list[tuple[str, Written]], classes: Classes | None, origin: str
+    folder: Path, paths: list[Path], entries: list[tuple[str, RawLabel]], classes: Classes | None, origin: str
 ) -> Labels:
+    """Label each image by the entry that names it. `origin` says in messages where the entries came from."""
     index = _NameIndex([name for name, _ in entries])
     chosen = []
     for path in paths:
@@ -114,14 +118,14 @@ def _from_names(
     # Every entry is read, so that classes are numbered alike for any folder that the table covers.
     used = {position for matches in chosen for position in matches}
     kept = [position for position, (_, label) in enumerate(entries) if position in used or _is_given(label)]
-    values, names, notes = interpret([entries[position][1] for position in kept], classes, origin)
+    values, names, notes = parse_labels([entries[position][1] for position in kept], classes, origin)
     by_position = dict(zip(kept, values or (), strict=True))
     if unused := len(entries) - len(used):
         notes += (f"{counted(unused, 'label')} in {origin} matched no image in the folder.",)
     return Labels([by_position[matches[0]] for matches in chosen], names, notes)
 
 
-def _refuse_shared_entries(paths: list[Path], chosen: list[list[int]], entries: list[tuple[str, Written]]) -> None:
+def _refuse_shared_entries(paths: list[Path], chosen: list[list[int]], entries: list[tuple[str, RawLabel]]) -> None:
     owners: dict[int, Path] = {}
     for path, (position, *_) in zip(paths, chosen, strict=True):
         if (owner := owners.setdefault(position, path)) != path:
@@ -142,7 +146,7 @@ class _NameIndex:
                 self._by_ending[ending].append(position)
 
     def find(self, folder: Path, path: Path) -> list[int]:
-        """The positions of the names that share the longest ending with the path."""
+        """Return the positions of the names that share the most trailing parts with an image's path."""
         depth = len(path.relative_to(folder).parts)
         for spelling in (path.absolute(), path.absolute().with_suffix("")):
             for ending in _endings(spelling.as_posix()):
@@ -154,14 +158,17 @@ class _NameIndex:
 
 
 def _endings(name: str) -> list[tuple[str, ...]]:
-    """a/b/c, b/c and c. Tables are written on systems that differ in slashes, case and accents."""
+    """List the trailing parts of a path, longest first: a/b/c, b/c and c.
+
+    Slashes, case and accents are normalized, since tables come from systems that differ in them.
+    """
     parts = PurePosixPath(normalize("NFC", name).replace("\\", "/").casefold()).parts
     return [parts[start:] for start in range(len(parts))]
 
 
-def _spelling(label: Written) -> str:
+def _spelling(label: RawLabel) -> str:
     return normalize("NFC", str(label.value))
 
 
-def _is_given(label: Written) -> bool:
+def _is_given(label: RawLabel) -> bool:
     return label.value is not None and str(label.value) != ""

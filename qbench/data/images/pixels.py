@@ -1,4 +1,4 @@
-"""One image file, decoded and preprocessed."""
+"""Decoding and preprocessing one image file."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 
 
 def load_pixels(path: Path, steps: ImagePreprocessing) -> Array:
-    """Return one example in the model's layout: float32, or uint8 where the pixels stay raw."""
+    """Decode and preprocess an image, in the model's layout. It is float32, or uint8 if the pixels stay raw."""
     image = _crop(_resize(_decode(path, "L" if steps.channels == "grey" else "RGB"), steps), steps, path)
     pixels: Array = np.atleast_3d(np.asarray(image))
     if steps.channels == "BGR":

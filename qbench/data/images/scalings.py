@@ -11,7 +11,7 @@ IMAGENET_NAME = "imagenet"
 
 
 class Scaling(NamedTuple):
-    """The terms of (pixels / 255 - mean) / std. Each is one number, or one per channel."""
+    """The mean and std in (pixels / 255 - mean) / std. Each is one number, or one per channel."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -27,12 +27,15 @@ class Scaling(NamedTuple):
 
 
 class CommonScaling(NamedTuple):
+    """A well-known scaling, with its name and the options that select it."""
+
     name: str
     scaling: Scaling
     options: dict[str, Any]  # the arguments of `images` that select it
     code: str  # those arguments as a person would type them
 
     def is_used_by(self, steps: ImagePreprocessing) -> bool:
+        """Return whether some preprocessing applies this scaling."""
         ours, theirs = self.scaling.for_channels(steps.channels), (steps.mean or (), steps.std or ())
         return all(set(a) == set(b) if len(a) == 1 else a == b for a, b in zip(ours, theirs, strict=True))
 
@@ -53,12 +56,12 @@ def common_scalings(channels: Channels) -> tuple[CommonScaling, ...]:
 
 
 def guessed_scaling(steps: Preprocessing | None) -> ImagePreprocessing | None:
-    """Return the steps if they are those of images whose scaling is a guess."""
+    """Return the preprocessing if it is for images and its scaling is an unconfirmed guess, or else None."""
     return steps if isinstance(steps, ImagePreprocessing) and steps.scaling_is_guessed else None
 
 
 def rescaled(feed: Feed, steps: ImagePreprocessing, scaling: Scaling) -> Feed:
-    """Return a feed that `steps` made as it would be with another scaling. A mask beside the images is kept."""
+    """Convert a feed from the scaling in `steps` to another one. A mask beside the images stays as it is."""
     shape = (-1, 1, 1) if steps.layout == "NCHW" else (-1,)
     terms = steps.mean, steps.std, *scaling.for_channels(steps.channels)
     old_mean, old_std, mean, std = (np.array(values, np.float32).reshape(shape) for values in terms)

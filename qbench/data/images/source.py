@@ -8,7 +8,7 @@ import numpy as np
 from qbench.data.folders import existing, list_files, skipped_note, with_suffix
 from qbench.data.images.labels import ImageLabels, label_images
 from qbench.data.images.pixels import IMAGE_SUFFIXES, load_pixels
-from qbench.data.images.steps import ImageOptions, PerChannel, Sides, settle
+from qbench.data.images.steps import ImageOptions, PerChannel, Sides, choose_preprocessing
 from qbench.data.preprocessing import Channels, ImagePreprocessing, Interpolation, Layout, Preprocessing
 from qbench.data.stream import Inputs, RawSample, Stream, listed, spread
 from qbench.data.tables.class_lists import Classes
@@ -21,7 +21,7 @@ from qbench.support.threads import ordered_map
 
 @dataclass(frozen=True)
 class ImageSource:
-    """What `images` returns. Nothing is read until the model's inputs are known."""
+    """A folder of images with the options given to `images`. Nothing is read until `open` is called."""
 
     folder: Path
     labels: ImageLabels | None = None
@@ -30,9 +30,10 @@ class ImageSource:
     limit: int | None = None
 
     def open(self, inputs: Inputs, recipe: Preprocessing | None, model: Source | None) -> Stream:
+        """Stream the images for a model's inputs. `recipe`, then the model's config, fill in omitted options."""
         name, masks = _image_input(inputs)
         recorded = recipe if isinstance(recipe, ImagePreprocessing) else None
-        steps, notes = settle(self.options, inputs[name], recorded, model)
+        steps, notes = choose_preprocessing(self.options, inputs[name], recorded, model)
         files = list_files(existing(self.folder))
         paths = with_suffix(files, IMAGE_SUFFIXES)
         if not paths:
@@ -58,6 +59,7 @@ class ImageSource:
         return Stream(ordered_map(load, chosen), len(chosen), notes, steps, labels.class_names)
 
     def _without_table(self, files: list[Path]) -> list[Path]:
+        """Leave out the table of labels, so that it is not reported as a skipped file."""
         if not isinstance(self.labels, str | Path):
             return files
         table = Path(self.labels).expanduser().absolute()
@@ -104,13 +106,13 @@ def images(
 
 
 def _sides(size: Sides | None) -> Sides | None:
-    """Lists and numpy's integers as plain values."""
+    """Convert a size given as a list, an array or a numpy integer to an int or a tuple."""
     plain = np.squeeze(np.asarray(size)).tolist()
     return tuple(plain) if isinstance(plain, list) else plain
 
 
 def _image_input(inputs: Inputs) -> tuple[str, list[str]]:
-    """The input that takes the image, and any that mark its real pixels, as DETR's pixel_mask does."""
+    """Find the input that takes the image, and any padding masks beside it, such as DETR's pixel_mask."""
     masks = [name for name, t in inputs.items() if "mask" in name.lower() and len(t.shape or ()) == 3]
     others = [name for name in inputs if name not in masks]
     if len(others) != 1:

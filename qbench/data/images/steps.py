@@ -1,4 +1,4 @@
-"""Settling an image's preprocessing: what the user said, then the recipe, the model and its config, then a default."""
+"""Choosing the preprocessing of images, from the user's options, the recipe, the model and the defaults."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -20,6 +20,8 @@ PerChannel = float | tuple[float, ...] | Literal["imagenet"]
 
 @dataclass(frozen=True)
 class ImageOptions:
+    """The preprocessing options given to `images`. Those left out are None."""
+
     resize: Sides | None = None
     crop: Sides | None = None
     mean: PerChannel | None = None
@@ -29,10 +31,13 @@ class ImageOptions:
     interpolation: Interpolation | None = None
 
 
-def settle(
+def choose_preprocessing(
     options: ImageOptions, wanted: TensorType, recipe: ImagePreprocessing | None, model: Source | None
 ) -> tuple[ImagePreprocessing, list[str]]:
-    """Return the steps, and notes on where they came from."""
+    """Return the preprocessing for an image input, and notes on where it came from.
+
+    Each setting comes from the first of these that has it: `options`, `recipe`, the model and its config, a default.
+    """
     shape = wanted.shape or (None,) * 4
     layout = options.layout or (recipe and recipe.layout) or _layout(shape)
     dims = shape[1:] if layout != "NHWC" else (shape[3], *shape[1:3])
@@ -78,6 +83,7 @@ def settle(
 
 
 def _layout(shape: Shape) -> Layout:
+    """Infer the layout from the position of the channel axis in the model's input shape."""
     first, last = fixed(shape[1]), fixed(shape[3])
     if first in (1, 3):
         return "NCHW"
@@ -85,6 +91,7 @@ def _layout(shape: Shape) -> Layout:
 
 
 def _stated_size(options: ImageOptions, height: int | None, width: int | None) -> dict[str, Any]:
+    """Return the resize and crop that the user gave, cropping to the model's size by default."""
     crop = (options.crop,) * 2 if isinstance(options.crop, int) else options.crop
     if crop is None and height and width and options.resize != (height, width):
         crop = (height, width)
@@ -92,14 +99,14 @@ def _stated_size(options: ImageOptions, height: int | None, width: int | None) -
 
 
 def _default_size(height: int | None, width: int | None) -> dict[str, Any]:
-    """Both rules leave an image that already has the model's size as it is."""
+    """Return a resize and crop that fit the model's size, and that leave an image of that size as it is."""
     if not (height and width):
         return {}
     return {"resize": height, "crop": (height, width)} if height == width else {"resize": (height, width)}
 
 
 def _stated_scaling(options: ImageOptions, channels: Channels) -> Scaling:
-    """Naming ImageNet's for one of mean and std also gives the other, unless that has a value of its own."""
+    """Return the scaling that the user gave. "imagenet" for mean or std sets both, unless one has a value."""
     is_named = _names_imagenet(options.mean) or _names_imagenet(options.std)
     mean, std = IMAGENET.scaling.for_channels(channels) if is_named else ((0,), (1,))
     return Scaling(_per_channel(options.mean, mean, "mean"), _per_channel(options.std, std, "std"))

@@ -33,14 +33,16 @@ _SPACED_LINE = re.compile(r"(?P<index>[0-9]+)\.? +(?P<name>.+)")
 _INDEX = re.compile(r"([0-9]+)([.,]0+)?")
 
 
-class Class(NamedTuple):
+class ClassEntry(NamedTuple):
+    """One class in a list: where it is written, its name, and its ImageNet WordNet id (wnid) if it has one."""
+
     place: str
     name: str
     wnid: str = ""
 
 
 def class_key(name: str) -> str:
-    """Return what the ways of typing one name have in common."""
+    """Normalize a class name for comparison, ignoring case, Unicode form and a final full stop."""
     return normalize("NFKC", name).casefold().strip().removesuffix(".")
 
 
@@ -51,7 +53,8 @@ def wnid_key(text: str) -> str:
 
 
 @blaming("classes")
-def read_classes(classes: Classes) -> list[Class]:
+def read_classes(classes: Classes) -> list[ClassEntry]:
+    """Read the classes in the order of the model's outputs, from a list, a table, JSON or a file of lines."""
     if not isinstance(classes, str | os.PathLike):
         return [_from_line(f"classes[{index}]", str(name)) for index, name in enumerate(classes)]
     path = Path(classes).expanduser()
@@ -64,7 +67,8 @@ def read_classes(classes: Classes) -> list[Class]:
     return found
 
 
-def _from_lines(path: Path) -> list[Class]:
+def _from_lines(path: Path) -> list[ClassEntry]:
+    """Read one class from each line. If most lines give an index, the classes are sorted by it."""
     refuse_markup(path)
     lines = [(place, line) for place, (line,) in read_lines(path)]
     for pattern in (*_NUMBERED_LINES, _SPACED_LINE):
@@ -88,13 +92,13 @@ def _from_lines(path: Path) -> list[Class]:
     return found
 
 
-def _from_line(place: str, line: str) -> Class:
+def _from_line(place: str, line: str) -> ClassEntry:
     match = WNID.fullmatch(line)
-    return Class(place, match["name"] or line, wnid_key(line)) if match else Class(place, line)
+    return ClassEntry(place, match["name"] or line, wnid_key(line)) if match else ClassEntry(place, line)
 
 
-def _from_json(path: Path) -> list[Class]:
-    """Read an array, a table, or an object that maps indices to names or names to indices."""
+def _from_json(path: Path) -> list[ClassEntry]:
+    """Read classes from a JSON array, a table, or an object that maps indices to names or names to indices."""
     content = read_json(path)
     if isinstance(content, dict):
         # A transformers config, or COCO annotations.
@@ -108,7 +112,7 @@ def _from_json(path: Path) -> list[Class]:
     return _from_table(table) if table.columns else [_from_value(*row) for row in table.rows]
 
 
-def _from_value(place: str, value: Any) -> Class:
+def _from_value(place: str, value: Any) -> ClassEntry:
     """Read a name, or a wnid and a name, as Keras's imagenet_class_index.json has them."""
     parts = value if isinstance(value, list) else [value]
     is_whole = len(parts) == 1 or (len(parts) == 2 and WNID.fullmatch(str(parts[0])))
@@ -117,7 +121,7 @@ def _from_value(place: str, value: Any) -> Class:
     return _from_line(place, " ".join(map(str, parts)))
 
 
-def _from_table(table: Table) -> list[Class]:
+def _from_table(table: Table) -> list[ClassEntry]:
     columns = [[row.cells[position] for row in table.rows] for position in range(len(table.columns))]
     numbers = [position for position, cells in enumerate(columns) if _are_indices(cells)]
     names = _name_column(table, numbers)
@@ -139,10 +143,10 @@ def _name_column(table: Table, numbers: list[int]) -> int:
     return named[0] if named and not words else table.require("name")
 
 
-def _from_row(row: Row, names: int, wnids: int | None) -> Class:
+def _from_row(row: Row, names: int, wnids: int | None) -> ClassEntry:
     if row.cells[names] in (None, ""):
         raise QbenchError(f"{row.place} has no class name. Fill it in, or remove the row.")
-    return Class(row.place, str(row.cells[names]), "" if wnids is None else wnid_key(str(row.cells[wnids] or "")))
+    return ClassEntry(row.place, str(row.cells[names]), "" if wnids is None else wnid_key(str(row.cells[wnids] or "")))
 
 
 def _index_column(table: Table, columns: list[list[Any]], numbers: list[int]) -> int | None:
@@ -168,6 +172,7 @@ def _counts_from(start: int, cells: Sequence[Any]) -> bool:
 
 
 def _index(cell: Any) -> int | None:
+    """Parse a cell such as "3" or "3.0" as a whole number, or return None."""
     return int(match[1]) if (match := _INDEX.fullmatch(str(cell))) else None
 
 
@@ -175,8 +180,9 @@ def _are_indices(cells: Sequence[Any]) -> bool:
     return all(_index(cell) is not None for cell in cells)
 
 
-def _in_order(numbered: list[tuple[Any, Class]]) -> list[Class]:
-    by_index: dict[int, Class] = {}
+def _in_order(numbered: list[tuple[Any, ClassEntry]]) -> list[ClassEntry]:
+    """Sort classes by their written indices, and raise unless those run from 0 without gaps or repeats."""
+    by_index: dict[int, ClassEntry] = {}
     for written, one in numbered:
         if (index := _index(written)) is None:
             raise QbenchError(f"{one.place} has {written!r} for the index of its class. Write a whole number.")

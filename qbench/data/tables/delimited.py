@@ -1,4 +1,4 @@
-"""CSV and its kin, as people and spreadsheets save them."""
+"""Reading CSV and TSV files whose delimiter and header line have to be detected."""
 
 import csv
 import io
@@ -13,7 +13,7 @@ _DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|"}  # the likeliest first
 
 
 def read_delimited(path: Path, expected: Collection[str], delimiters: str = "") -> Table:
-    """Read a table whose header, and whose delimiter among those given or usual, fit the column keys in `expected`."""
+    """Read a CSV or TSV file, choosing the delimiter and header line that best match the `expected` columns."""
     text = read_text(path)
     lines = io.StringIO(text).readlines()
     if not any(line.strip() for line in lines):
@@ -66,6 +66,7 @@ def _find_header(path: Path, head: list[str], expected: Collection[str], delimit
 
 
 def _parse(path: Path, lines: list[str], start: int, delimiter: str) -> list[Row]:
+    """Parse the lines from `start` on. In a TSV file, detect whether quotation marks are quoting or text."""
     if delimiter != "\t":
         return _split(path, lines, start, delimiter, quoted=True)
     # Spreadsheets quote the cells of a TSV file, but data sets leave quotation marks as part of the text.
@@ -80,6 +81,7 @@ def _parse(path: Path, lines: list[str], start: int, delimiter: str) -> list[Row
 
 
 def _split(path: Path, lines: list[str], start: int, delimiter: str, quoted: bool) -> list[Row]:
+    """Parse the lines from `start` on with the csv module, giving each row that is not blank its line number."""
     reader = csv.reader(
         lines[start:],
         delimiter=delimiter,

@@ -28,6 +28,7 @@ _MARKUP_SUFFIXES = (".yaml", ".yml", ".toml", ".xml", ".html", ".htm", ".pbtxt",
 
 
 def holds_json(path: Path) -> bool:
+    """Return whether a file is JSON, by its suffix or, if that is no table's suffix, by its content."""
     suffix = path.suffix.lower()
     return suffix in JSON_SUFFIXES or (suffix not in TABLE_SUFFIXES and is_json(read_text(path)))
 
@@ -95,5 +96,5 @@ def _read_spreadsheet(path: Path, expected: Collection[str]) -> Table:
 
 
 def _cell(value: Any) -> str | float:
-    """Return a cell as CSV would hold it. A fraction stays a number, so that its decimal mark is in no doubt."""
+    """Convert a spreadsheet cell to text. A float stays a number, so that its decimal mark is not ambiguous."""
     return value if isinstance(value, float) else str(value).strip()

@@ -18,6 +18,7 @@ _START = re.compile(r'\s*((\[\s*)*\{\s*"[^"\n]*"\s*:|(\[\s*)+"[^\n]*?"\s*[,\]])'
 
 
 def is_json(text: str) -> bool:
+    """Return whether a text starts as a JSON object or array of data does."""
     return bool(_START.match(text))
 
 

@@ -17,18 +17,22 @@ _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 class Row(NamedTuple):
+    """One row of a table, and its location for error messages."""
+
     place: str  # the file and line, for errors
     cells: Sequence[Any]  # one per column; None where a record has no such key
 
 
 @dataclass(frozen=True)
 class Table:
+    """Rows under named columns. `columns` is empty for a plain list or a file of lines."""
+
     name: str
     columns: tuple[str, ...]
     rows: Sequence[Row]
 
     def find(self, names: Iterable[str]) -> int | None:
-        """The position of the first of these names that is a column, whatever its case."""
+        """Return the position of the first of these names that is a column, ignoring case and spacing, or None."""
         keys = [column_key(column) for column in self.columns]
         for key in map(column_key, names):
             if keys.count(key) > 1:
@@ -38,6 +42,7 @@ class Table:
         return None
 
     def require(self, name: str) -> int:
+        """Return the position of a column, or raise and suggest the nearest name."""
         position = self.find([name])
         if position is None:
             has = f"it has {listed(self.columns, 8)}" if self.columns else "it is not a table"
@@ -46,6 +51,7 @@ class Table:
 
 
 def column_key(name: str) -> str:
+    """Normalize a column name for comparison, ignoring case, spaces, underscores and hyphens."""
     return re.sub(r"(?<=.)[\s_-]+", "", normalize("NFC", name).strip()).casefold()
 
 
@@ -81,7 +87,7 @@ def records_of(frame: Any) -> list[dict[str, Any]]:
 
 
 def from_records(name: str, records: Iterable[tuple[str, Mapping[str, Any]]]) -> Table:
-    """A table from mappings, each given with its place."""
+    """Make a table from mappings of column names to values, each paired with its location."""
     placed = list(records)
     columns = {column_key(str(key)): str(key) for _, record in placed for key in record}
     rows = []

@@ -1,4 +1,4 @@
-"""Files of UTF-8 text, and what else a file is when it is not one."""
+"""Reading UTF-8 text files, and naming the real format of a file that is not text."""
 
 from pathlib import Path
 

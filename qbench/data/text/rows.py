@@ -10,7 +10,7 @@ from qbench.data.iterables import class_names_of, has_items, items_of
 from qbench.data.preprocessing import TextPreprocessing
 from qbench.data.stream import counted, listed
 from qbench.data.tables.class_lists import Classes
-from qbench.data.tables.classes import Labels, Written, class_names, interpret
+from qbench.data.tables.classes import Labels, RawLabel, class_names, parse_labels
 from qbench.data.tables.delimited import read_delimited
 from qbench.data.tables.files import TABLE_SUFFIXES, is_table, read_table, refuse_markup
 from qbench.data.tables.table import LABEL_COLUMNS, Row, Table, column_key, from_records, records_of
@@ -35,11 +35,15 @@ _TEXT_COLUMNS = (
 
 
 class Text(NamedTuple):
+    """The text of one example, and its location for error messages."""
+
     place: str
     parts: tuple[str, ...]  # one text, or a pair
 
 
 class TextRows(NamedTuple):
+    """The texts and labels of a source, and the columns that they were read from."""
+
     texts: list[Text]
     labels: Labels
     columns: tuple[str, ...] = ()
@@ -77,7 +81,10 @@ def read_texts(
     recipe: TextPreprocessing | None,
     allow_blank: bool = False,
 ) -> TextRows:
-    """Columns that are not named are looked for under the recipe's names, then under the usual ones."""
+    """Read the texts and their labels from a file, a list or a dataset.
+
+    Columns that are not named are looked for under the recipe's names, and then under the usual ones.
+    """
     text_names, label_names = _usual_names(recipe)
     expected = _expected_names(columns, recipe)
     table = _load(source, [*expected, labels] if isinstance(labels, str) else expected)
@@ -98,24 +105,24 @@ def read_texts(
 
     if label_at is not None:
         column = table.columns[label_at]
-        written = [Written(place, cells[label_at]) for place, cells in table.rows]
+        written = [RawLabel(place, cells[label_at]) for place, cells in table.rows]
         with blaming("labels"):
-            return TextRows(texts, interpret(written, classes, f"the column {column!r}"), names, column)
+            return TextRows(texts, parse_labels(written, classes, f"the column {column!r}"), names, column)
     if labels is None or labels is False:
         unused = [name for name in table.columns if name and name not in names] if labels is None else []
         note = f"No labels. If they are in {listed(unused)}, name the column with labels=."
         return TextRows(texts, Labels(None, class_names(classes), (note,) if unused else ()), names)
-    written = [Written(f"Text {index}", label) for index, label in enumerate(labels)]
+    written = [RawLabel(f"Text {index}", label) for index, label in enumerate(labels)]
     if len(written) != len(texts):
         raise QbenchError(
             f"{table.name} has {counted(len(texts), 'text')}, but {counted(len(written), 'label')}. "
             "Give one label per text."
         )
-    return TextRows(texts, interpret(written, classes, "the list given"), names)
+    return TextRows(texts, parse_labels(written, classes, "the list given"), names)
 
 
 def _load(source: Any, expected: list[str]) -> Table:
-    """Lines and lists come back as a table without column names."""
+    """Read a source as a table. A file of lines or a plain list gives one without column names."""
     if isinstance(source, str | os.PathLike):
         path = existing(Path(source).expanduser())
         return read_table(path, expected) if is_table(path, expected) else _from_lines(path, expected)
@@ -144,6 +151,7 @@ def _from_lines(path: Path, expected: list[str]) -> Table:
 
 
 def _text_columns(table: Table, candidates: Iterable[Sequence[str]], label_at: int | None) -> list[int]:
+    """Find the column of texts, or the two of a pair, by the first of the candidate names that match."""
     if not table.columns:
         return []
     for names in candidates:

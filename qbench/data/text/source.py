@@ -16,7 +16,7 @@ DEFAULT_MAX_TOKENS = 512  # the positions that BERT and its kin have
 
 @dataclass(frozen=True)
 class TextSource:
-    """What `texts` returns. Nothing is read until the model's inputs are known."""
+    """Texts with the options given to `texts`. Nothing is read until `open` is called."""
 
     source: Any
     tokenizer: Any = None
@@ -39,6 +39,7 @@ class TextSource:
             )
 
     def open(self, inputs: Inputs, recipe: Preprocessing | None) -> Stream:
+        """Stream the tokenized texts for a model's inputs. `recipe` fills in omitted options."""
         recipe = recipe if isinstance(recipe, TextPreprocessing) else None
         settled = self._completed_by(recipe) if recipe else self
         model = TokenInputs(inputs)
@@ -67,6 +68,7 @@ class TextSource:
         return replace(self, recipe=recipe, **changes)
 
     def _length(self, model: TokenInputs, tokenizer: LoadedTokenizer) -> int:
+        """Choose the sequence length: the user's, then the model's, then the tokenizer's, then the default."""
         stated = self.window or self.max_tokens
         if model.length and stated not in (None, model.length):
             option = "window" if self.window else "max_tokens"
@@ -77,6 +79,7 @@ class TextSource:
         return stated or model.length or tokenizer.max_tokens or DEFAULT_MAX_TOKENS
 
     def _each_text(self, model: TokenInputs, tokenizer: LoadedTokenizer, steps: TextPreprocessing) -> Stream:
+        """Stream one example for each text, padded to the model's length or to the longest in its batch."""
         rows = read_texts(self.source, self.columns, self.labels, self.classes, self.recipe)
         chosen, notes = spread(len(rows.texts), self.limit), list(rows.labels.notes)
 
@@ -104,6 +107,7 @@ class TextSource:
         return Stream(samples(), len(chosen), notes, steps.model_copy(update=found), rows.labels.class_names)
 
     def _windows(self, model: TokenInputs, tokenizer: LoadedTokenizer, steps: TextPreprocessing) -> Stream:
+        """Join all the text, and stream it in windows of equal length."""
         text, columns = read_running_text(self.source, self.columns, self.recipe)
         ids, length = tokenizer.plain_ids(text), steps.max_tokens
         if len(ids) < length:

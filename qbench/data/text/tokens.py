@@ -30,6 +30,8 @@ _ROLES = {
 
 
 class Tokens(NamedTuple):
+    """One encoded text: token ids, attention mask, segment ids, and whether it was truncated."""
+
     ids: list[int]
     mask: list[int]
     types: list[int]
@@ -37,7 +39,7 @@ class Tokens(NamedTuple):
 
 
 class LoadedTokenizer:
-    """A tokenizer.json, a folder or hf://org/repo that has one, or a tokenizer object.
+    """A tokenizer, loaded from a tokenizer.json, a folder or hf://org/repo that has one, or an object.
 
     transformers needs tokenizers 0.x, whose calls for padding and truncation differ from those of 1.x. So these are
     read and set in the JSON, which both share.
@@ -57,6 +59,7 @@ class LoadedTokenizer:
         self.max_tokens: int | None = (self._config.get("truncation") or {}).get("max_length")
 
     def _built(self, max_tokens: int | None) -> Any:
+        """Build a tokenizer that never pads, and that truncates to `max_tokens` if that is given."""
         import tokenizers
 
         truncation = max_tokens and {
@@ -88,7 +91,7 @@ class LoadedTokenizer:
         return Tokens(list(encoding.ids), list(encoding.attention_mask), list(encoding.type_ids), is_cut)
 
     def padded(self, tokens: Tokens, length: int) -> Tokens:
-        """Pad as the tokenizer itself does or, if it does not, on the right."""
+        """Pad tokens to `length` by the tokenizer's own settings, or on the right if it has none."""
         own = self._config.get("padding") or {}
         usual_id = self._whole.token_to_id("[PAD]") or self._whole.token_to_id("<pad>") or 0
 
@@ -128,7 +131,7 @@ def _tokenizer_file(name: str) -> Path:
 
 
 class TokenInputs:
-    """Which of a model's inputs take ids, mask, segments and positions."""
+    """Maps a text model's inputs to their roles: token ids, attention mask, segments, positions or cache."""
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
@@ -149,7 +152,7 @@ class TokenInputs:
         self.batch, self.length = map(fixed, shape)
 
     def example(self, ids: Sequence[int], mask: Sequence[int], types: Sequence[int]) -> Feed:
-        """One example's inputs, without their batch axis."""
+        """Build the feed of one example, without a batch axis."""
         positions = np.maximum(np.cumsum(mask) - 1, 0)
         by_role = {"ids": ids, "mask": mask, "types": types, "positions": positions}
         feed = {}
@@ -163,4 +166,5 @@ class TokenInputs:
 
 
 def role_of(name: str) -> str:
+    """Infer an input's role, such as "ids" or "mask", from its name. Return "" if the name is not known."""
     return next((role for role, pattern in _ROLES.items() if re.search(pattern, name.lower())), "")

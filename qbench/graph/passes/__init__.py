@@ -1,1 +1,1 @@
-"""Passes that bring the many ways to write a model down to one, without changing what it computes."""
+"""Passes that rewrite a model into one canonical form, without changing what it computes."""

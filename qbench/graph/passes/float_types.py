@@ -1,4 +1,4 @@
-"""Computing in float32, the one type that is quantized, behind a float16 or float64 interface."""
+"""Converting float16 and float64 computation to float32, the one type that is quantized."""
 
 import numpy as np
 import onnx
@@ -11,7 +11,7 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
 def widen_half(graph: Graph) -> Graph:
-    """Compute a float16 model in float32, as ONNX Runtime does on a CPU."""
+    """Convert a float16 model to compute in float32, as ONNX Runtime does on a CPU. Its interface is kept."""
     if not any(value.array.dtype == np.float16 and value.array.ndim > 1 for value in graph.constants.values()):
         return graph
     # No Cast converts a sequence, and a reinterpreted float has to keep its width.
@@ -52,7 +52,7 @@ def _widen_attribute(attribute: RawAttribute) -> RawAttribute:
 
 
 def cast_around_layer(node: Node, builder: GraphBuilder) -> None:
-    """Compute one layer in float32, in a model whose other nodes keep their own float type."""
+    """Convert one float16 or float64 layer to float32, with a Cast before and after it."""
     graph = builder.graph
     weights = [graph.constants[name].array for name in node.inputs[:2] if name in graph.constants]
     if not weights or weights[0].dtype not in (np.float16, np.float64):

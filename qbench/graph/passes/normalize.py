@@ -1,4 +1,4 @@
-"""Bringing the many ways to write a model down to one. The float function stays as it is."""
+"""The passes that simplify a float model before it is quantized, without changing what it computes."""
 
 from dataclasses import replace
 
@@ -21,6 +21,7 @@ _MAX_FOLDED_SHIFT = 1e3  # a larger one is a mask, which must stay out of the Co
 
 
 def normalize(graph: Graph) -> Graph:
+    """Return a graph in canonical form, with constants, batch norms and padding folded and types inferred."""
     # A QDQ file's float model was normalized with its quantizers in place. More folding would cross them.
     plain = infer_types(graph) if QUANTIZERS_KEY in graph.metadata else _simplified(graph)
     nodes = expand(plain.nodes, lambda node: [node._replace(origin=node.name)])
@@ -73,6 +74,7 @@ def _standard_gemm(node: Node, builder: GraphBuilder) -> None:
 
 
 def _fold_batch_norm(node: Node, builder: GraphBuilder) -> None:
+    """Fold a BatchNormalization into the weight and bias of the Conv or Gemm before it."""
     graph = builder.graph
     if any(node.outputs[1:]) or node.attribute("training_mode"):
         return
@@ -123,7 +125,7 @@ def _fold_channel_arithmetic(node: Node, builder: GraphBuilder) -> None:
 
 
 def _fold_padding(node: Node, builder: GraphBuilder) -> None:
-    """Move a zero Pad into the Conv that reads it, where it does not interrupt the integers."""
+    """Fold a zero Pad into the Conv that reads it, so that no float node separates two integer kernels."""
     graph = builder.graph
     pad = graph.producers.get(node.input(0))
     if not pad or pad.op != "Pad" or pad.attribute("mode", b"constant") != b"constant" or pad.input(3):
@@ -155,7 +157,7 @@ def _mean_as_pool(node: Node, builder: GraphBuilder) -> None:
 
 
 def _tie_tables(graph: Graph) -> Graph:
-    """Recognize copies of an embedding table, which exporters write for a tied output layer."""
+    """Share one constant among copies of an embedding table, which exporters write for a tied output layer."""
     constants = dict(graph.constants)
     tables = {node.input(_TABLE_INPUTS.get(node.op)) for node in graph.by_name.values()}
     matrices = [name for name, value in constants.items() if value.array.ndim == 2 and value.array.size]

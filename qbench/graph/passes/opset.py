@@ -24,6 +24,7 @@ _FLOAT = TensorType(np.dtype(np.float32))
 
 @lru_cache(maxsize=1024)
 def _has_changed(op: str, old: int, new: int) -> bool:
+    """Return whether an operator needs converting between two opsets."""
     if op == "Constant" or not onnx.defs.has(op, old) or (old >= 11 and op in _STABLE):
         return False
     return onnx.defs.get_schema(op, new).since_version > old
@@ -31,6 +32,7 @@ def _has_changed(op: str, old: int, new: int) -> bool:
 
 @lru_cache(maxsize=1 << 14)
 def _convert(node: Node, types: tuple[TensorType, ...], old: int, new: int) -> tuple[list[Node], dict[str, Constant]]:
+    """Run ONNX's version converter on one node, and return the nodes and constants that replace it."""
     if node.op == "Hardmax":  # it changed as Softmax did, which ONNX's converter misses before 1.24
         nodes, constants = _convert(node._replace(op="Softmax"), types, old, new)
         return [made._replace(op="Hardmax") if made.op == "Softmax" else made for made in nodes], constants
@@ -64,7 +66,10 @@ def _as_upsampling(resize: Node) -> Node:
 
 
 def _resize_of_opset_10(node: Node, builder: GraphBuilder) -> list[Node]:
-    """Its nearest mode rounds up on an axis that shrinks and down on one that grows. ONNX's converter misses that."""
+    """Convert a Resize from opset 10, which ONNX's converter gets wrong.
+
+    In that opset, nearest mode rounds up on an axis that shrinks, and down on one that grows.
+    """
     data, scales = node.inputs
     no_region = builder.constant("no_region", np.zeros(0, np.float32))
     node = node.with_attributes(coordinate_transformation_mode=b"asymmetric")
@@ -80,7 +85,7 @@ def _resize_of_opset_10(node: Node, builder: GraphBuilder) -> list[Node]:
 
 
 def raise_opset(graph: Graph, opset: int) -> Graph:
-    """Return the graph at `opset`, unless it is there or higher already."""
+    """Convert a graph to `opset`, unless it is at that opset or a later one already."""
     old = graph.opsets.get("", opset)
     if old >= opset:
         return graph

@@ -24,7 +24,7 @@ def _is_copy(node: Node, graph: Graph) -> bool:
 
 
 def drop_copies(graph: Graph) -> Graph:
-    """Skip each Identity, idle Dropout and Cast to the same type, which would part a layer from its neighbours."""
+    """Remove each Identity, inactive Dropout and Cast to the same type, since they get in the way of fusion."""
     sources: dict[str, str] = {}
 
     def rewrite(node: Node) -> list[Node]:
@@ -45,6 +45,7 @@ def unfuse(graph: Graph) -> Graph:
 
 
 def _unfuse_layer(node: Node, builder: GraphBuilder) -> None:
+    """Split a FusedConv or FusedGemm into the layer, any residual Add, and its activation."""
     activation = node.attribute("activation", b"")
     # A FusedConv lists its activation's parameters, and a FusedGemm names them.
     named = (node.attribute(f"activation_{name}") for name in ("alpha", "beta"))
@@ -67,6 +68,7 @@ def _unfuse_layer(node: Node, builder: GraphBuilder) -> None:
 
 
 def _unfuse_matmul(node: Node, builder: GraphBuilder) -> None:
+    """Replace a FusedMatMul with a MatMul, folding alpha and transB into its constant weight."""
     matrix = builder.graph.constant(node.inputs[1])
     if matrix is None or matrix.ndim != 2 or any(map(node.attribute, ("transA", "transBatchA", "transBatchB"))):
         return

@@ -20,7 +20,7 @@ INFERENCE_OPSET = 14
 
 
 class ShapeError(QbenchError):
-    """Tensors that do not fit together, which is how an argument lost in the export shows."""
+    """Raised for tensor shapes that do not fit together, the usual sign that the exporter lost an argument."""
 
 
 def shape_of(kind: onnx.TypeProto) -> Shape | None:
@@ -31,7 +31,7 @@ def shape_of(kind: onnx.TypeProto) -> Shape | None:
 
 
 class Builder:
-    """Starts with a graph's inputs and initializers, and none of its nodes."""
+    """Builds a standard ONNX graph, starting from another graph's inputs and initializers but none of its nodes."""
 
     def __init__(self, source: onnx.GraphProto, opset: int) -> None:
         self.opset = opset
@@ -48,6 +48,7 @@ class Builder:
         self._stored: dict[tuple[str, bytes], str] = {}
 
     def fresh(self, role: str) -> str:
+        """Reserve and return an unused tensor name, made from the current scope and the tensor's role."""
         return self._tensor_names.fresh(f"{self.scope}/{role}")
 
     def shape(self, name: str) -> Shape | None:
@@ -57,7 +58,7 @@ class Builder:
         return bool(self.types[name].tensor_type.elem_type == onnx.TensorProto.FLOAT)
 
     def array(self, name: str) -> Array | None:
-        """The value of a constant, or None for any other tensor."""
+        """Return the value of a constant, or None for any other tensor."""
         return numpy_helper.to_array(self.initializers[name]) if name in self.initializers else None
 
     def store(self, tensor: onnx.TensorProto) -> None:
@@ -74,6 +75,7 @@ class Builder:
         return self._stored[key]
 
     def integers(self, role: str, values: Sequence[int | None]) -> str:
+        """Store an int64 constant, and return its name."""
         return self.constant(role, np.array(values, np.int64))
 
     def make(self, op: str, inputs: Sequence[str], output: str = "", **attributes: Any) -> str:
@@ -108,7 +110,7 @@ class Builder:
             raise ShapeError(f"the shapes {list(old)} and {list(new)} do not fit the same values")
 
     def spliced_shape(self, name: str, start: int, stop: int | None, sizes: Sequence[int]) -> str:
-        """A tensor that holds the shape of `name`, with `sizes` in place of its axes `start:stop`."""
+        """Add a tensor that holds the shape of `name`, with `sizes` in place of its axes `start:stop`."""
         if (shape := self.shape(name)) is not None:
             spliced = [*shape[:start], *sizes, *(() if stop is None else shape[stop:])]
             if None not in spliced:

@@ -1,4 +1,4 @@
-"""The walk over a legacy file: each node in turn, then the outputs against what the file declares."""
+"""Converting a Caffe2-style file node by node, and checking the result against its declared outputs."""
 
 from collections.abc import Iterable, Sequence
 
@@ -22,7 +22,7 @@ _REMEDY = "Export the float model to ONNX and quantize that instead."
 
 
 def is_caffe2(model: onnx.ModelProto) -> bool:
-    """Whether a model has Caffe2 operators, which ONNX Runtime cannot run."""
+    """Return whether a model has Caffe2 operators, which ONNX Runtime cannot run."""
     return any(node.domain == CAFFE2 for graph in walk_protos(model.graph) for node in graph.node)
 
 
@@ -50,7 +50,7 @@ def _listed(nodes: Sequence[LegacyNode]) -> str:
 
 
 def _needed_for(outputs: Iterable[str], nodes: Sequence[onnx.NodeProto]) -> set[str]:
-    """The tensors that `outputs` depend on, themselves included."""
+    """Return the tensors that `outputs` depend on, including the outputs themselves."""
     needed = set(outputs)
     for node in reversed(nodes):
         if not needed.isdisjoint(node.output):
@@ -59,7 +59,7 @@ def _needed_for(outputs: Iterable[str], nodes: Sequence[onnx.NodeProto]) -> set[
 
 
 def _require_features_fit(graph: onnx.GraphProto) -> None:
-    """Hold each Gemm's input against its weight, which the shape inference of onnx does only from 1.22 on."""
+    """Check each Gemm's input against its weight, which onnx's shape inference does only from 1.22 on."""
     shapes = {info.name: shape_of(info.type) for info in graph.value_info}
     for node in graph.node:
         if node.op_type == "Gemm" and (x := shapes.get(node.input[0])) and (weight := shapes.get(node.input[1])):
@@ -70,6 +70,8 @@ def _require_features_fit(graph: onnx.GraphProto) -> None:
 
 
 class _Conversion:
+    """The conversion of one Caffe2-style model to QDQ."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = model
         versions = (entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS)
@@ -132,7 +134,7 @@ class _Conversion:
                 raise QbenchError(f"its input {name!r} is {found}, where it needs {wanted}")
 
     def _suspect_pools(self, tensors: Iterable[str]) -> str:
-        """A sentence on the pools that may have given `tensors` a wrong size, or "" if there are none."""
+        """Return a sentence on the pools that may have given `tensors` a wrong size, or "" if none."""
         upstream = _needed_for(tensors, self._model.graph.node)
         pools = [node for node in self.nodes if node.proto.op_type in _POOLS and upstream & set(node.proto.output)]
         if not pools:
@@ -143,7 +145,7 @@ class _Conversion:
         )
 
     def _write_output(self, output: onnx.ValueInfoProto) -> None:
-        """Give its name to an output that the file leaves quantized."""
+        """Write a graph output that the file leaves quantized, dequantizing it if it is declared float."""
         x = self._tensors.get(output.name)
         if x is None:
             raise QbenchError(f"No node produces the model's output {output.name!r}. {_REMEDY}")
@@ -171,7 +173,7 @@ class _Conversion:
         return model
 
     def _check_outputs(self, model: onnx.ModelProto) -> None:
-        """Correct the outputs' declared types, and hold their declared shapes against the computed ones."""
+        """Correct the outputs' declared types, and check their declared shapes against inferred ones."""
         for output in model.graph.output:
             output.ClearField("type")
         model.opset_import[0].version = max(self._out.opset, INFERENCE_OPSET)

@@ -15,7 +15,7 @@ _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 
 
 class LegacyParams(NamedTuple):
-    """real = (q - zero_point) * scale"""
+    """A tensor's quantization parameters, where real = (q - zero_point) * scale."""
 
     scale: float
     zero_point: int
@@ -40,6 +40,7 @@ class LegacyNode:
         return name in self._attributes
 
     def unread(self) -> list[str]:
+        """List the attributes that no accessor has read."""
         return sorted(self._attributes.keys() - self._read)
 
     def _get(self, name: str, kind: AttributeProto.AttributeType, default: Any = None) -> Any:
@@ -67,7 +68,7 @@ class LegacyNode:
     def integers(
         self, name: str, count: int | None = None, low: int = _LOWEST, default: list[int] | None = None
     ) -> list[int]:
-        """An empty list stands for the default, where there is one."""
+        """Read and check an attribute of integers. An empty one stands for the default, if there is one."""
         values = list(self._get(name, AttributeProto.INTS, default) or default or [])
         if count is not None and len(values) != count:
             raise QbenchError(f"its attribute {name!r} is {values}, but must have {count} values")
@@ -76,7 +77,7 @@ class LegacyNode:
         return values
 
     def qparams(self, highest_zero_point: int = 255) -> LegacyParams:
-        """The parameters of the node's output."""
+        """Read and check the quantization parameters of the node's output."""
         scale = float(self._get("Y_scale", AttributeProto.FLOAT))
         if not 0 < scale < math.inf:
             raise QbenchError(f"its attribute 'Y_scale' is {scale}, but must be positive and finite")

@@ -1,4 +1,4 @@
-"""What each Caffe2 operator becomes in standard ONNX."""
+"""The conversion of each Caffe2 operator to standard ONNX."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -60,7 +60,7 @@ def _weight_values(out: QuantizedBuilder, weight: Quantized, rank: int) -> Array
 
 
 def _layer_bias(out: QuantizedBuilder, bias: Quantized, x: Quantized, weight: Quantized, channels: int) -> Quantized:
-    """The bias at input scale × weight scale, which integer kernels assume whatever the graph says."""
+    """Requantize a bias to input scale × weight scale, which integer kernels assume whatever the graph says."""
     values = out.array(bias.name)
     assert values is not None  # only a fill gives int32
     if values.shape != (channels,):
@@ -226,7 +226,10 @@ ANY = "any tensor"
 
 
 class Operator(NamedTuple):
-    """`convert(builder, node, *inputs)` gives a Quantized, or writes the node's own output."""
+    """A Caffe2 operator's converter, and the kind of tensor that each of its inputs must be.
+
+    `convert(builder, node, *inputs)` returns a `Quantized`, or writes the node's own output and returns its name.
+    """
 
     convert: Callable[..., Quantized | str]
     inputs: tuple[str, ...]

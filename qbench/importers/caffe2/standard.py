@@ -70,6 +70,7 @@ def _check_schema(node: onnx.NodeProto, opset: int) -> None:
 
 
 def _append_upgraded(out: QuantizedBuilder, node: onnx.NodeProto, opset: int) -> None:
+    """Append a node of `opset`, converted to the builder's opset if its operator has changed since."""
     if onnx.defs.get_schema(node.op_type, out.opset).since_version <= opset:
         out.append(node)
         return

@@ -31,7 +31,7 @@ class Quantized:
 
 
 class QuantizedBuilder(Builder):
-    """Adds Q and DQ nodes. Its methods work on tensors as they are stored, unless they mention `axes`."""
+    """A builder that also adds Q and DQ nodes. It ignores pending transposes unless a method says otherwise."""
 
     def __init__(self, source: onnx.GraphProto, opset: int) -> None:
         super().__init__(source, opset)
@@ -64,6 +64,7 @@ class QuantizedBuilder(Builder):
         return self.quantize(name, qparams, axes)
 
     def dequantize(self, x: Quantized, output: str = "") -> str:
+        """Add a DequantizeLinear and return its output. Unless `output` is named, one is shared."""
         if output or (x.name, x.qparams) not in self._dequantized:
             parameters = self._parameters(x.qparams, np.int32 if self.is_int32(x) else np.uint8)
             real = self.make("DequantizeLinear", [x.name, *parameters], output)
@@ -73,6 +74,7 @@ class QuantizedBuilder(Builder):
         return self._dequantized[x.name, x.qparams]
 
     def requantize(self, x: Quantized, qparams: LegacyParams) -> Quantized:
+        """Convert a tensor to other quantization parameters, if they differ from its own."""
         return x if x.qparams == qparams else self.quantize_float(self.dequantize(x), qparams, x.axes)
 
     def apply(
@@ -83,13 +85,13 @@ class QuantizedBuilder(Builder):
         return self.quantize(self.make(op, names, **attributes), qparams, axes)
 
     def arranged(self, x: Quantized) -> Quantized:
-        """The same tensor with no `axes` pending, so stored as the file sees it."""
+        """Apply a tensor's pending transpose, so that it is stored in the layout that the file expects."""
         if x.axes and x not in self._written:
             self._written[x] = self.apply("Transpose", [x], x.qparams, perm=x.axes)
         return self._written.get(x, x)
 
     def aligned(self, tensors: Sequence[Quantized]) -> list[Quantized]:
-        """The same tensors with equal `axes`, so that an operator can combine them as they are stored."""
+        """Apply the tensors' pending transposes unless all are equal, so that they can be combined."""
         is_aligned = len({x.axes for x in tensors}) == 1
         return [x if is_aligned else self.arranged(x) for x in tensors]
 
@@ -99,7 +101,7 @@ class QuantizedBuilder(Builder):
             raise ShapeError(f"its input has {len(shape)} axes, not {rank}")
 
     def stored_axis(self, x: Quantized, axis: int) -> int:
-        """Where an axis of the file's tensor lies once `axes` is taken into account."""
+        """Map an axis of the file's tensor through its pending transpose, to the stored tensor's axis."""
         shape = x.axes or self.shape(x.name)
         if shape is None:
             return axis
