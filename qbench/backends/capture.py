@@ -21,7 +21,7 @@ _MAX_PARTITIONS = 32
 _CAPTURE_COST = 1000  # so that other nodes hardly count
 
 
-class _Stage(NamedTuple):
+class _CaptureStage(NamedTuple):
     graph: Graph
     carriers: dict[str, str]  # the output that holds each tensor
     read_later: frozenset[str]
@@ -36,13 +36,13 @@ class ActivationCapture:
 
     def __init__(self, graph: Graph, tensors: Collection[str], backend: Backend, in_partitions: bool = True) -> None:
         """Load the sessions. Partitions keep few tensors in memory, but change a quantized graph's rounding."""
-        self._wanted, self._stages = frozenset(tensors), list[_Stage]()
+        self._wanted, self._stages = frozenset(tensors), list[_CaptureStage]()
         graph = self._graph = with_seeded_draws(graph)
         read_later = frozenset[str]()
         for partition in reversed(_partitions(graph, self._wanted) if in_partitions else [graph]):
             captured, carriers = InnerOutputExposer(partition, self._wanted | read_later).captured()
             if carriers:
-                self._stages.insert(0, _Stage(captured, carriers, read_later))
+                self._stages.insert(0, _CaptureStage(captured, carriers, read_later))
                 read_later |= {*partition.inputs}
         load = partial(PartitionRunner, backend=backend)
         self._runners = list(ordered_map(load, [stage.graph for stage in self._stages]))

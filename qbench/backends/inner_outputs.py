@@ -57,7 +57,7 @@ class InnerOutputExposer:
         return self._builder.add("Reshape", [source, flat], self._carrier(tensor))
 
     def _carrier(self, tensor: str) -> str:
-        name = self._builder.fresh(f"{tensor}/tap")
+        name = self._builder.fresh(f"{tensor}/captured")
         self._builder.types[name] = TensorType(self._dtype(tensor), (None,))
         return name
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import qbench
 from qbench.cli import notebooks
-from qbench.cli.options import CustomOps, Data, Deployment, Limits, NodeSettings, TimingOptions, given, grouped
+from qbench.cli.options import BudgetOptions, CustomOps, Data, Deployment, NodeSettings, TimingOptions, given, grouped
 from qbench.support.errors import QbenchError
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def quantize(
     validation: Validation = None,
     precision: Annotated[str | None, Option(help="Hold w8a8, dynamic, w8, w4, fp16, w8a16 or w4a8.")] = None,
     recipe: RecipePath = None,
-    limits: Limits,
+    limits: BudgetOptions,
     minimize: Annotated[str | None, Option(help="latency (the default) or size.")] = None,
     time_limit_s: Annotated[float | None, Option(help="For the search. By default, 240.")] = None,
     deployment: Deployment,
@@ -123,7 +123,7 @@ def compare(
     float_model: Model,
     quantized_model: Model,
     samples: Data,
-    limits: Limits,
+    limits: BudgetOptions,
     timing: TimingOptions,
     as_json: AsJson = False,
 ) -> None:

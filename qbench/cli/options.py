@@ -148,7 +148,7 @@ class Data:
 
 
 @dataclass(frozen=True)
-class Limits:
+class BudgetOptions:
     """The options that set the budget."""
 
     max_drop: Annotated[float | None, Option(help="Of the metric, absolute: 0.01 is one point of top-1.")] = None

@@ -17,7 +17,7 @@ from qbench.evaluation.scoring import Scorer
 from qbench.importers.load import Source
 from qbench.metrics.tasks import MetricChoice
 from qbench.parallel.dispatch import Cluster
-from qbench.parallel.executors import Channel
+from qbench.parallel.executors import Connection
 from qbench.parallel.workers import Workers
 from qbench.quantization.planner import Planner
 from qbench.support.errors import QbenchError
@@ -59,7 +59,7 @@ class Baseline:
         splits: Splits | None,
         backend: Backend,
         metric: MetricChoice = None,
-        channel: Channel | None = None,
+        channel: Connection | None = None,
     ) -> None:
         self.source, self._splits, self.backend = source, splits, backend
         self.workers = Workers() if channel is None else Cluster(channel, source, versions)

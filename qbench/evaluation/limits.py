@@ -46,19 +46,15 @@ class Limit(NamedTuple):
 
     @property
     def status(self) -> Status:
+        """The `finding` of a statistical test if there is one, or else where the figure's interval lies."""
         share = self.share_of_limit
         return self.finding or ("missed" if not share.value <= 1 else "inconclusive" if share.high > 1 else "met")
 
     @property
     def severity(self) -> float:
         """The share of the limit by which checks are ranked. It is 0 for a test that found no proof of damage."""
-        return (
-            0
-            if self.finding == "met"
-            else math.inf
-            if math.isnan(self.share_of_limit.value)
-            else self.share_of_limit.value
-        )
+        share = self.share_of_limit.value
+        return 0 if self.finding == "met" else math.inf if math.isnan(share) else share
 
 
 def within_budget(

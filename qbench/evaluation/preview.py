@@ -2,7 +2,7 @@
 
 import math
 
-from qbench.backends.partitions.incremental import IncrementalExecutor
+from qbench.backends.partitions.incremental import IncrementalRunner
 from qbench.backends.partitions.partitioner import Partitioner, PartitionMode
 from qbench.backends.protocol import Allocator
 from qbench.evaluation import runs
@@ -25,7 +25,7 @@ class Preview:
     def __init__(self, baseline: Baseline, memory_mb: float, min_partition_cost: float) -> None:
         self._baseline, self._memory_bytes, self._min_partition_cost = baseline, memory_mb * 2**20, min_partition_cost
         self.mode = PartitionMode.BETWEEN_FUSIONS
-        self._executor: IncrementalExecutor | None = None
+        self._executor: IncrementalRunner | None = None
         self._whole = Cache[list[Outputs]](1)
         self._checked: set[str] = set()
 
@@ -33,17 +33,17 @@ class Preview:
     def has_been_checked(self) -> bool:
         return bool(self._checked)
 
-    def executor(self, job: Job) -> IncrementalExecutor:
+    def executor(self, job: Job) -> IncrementalRunner:
         """Return the incremental executor, partitioning the float graph on first use."""
         if self._executor is None:
             shapes = observed_shapes(self._baseline.statistics, job)
-            # Images cross partition points as integers. Half of the budget is for the recipe in use, half for the last.
+            # Images cross the cuts as integers. Half of the budget is for the recipe in use, half for the last.
             sizes = {name: math.prod(shape) * (1 if len(shape) == 4 else 5) for name, shape in shapes.items()}
             budget = self._memory_bytes / 2 / len(self._baseline.splits.search)
             partitioner = Partitioner(
                 self._baseline.graph, node_costs(self._baseline.graph, shapes), sizes, budget, self._min_partition_cost
             )
-            self._executor = IncrementalExecutor(
+            self._executor = IncrementalRunner(
                 partitioner, self._baseline.sample_backend, self._baseline.graph.weight_bytes, self._memory_bytes
             )
         return self._executor

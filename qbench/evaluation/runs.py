@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from qbench.backends.draws import seed_input, with_seeded_draws
-from qbench.backends.partitions.incremental import IncrementalExecutor
+from qbench.backends.partitions.incremental import IncrementalRunner
 from qbench.backends.partitions.partitioner import PartitionMode
 from qbench.backends.protocol import Allocator, Backend, Model, Runner
 from qbench.data.store import SampleStore
@@ -29,9 +29,9 @@ Finish = Callable[[int, Outputs], T]
 
 @dataclass(frozen=True)
 class Partitioned:
-    """A graph that runs partition by partition. `base` and `first_alone` are as for `IncrementalExecutor.run`."""
+    """A graph that runs partition by partition. `base` and `first_alone` are as for `IncrementalRunner.run`."""
 
-    executor: IncrementalExecutor
+    executor: IncrementalRunner
     graph: Graph
     io: IntegerIO
     mode: PartitionMode
@@ -91,11 +91,11 @@ def scores(model: Partitioned | Whole, scorer: Scorer, samples: SampleStore, _st
     return model.run(samples, partial(scorer.score, samples))
 
 
-def are_equal(whole: Outputs, partitions: Outputs) -> bool:
+def are_equal(whole: Outputs, partitioned: Outputs) -> bool:
     """Return whether two sets of outputs are equal within float rounding, which is far below a quantizer's step."""
-    partitions = as_arrays(partitions)
+    partitioned = as_arrays(partitioned)
     for name, expected in as_arrays(whole).items():
-        found = partitions[name]
+        found = partitioned[name]
         if expected.dtype.kind in "fiub" and expected.shape == found.shape:
             values = expected.astype(float)
             tolerance = 2e-5 * np.abs(values).max(initial=0, where=np.isfinite(values))

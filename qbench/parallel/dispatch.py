@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from qbench.data.store import SampleStore
 from qbench.importers.load import Source, load
 from qbench.parallel.broadcast import Broadcast, RemoteCall
-from qbench.parallel.executors import Channel
+from qbench.parallel.executors import Connection
 from qbench.parallel.payloads import Packer, Resident
 from qbench.parallel.worker_cache import WORK, Reply, Request, release, serve
 from qbench.parallel.workers import Workers
@@ -47,18 +47,18 @@ def _listed(work: Callable[[SampleStore, int], Iterable[R]], part: tuple[SampleS
     return list(work(*part))
 
 
-def _close(channel: Channel, folder: Path) -> None:
+def _close(connection: Connection, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    channel.close(partial(release, folder))
+    connection.close(partial(release, folder))
 
 
 class Cluster(Workers):
     """Runs the work on an executor's workers. `describe` gives the versions that decide results on a machine."""
 
-    def __init__(self, channel: Channel, source: Source, describe: Callable[[], Mapping[str, str]]) -> None:
-        self._channel, self._packer, self._describe = channel, Packer(source), describe
+    def __init__(self, connection: Connection, source: Source, describe: Callable[[], Mapping[str, str]]) -> None:
+        self._connection, self._packer, self._describe = connection, Packer(source), describe
         self._folder = Path(tempfile.mkdtemp(prefix="qbench-payloads-"))
-        self._closer = weakref.finalize(self, _close, channel, self._folder)
+        self._closer = weakref.finalize(self, _close, connection, self._folder)
         atexit.register(self._closer)  # again, to come before Dask's own handlers
         self._round, self._heard_at = 0, math.inf
         self._threads: set[tuple[str, int]] = set()  # the threads that have answered so far
@@ -121,7 +121,7 @@ class Cluster(Workers):
         request = Request(self._folder, self._round, content, tuple(needs), call.attached, self._describe, nonce)
         address = call.reply.address if call.reply else self._addresses.get(call.affinity, "")
         try:
-            call.future = self._channel.submit(serve, request, address)
+            call.future = self._connection.submit(serve, request, address)
         except Exception as error:  # executors have no error type in common
             raise _failed(error) from error
 

@@ -11,7 +11,7 @@ from qbench.support.errors import QbenchError
 _CONNECT_S = 10
 
 
-class Channel(Protocol):
+class Connection(Protocol):
     def submit(self, function: Callable[[Any], Any], argument: Any, address: str) -> Future[Any]:
         """Run a function on a worker, preferably the one at `address` if that is not empty."""
 
@@ -19,8 +19,8 @@ class Channel(Protocol):
         """Run `cleanup` on every worker, if that can be done. The user's own executor stays open."""
 
 
-def connect(executor: object) -> Channel:
-    """Return a channel to a `concurrent.futures.Executor`, or to a Dask client, cluster or scheduler's address."""
+def connect(executor: object) -> Connection:
+    """Return a connection to a `concurrent.futures.Executor`, or to a Dask client, cluster or scheduler's address."""
     address = executor if isinstance(executor, str) else getattr(executor, "scheduler_address", None)
     if address is not None:
         return _Dask(_new_client(address), owns_client=True)

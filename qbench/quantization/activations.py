@@ -10,9 +10,9 @@ from qbench.calibration.statistics import Statistics
 from qbench.quantization.assignment import Assignment
 from qbench.quantization.operators import GELU_RANGE, UNBOUNDED, Bounds
 from qbench.quantization.qtensor import QParams
-from qbench.quantization.ranges import Request, choose_range
+from qbench.quantization.ranges import RangeRequest, choose_range
 from qbench.quantization.structure import Structure
-from qbench.recipe.selection import Choice
+from qbench.recipe.selection import ResolvedSettings
 from qbench.recipe.settings import ACTIVATION_SETTINGS, Settings
 from qbench.support.cache import Cache
 from qbench.support.progress import Job
@@ -44,7 +44,7 @@ def tensors_sharing_qparams(assignment: Assignment, tensor: str) -> set[str]:
     return {name for group in groups if tensor in group for name in group}
 
 
-def _latest(choices: Iterable[Choice], setting: str) -> Choice:
+def _latest(choices: Iterable[ResolvedSettings], setting: str) -> ResolvedSettings:
     """Return the choice that got a setting from the latest rule."""
     return max(choices, key=lambda choice: choice.given_by.get(setting, -1))
 
@@ -164,7 +164,7 @@ class QParamsChooser:
             limits = self._ranges.fetch(tensor, lambda: (float(array.min(initial=0)), float(array.max(initial=0))))
             return QParams.covering(*limits, dtype, settings.symmetric)
 
-        request, statistics = Request(2**bits, settings.symmetric, settings.percentile), self._statistics
+        request, statistics = RangeRequest(2**bits, settings.symmetric, settings.percentile), self._statistics
         assert statistics
 
         def choose() -> Bounds:

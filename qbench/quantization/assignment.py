@@ -14,7 +14,7 @@ from qbench.quantization.indirect import MASK_MAGNITUDE
 from qbench.quantization.operators import LOOKUP
 from qbench.quantization.structure import MASK, Structure
 from qbench.recipe.precisions import PRECISIONS, STATIC, Precision, PrecisionSpec
-from qbench.recipe.selection import Choice
+from qbench.recipe.selection import ResolvedSettings
 
 BY_HAND = "set to float"
 _FLOAT_IN_FILE = "the file has it in float"
@@ -49,7 +49,7 @@ class Assignment:
     """The precision that each node gets under a recipe, and the tensors that are quantized as a result."""
 
     structure: Structure = field(repr=False, compare=False)
-    choices: Mapping[str, Choice] = field(repr=False)  # what the recipe asks of each node
+    choices: Mapping[str, ResolvedSettings] = field(repr=False)  # what the recipe asks of each node
     configs: Mapping[str, NodeConfig]  # what each node gets
     stored: Mapping[str, int]  # the tensors that exist only as integers, and their bits
     users: Mapping[tuple[str, int], tuple[str, ...]]  # the nodes around each quantized tensor, by its name and bits
@@ -87,7 +87,7 @@ class Assigner:
     def __init__(
         self,
         structure: Structure,
-        choices: Mapping[str, Choice],
+        choices: Mapping[str, ResolvedSettings],
         demanded: Iterable[str],
         contrib_ops: bool,
         observe: Observe | None,

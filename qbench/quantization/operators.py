@@ -115,7 +115,7 @@ def _matmul_weights(node: Node, graph: Graph) -> tuple[Weight, ...]:
     return _weight_at(1, axis)(node, graph) or _weight_at(0, None)(node, graph)
 
 
-def _table(node: Node, graph: Graph) -> tuple[Weight, ...]:
+def _lookup_weights(node: Node, graph: Graph) -> tuple[Weight, ...]:
     is_lookup = node.attribute("axis", 0) == 0 and graph.rank(node.inputs[0]) == 2
     return _weight_at(0, 0)(node, graph) if is_lookup else ()
 
@@ -251,7 +251,7 @@ OPS: dict[str, OpSpec] = {
     "Clip": OpSpec("move", input_range=_clip_range, clamps=True, obstacle=_clip_obstacle),
     "MaxPool": OpSpec("move", obstacle=_max_pool_obstacle, commutes_with_scale=True),
     "Resize": OpSpec("move", obstacle=_resize_obstacle, commutes_with_scale=True),
-    "Gather": OpSpec("move", weights=_table),  # on a constant table, see LOOKUP
+    "Gather": OpSpec("move", weights=_lookup_weights),  # on a constant table, see LOOKUP
     **dict.fromkeys(("Reshape", "Flatten", "Transpose", "Slice", "Squeeze", "Unsqueeze", "Split"), OpSpec("move")),
     "HardSwish": OpSpec("half", precisions=_HALF, input_range=lambda node, graph: (-3, math.inf)),
     "HardSigmoid": OpSpec("half", precisions=_HALF, input_range=_hard_sigmoid_range),
@@ -261,7 +261,7 @@ OPS: dict[str, OpSpec] = {
 }
 
 # An embedding table: its rows are stored as integers under every precision, and come out as float.
-LOOKUP = OpSpec("stored", inputs=(), weights=_table, precisions=_ALL)
+LOOKUP = OpSpec("stored", inputs=(), weights=_lookup_weights, precisions=_ALL)
 # Any other reader of a weight, which is handed it back in float.
 INDIRECT = OpSpec("stored", inputs=(), precisions=frozenset({"w8"}))
 

@@ -10,7 +10,7 @@ from qbench.quantization.operators import Bounds
 from qbench.support.cache import Array
 
 
-class Request(NamedTuple):
+class RangeRequest(NamedTuple):
     """What a range is chosen for: the number of quantization levels, symmetry, and the percentile to keep."""
 
     levels: int
@@ -18,11 +18,11 @@ class Request(NamedTuple):
     percentile: float
 
 
-def _minmax(histogram: Histogram, _: Request) -> Bounds:
+def _minmax(histogram: Histogram, _: RangeRequest) -> Bounds:
     return float(histogram.starts[0]), float(histogram.ends[-1])
 
 
-def _percentile(histogram: Histogram, request: Request) -> Bounds:
+def _percentile(histogram: Histogram, request: RangeRequest) -> Bounds:
     return histogram.quantile(1 - request.percentile / 100), histogram.quantile(request.percentile / 100)
 
 
@@ -45,7 +45,7 @@ def squared_error(histogram: Histogram, low: Array, high: Array, levels: int) ->
     return np.asarray(distance_to(low, *below) + distance_to(high, *above) + small[2] + rounded * step**2 / 12)
 
 
-def _mse(histogram: Histogram, request: Request) -> Bounds:
+def _mse(histogram: Histogram, request: RangeRequest) -> Bounds:
     minimum, maximum = _minmax(histogram, request)
     shares = np.geomspace(1, 1 / 64, 73)
     if request.symmetric:
@@ -58,7 +58,7 @@ def _mse(histogram: Histogram, request: Request) -> Bounds:
     return float(low[best]), float(high[best])
 
 
-def _entropy(histogram: Histogram, request: Request) -> Bounds:
+def _entropy(histogram: Histogram, request: RangeRequest) -> Bounds:
     """Return the range whose quantized distribution has the least KL divergence from the clipped one."""
     minimum, maximum = _minmax(histogram, request)
     values = histogram.without_zeros()  # a Relu's spike at zero is exact in every range
@@ -85,7 +85,7 @@ def _entropy(histogram: Histogram, request: Request) -> Bounds:
     return best
 
 
-METHODS: dict[str, Callable[[Histogram, Request], Bounds]] = {
+METHODS: dict[str, Callable[[Histogram, RangeRequest], Bounds]] = {
     "minmax": _minmax,
     "percentile": _percentile,
     "mse": _mse,
@@ -93,7 +93,7 @@ METHODS: dict[str, Callable[[Histogram, Request], Bounds]] = {
 }
 
 
-def choose_range(histogram: Histogram, method: str, request: Request) -> Bounds:
+def choose_range(histogram: Histogram, method: str, request: RangeRequest) -> Bounds:
     """Return the range that one of `METHODS` chooses for a histogram."""
     if not histogram.counts.size or histogram.starts[0] == histogram.ends[-1] == 0:
         return 0.0, 0.0

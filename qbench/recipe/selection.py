@@ -90,7 +90,7 @@ def rules_for(nodes: Nodes, op: str | None, settings: Mapping[str, Any], graph: 
     return rules
 
 
-class Choice(NamedTuple):
+class ResolvedSettings(NamedTuple):
     """A node's settings, and for each one that a rule gave, that rule's number."""
 
     settings: Settings
@@ -104,10 +104,10 @@ def _updated(settings: Settings, changes: tuple[tuple[str, Any], ...]) -> Settin
     return settings.model_copy(update=dict(changes))
 
 
-def resolve(recipe: Recipe, graph: Graph, forced: Mapping[str, Any]) -> dict[str, Choice]:
+def resolve(recipe: Recipe, graph: Graph, forced: Mapping[str, Any]) -> dict[str, ResolvedSettings]:
     """Apply the rules in order, and return each node's settings. The target's `forced` settings override them."""
     last_word = tuple(forced.items())
-    choices = dict.fromkeys(graph.by_name, Choice(_updated(recipe.defaults, last_word), {}, False, False))
+    choices = dict.fromkeys(graph.by_name, ResolvedSettings(_updated(recipe.defaults, last_word), {}, False, False))
     for number, rule in enumerate(recipe.rules):
         changes = (*rule.settings.items(), *last_word)
         names = selected(rule, graph)
@@ -120,6 +120,6 @@ def resolve(recipe: Recipe, graph: Graph, forced: Mapping[str, Any]) -> dict[str
             if "range_method" in rule.settings:
                 singled_out = rule.singles_out
             given_by = {**given_by, **dict.fromkeys(rule.settings, number)}
-            after[key] = Choice(_updated(settings, changes), given_by, insisted, singled_out)
+            after[key] = ResolvedSettings(_updated(settings, changes), given_by, insisted, singled_out)
         choices |= {name: after[id(choices[name])] for name in names}
     return choices

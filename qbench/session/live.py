@@ -18,7 +18,7 @@ from qbench.evaluation.tables import NodeRow, TensorRow, node_rows, tensor_rows
 from qbench.evaluation.tensor_errors import TensorError
 from qbench.recipe.recipe import Recipe
 from qbench.session.tried import change_label, on_terms_of, with_terms_of
-from qbench.session.worker import Worker
+from qbench.session.worker import BackgroundThread
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Cancelled, Job, Progress
 from qbench.tuning.trials import Trial
@@ -83,9 +83,9 @@ class Live:
     Subscribers are called on any thread, one call at a time.
     """
 
-    def __init__(self, session: LiveSource, worker: Worker) -> None:
+    def __init__(self, session: LiveSource, worker: BackgroundThread) -> None:
         self._session, self._worker = session, worker
-        self._background = Worker(in_background=True)
+        self._background = BackgroundThread(in_background=True)
         self.state = State(session.recipe)
         self._subscribers: list[Callable[[State], None]] = []
         self._lock = threading.RLock()
@@ -139,7 +139,7 @@ class Live:
             job.hold(_CLICK_PAUSE_S)
 
     def resume(self) -> None:
-        """Queue the computation of whatever is still stale, if anything subscribes."""
+        """Cancel the refresh in progress, and queue one for whatever is still stale, if anything subscribes."""
         with self._lock:
             self.pause()
             if self._subscribers:

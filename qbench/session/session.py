@@ -25,7 +25,7 @@ from qbench.session.binding import bind, is_scored_by
 from qbench.session.export import Export
 from qbench.session.history import History
 from qbench.session.live import Live
-from qbench.session.worker import Pending, Worker, wait_for
+from qbench.session.worker import BackgroundThread, Pending, wait_for
 from qbench.support.errors import BudgetMissed, QbenchError
 from qbench.support.files import PathLike, as_path, protect_model, refuse_input, writable
 from qbench.support.progress import Job, Progress
@@ -49,7 +49,7 @@ class Session:
         if fixed:
             check_measurable(recipe, self.baseline, self.baseline.graph)
         self.history = History(recipe if fixed else bind(recipe, self.baseline))
-        self._worker = Worker()
+        self._worker = BackgroundThread()
         self._editing = threading.RLock()
         self._search: Job | None = None
         self.harms: list[Harm] = []  # from the last sensitivity run
@@ -318,4 +318,5 @@ class Session:
 
 
 def _latency_if_open(sessions: list[Session], recipe: Recipe) -> Latency | None:
+    """Time a recipe. `sessions` holds its session, or nothing once that is closed, so that it can be freed."""
     return sessions[0].call(functools.partial(sessions[0].latency, recipe)) if sessions else None

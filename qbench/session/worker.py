@@ -33,7 +33,7 @@ class Pending(NamedTuple, Generic[T]):
     job: Job
 
 
-class Worker:
+class BackgroundThread:
     """A thread that runs cancellable jobs in order. With `in_background`, it runs at a low priority."""
 
     def __init__(self, in_background: bool = False) -> None:

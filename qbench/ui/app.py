@@ -117,7 +117,7 @@ class App:
             self._event_loop.post(view_state.on_nodes, nodes)
 
     def display(self, text: str) -> None:
-        """Show the widget in the current cell, with `text` for front ends that have no widgets."""
+        """Show the widget and its saved figures in the current cell, with `text` for hosts that have no widgets."""
         bundle, metadata = self._event_loop.page._repr_mimebundle_()
         display(bundle | {"text/plain": text}, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
         self._summary.display()

@@ -37,7 +37,7 @@ def assert_partitions_agree(case, step=1):
 
 @pytest.mark.parametrize("step", [1, 2])
 @pytest.mark.parametrize("name", MODELS)
-def test_pieces_give_each_tensor_once_as_the_whole_does(name, step):
+def test_partitions_give_each_tensor_once_as_the_whole_does(name, step):
     assert_partitions_agree(MODELS[name](), step)
 
 
@@ -51,7 +51,7 @@ def test_no_cut_is_made_at_a_type_that_numpy_lacks():
 
 
 @pytest.mark.parametrize("declared", [[1, 8], [8]])
-def test_an_output_whose_declared_shape_is_stale_can_be_read_by_a_later_piece(declared):
+def test_an_output_whose_declared_shape_is_stale_can_be_read_by_a_later_partition(declared):
     net = Net(0)
     hidden = net.matmul(net.input("x", ["batch", 8]), 8, 8)
     net.output(net.matmul(net.relu(net.matmul(hidden, 8, 8)), 8, 8), "y", ["batch", 8])

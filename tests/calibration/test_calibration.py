@@ -8,7 +8,7 @@ from qbench.calibration.histogram import PatternCounts
 from qbench.calibration.summary import Observer
 from qbench.importers.load import load
 from qbench.quantization.qtensor import QParams
-from qbench.quantization.ranges import METHODS, Request, choose_range
+from qbench.quantization.ranges import METHODS, RangeRequest, choose_range
 from tests.helpers import run
 from tests.models.awkward_models import Net
 
@@ -34,7 +34,7 @@ PARTS = [
 
 
 @pytest.mark.parametrize("pair", list(itertools.product(PARTS, repeat=2)))
-def test_merged_totals_equal_those_of_one_tally(pair):
+def test_merged_totals_equal_those_of_one_observer(pair):
     observers = [Observer(1), Observer(1)]
     for observer, array in zip(observers, pair, strict=True):
         observer.add(array.astype(np.float32))
@@ -47,7 +47,7 @@ def test_merged_totals_equal_those_of_one_tally(pair):
 
 
 def chosen(values, method, levels=256, symmetric=False):
-    return choose_range(summarize(values).histogram, method, Request(levels, symmetric, 99.9))
+    return choose_range(summarize(values).histogram, method, RangeRequest(levels, symmetric, 99.9))
 
 
 def test_streaming_equals_all_at_once_in_any_order():

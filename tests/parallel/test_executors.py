@@ -27,7 +27,7 @@ from distributed import Client, LocalCluster
 import qbench
 from qbench.backends.capture import ActivationCapture
 from qbench.backends.onnxruntime.session import OrtSession
-from qbench.backends.partitions.incremental import IncrementalExecutor
+from qbench.backends.partitions.incremental import IncrementalRunner
 from qbench.importers.load import load
 from qbench.parallel import dispatch, executors, payloads, worker_cache
 from qbench.support.progress import Cancelled
@@ -356,7 +356,7 @@ def budgets():
         value._values.budget
         for own in worker_cache._caches.values()
         for value in own._unpacked.values()
-        if isinstance(value, IncrementalExecutor)
+        if isinstance(value, IncrementalRunner)
     ]
 
 

@@ -73,7 +73,7 @@ def _chunks(count: int, sample_cost: float, start_short: bool) -> Iterator[range
         start = end
 
 
-class IncrementalExecutor(Resident):
+class IncrementalRunner(Resident):
     """Keeps sessions for partitions, and each sample's values at the cuts, across the graphs of one model."""
 
     def __init__(self, partitioner: Partitioner, backend: Backend, float_bytes: int, budget_bytes: float) -> None:
@@ -90,7 +90,7 @@ class IncrementalExecutor(Resident):
         self.partitions_run = 0  # counted per sample
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return IncrementalExecutor, self._arguments
+        return IncrementalRunner, self._arguments
 
     def _stages_of(self, graph: Graph, mode: PartitionMode, feed_key: str) -> list[_Stage]:
         def cut() -> list[_Stage]:

@@ -16,7 +16,7 @@ from qbench.session.live import explain_failure, log_if_internal
 from qbench.session.opening import read_data
 from qbench.session.script import Opening
 from qbench.session.session import Session
-from qbench.session.worker import Pending, Worker
+from qbench.session.worker import BackgroundThread, Pending
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job, Progress
 from qbench.ui import files
@@ -78,7 +78,7 @@ class Loader(Panel):
         show: Callable[[Session, Opening], None],
         discard: Callable[[Session], None],
     ) -> None:
-        self._event_loop, self._worker = event_loop, Worker()
+        self._event_loop, self._worker = event_loop, BackgroundThread()
         self._opener, self._show, self._discard = opener, show, discard
         self._recipe = recipe  # the recipe that the workbench will open on
         self._paths: dict[Slot, str] = dict.fromkeys(get_args(Slot), "")
