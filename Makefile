@@ -1,9 +1,11 @@
-PYTHON ?= python3
+# ONNX Runtime has no build for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
+FLOORS_PYTHON ?= python3.13
 BIN := .venv/bin
 FLOORS_UV := VIRTUAL_ENV=.venv-floors .venv-floors/bin/uv --system-certs
 # The tests of a file stay together, since they share servers and clusters.
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
-BIOME := npx --yes @biomejs/biome@2.6.12
+BIOME := npx --yes @biomejs/biome@2.6.13
 
 .PHONY: demo test test-quick test-floors lint
 
@@ -16,7 +18,7 @@ test: .venv/installed-for-development
 test-quick: .venv/installed-for-development
 	$(BIN)/pytest $(IN_PARALLEL) -m 'not slow and not browser'
 
-# The tests again, with every dependency at the oldest version that pyproject.toml allows.
+# The tests again, with Python and every dependency at the oldest version that pyproject.toml allows.
 test-floors: .venv-floors/installed
 	.venv-floors/bin/pytest $(IN_PARALLEL) $(PYTEST_OPTIONS)
 
@@ -38,7 +40,7 @@ lint: .venv/installed-for-development
 
 # The floors are constraints, so that the tools of the tests cannot raise them.
 .venv-floors/installed: pyproject.toml
-	$(PYTHON) -m venv --clear .venv-floors
+	$(FLOORS_PYTHON) -m venv --clear .venv-floors
 	.venv-floors/bin/pip install uv
 	$(FLOORS_UV) pip compile pyproject.toml --extra dask --resolution lowest-direct --no-deps -o .venv-floors/floors.txt
 	$(FLOORS_UV) pip install --constraints .venv-floors/floors.txt --editable '.[test]'

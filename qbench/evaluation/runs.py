@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,9 +21,7 @@ from qbench.support.cache import Once
 from qbench.support.progress import Job
 from qbench.support.threads import ordered_map
 
-T = TypeVar("T")
-
-Finish = Callable[[int, Outputs], T]
+type Finish[T] = Callable[[int, Outputs], T]
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class Partitioned:
         """Mark this graph as the one in use, so that the executor keeps its cached activations."""
         self.executor.keep(with_seeded_draws(self.graph), self.mode, repr(self.io.inputs))
 
-    def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
+    def run[T](self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
         """Yield `finish(index, float outputs)` for each sample in order."""
         graph = with_seeded_draws(self.graph)
         return self.executor.run(
@@ -74,7 +71,7 @@ class Whole:
         self.runner, self._io = Once(partial(_start, model, backend, allocator)), io
         self._graph = model if isinstance(model, Graph) else None
 
-    def run(self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
+    def run[T](self, samples: SampleStore, finish: Finish[T]) -> Iterator[T]:
         """Yield `finish(index, float outputs)` for each sample in order."""
         runner, io = self.runner(), self._io
 

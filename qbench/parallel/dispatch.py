@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from qbench.data.store import SampleStore
 from qbench.importers.load import Source, load
@@ -24,9 +24,6 @@ from qbench.parallel.worker_cache import WORK, Reply, Request, release, serve
 from qbench.parallel.workers import Workers
 from qbench.support.errors import QbenchError, warn
 from qbench.support.progress import Job
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _PARTS, _MAX_PART = 16, 16  # samples are divided into at least this many parts, of at most this many
 _POLL_S = 0.02
@@ -43,7 +40,7 @@ class _Work(Resident):
         return self.function(item)
 
 
-def _listed(work: Callable[[SampleStore, int], Iterable[R]], part: tuple[SampleStore, int]) -> list[R]:
+def _listed[R](work: Callable[[SampleStore, int], Iterable[R]], part: tuple[SampleStore, int]) -> list[R]:
     return list(work(*part))
 
 
@@ -73,16 +70,18 @@ class Cluster(Workers):
     def threads(self, count: int) -> int:
         return 1
 
-    def over(self, work: Callable[[SampleStore, int], Iterable[R]], samples: SampleStore, job: Job) -> Iterator[R]:
+    def over[R](self, work: Callable[[SampleStore, int], Iterable[R]], samples: SampleStore, job: Job) -> Iterator[R]:
         size = min(max(len(samples) // _PARTS, 1), _MAX_PART)
         parts = ((samples[start : start + size], start) for start in range(0, len(samples), size))
         for results in self._run(partial(_listed, work), parts, job, lambda part: part[0].sample_keys[0]):
             yield from results
 
-    def map(self, work: Callable[[T], R], items: Iterable[T], job: Job) -> Iterator[R]:
+    def map[T, R](self, work: Callable[[T], R], items: Iterable[T], job: Job) -> Iterator[R]:
         return self._run(work, items, job, lambda _: "")
 
-    def _run(self, work: Callable[[T], R], items: Iterable[T], job: Job, affinity: Callable[[T], str]) -> Iterator[R]:
+    def _run[T, R](
+        self, work: Callable[[T], R], items: Iterable[T], job: Job, affinity: Callable[[T], str]
+    ) -> Iterator[R]:
         self._round += 1
         packed = self._packer.pack(resident := _Work(work, self._round))
         new = (RemoteCall(self._packer.pack_call(resident, packed, item), affinity(item)) for item in items)

@@ -3,15 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from qbench.data.store import SampleStore
 from qbench.importers.load import Source
 from qbench.support.progress import Job
 from qbench.support.threads import ordered_map, single_threaded, threads_for
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Workers:
@@ -30,10 +26,10 @@ class Workers:
         """Return how many threads each run gets when `count` samples are run."""
         return threads_for(count)
 
-    def map(self, work: Callable[[T], R], items: Iterable[T], job: Job) -> Iterator[R]:
+    def map[T, R](self, work: Callable[[T], R], items: Iterable[T], job: Job) -> Iterator[R]:
         """Yield `work(item)` for each item in order, with each item on one core."""
         return ordered_map(partial(single_threaded, work), items)
 
-    def over(self, work: Callable[[SampleStore, int], Iterable[R]], samples: SampleStore, job: Job) -> Iterator[R]:
+    def over[R](self, work: Callable[[SampleStore, int], Iterable[R]], samples: SampleStore, job: Job) -> Iterator[R]:
         """Split the samples into parts, and yield in order all that `work(part, index of its first sample)` yields."""
         return iter(work(samples, 0))

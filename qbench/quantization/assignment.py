@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ _MAX_HALF = float(np.finfo(np.float16).max)
 _MAX_CONCAT_RATIO = 16  # past this, the narrowest input would keep under 4 of its 8 bits
 _MAX_RESULT_RATIO = 10  # past this, the narrowest channel would be left with under 25 dB
 
-T = TypeVar("T")
 Observe = Callable[[str], Summary | None]
 
 
@@ -72,7 +71,7 @@ class Assignment:
         return add is None or self.configs[add.name].fused_into == name
 
 
-def _each(visit: Callable[[T], None], items: Iterable[T]) -> None:
+def _each[T](visit: Callable[[T], None], items: Iterable[T]) -> None:
     for item in items:
         visit(item)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NoReturn, Self, TypeVar
+from typing import Annotated, Any, Literal, NoReturn, Self
 
 from pydantic import (
     AfterValidator,
@@ -30,11 +30,8 @@ MAX_BOUND = 3e38  # of a range, which has to fit in float32
 Format = Literal["qdq", "qoperator"]
 TargetName = Literal["cpu", "cpu-avx2", "openvino", "tensorrt", "qnn"]
 
-K = TypeVar("K")
-V = TypeVar("V")
 
-
-class _ReadOnly(dict[K, V]):
+class _ReadOnly[K, V](dict[K, V]):
     """A hashable dict that cannot be changed, and that can still be pickled."""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
@@ -50,7 +47,7 @@ class _ReadOnly(dict[K, V]):
 
 
 # Sorted, so that the same choices give the same bytes in whatever order they were made.
-Table = Annotated[Mapping[str, V], AfterValidator(lambda table: _ReadOnly(sorted(table.items())))]
+type Table[V] = Annotated[Mapping[str, V], AfterValidator(lambda table: _ReadOnly(sorted(table.items())))]
 
 
 def _with_implied_method(settings: Any) -> Any:

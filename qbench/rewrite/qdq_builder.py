@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import onnx
@@ -17,7 +17,6 @@ from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import QParams
 from qbench.support.cache import Array
 
-T = TypeVar("T")
 BARRIER = "Barrier"  # no ONNX operator, so a pass must replace it
 
 
@@ -46,7 +45,7 @@ class QdqBuilder:
         yield
         self._made, self.is_nested = outer
 
-    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def _once[T](self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._made:
             self._made[key] = make()
         made: T = self._made[key]

@@ -9,7 +9,7 @@ from qbench.support.errors import warn
 from qbench.support.files import PathLike
 
 
-class Export(type(Path())):  # type: ignore[misc]
+class Export(Path):
     """The path of a written model, with the recipe that made it and the figures of that very file.
 
     It is a `pathlib.Path`, so `str` gives the path. Its `repr`, which a notebook or a prompt shows, gives the verdict.
@@ -29,14 +29,9 @@ class Export(type(Path())):  # type: ignore[misc]
         """The same path as a plain `pathlib.Path`."""
         return Path(str(self))
 
-    # A path that is derived from this one, such as its folder, is a plain one. Python 3.11 makes those through the
-    # second method.
-    def with_segments(self, *segments: PathLike) -> Path:
+    def with_segments(self, *segments: PathLike) -> Path:  # type: ignore[override]
+        """Make each derived path, such as the parent folder, a plain one."""
         return Path(*segments)
-
-    @classmethod
-    def _from_parsed_parts(cls, *parts: Any) -> Any:
-        return type(Path())._from_parsed_parts(*parts)  # type: ignore[attr-defined]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Export.of, (self.path, self.recipe, self.comparison)

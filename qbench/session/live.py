@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from qbench.backends.latency import Latency
 from qbench.data.store import SampleStore
@@ -22,8 +22,6 @@ from qbench.session.worker import BackgroundThread
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Cancelled, Job, Progress
 from qbench.tuning.trials import Trial
-
-T = TypeVar("T")
 
 _IDLE_S = 0.25  # the slow details wait this long, in case another edit follows
 _DRAW_PAUSE_S = 0.02  # the cores are left to the front ends for this long, to draw an edit's first figure
@@ -218,7 +216,7 @@ class Live:
                 if not job.cancelled:
                     self._publish(progress=None, failure=explain_failure(error))
 
-    def _run_abandonably(self, job: Job, work: Callable[[], T]) -> T:
+    def _run_abandonably[T](self, job: Job, work: Callable[[], T]) -> T:
         """Run work on the background thread and wait for it, but stop waiting if the job is cancelled.
 
         Loading or running a model cannot be interrupted, so an edit leaves such work to end by itself. It may then

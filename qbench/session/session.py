@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from qbench.backends.latency import Latency
 from qbench.backends.protocol import Model
@@ -33,8 +33,6 @@ from qbench.tuning.diagnosis import Diagnosis, diagnose
 from qbench.tuning.search import DEFAULT_TIME_LIMIT_S, Tuning, tune
 from qbench.tuning.sensitivity import Harm, sensitivity
 from qbench.tuning.trials import Objective, Trial
-
-T = TypeVar("T")
 
 
 class Session:
@@ -160,7 +158,9 @@ class Session:
 
     # The queue
 
-    def submit(self, work: Callable[[Job], T], on_progress: Callable[[Progress], None] = lambda _: None) -> Pending[T]:
+    def submit[T](
+        self, work: Callable[[Job], T], on_progress: Callable[[Progress], None] = lambda _: None
+    ) -> Pending[T]:
         """Queue work on the worker thread. The live results pause for it, and carry on afterwards."""
 
         def report(progress: Progress) -> None:
@@ -180,7 +180,7 @@ class Session:
         self.live.resume()
         return pending
 
-    def call(self, work: Callable[[Job], T], survives_interrupt: bool = False) -> T:
+    def call[T](self, work: Callable[[Job], T], survives_interrupt: bool = False) -> T:
         """Run work on the worker thread, show a progress bar while waiting, and return the result.
 
         An interrupt cancels the job. With `survives_interrupt`, whatever the work then returns is the result.

@@ -5,13 +5,11 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from qbench.session.progress_bar import progress_bar
 from qbench.support.progress import Job, Progress
 from qbench.support.threads import yield_cores
-
-T = TypeVar("T")
 
 _POLL_S = 0.1
 _unfinished: "weakref.WeakSet[Job]" = weakref.WeakSet()
@@ -26,7 +24,7 @@ def _cancel_all() -> None:
 threading._register_atexit(_cancel_all)  # type: ignore[attr-defined]
 
 
-class Pending(NamedTuple, Generic[T]):
+class Pending[T](NamedTuple):
     """Submitted work: the future of its result, and the job that cancels it."""
 
     future: Future[T]
@@ -46,7 +44,7 @@ class BackgroundThread:
         """Whether the caller is running on the worker's thread."""
         return threading.get_ident() == self._thread_id
 
-    def submit(self, work: Callable[[Job], T], on_progress: Callable[[Progress], None]) -> Pending[T]:
+    def submit[T](self, work: Callable[[Job], T], on_progress: Callable[[Progress], None]) -> Pending[T]:
         job = Job(on_progress)
         _unfinished.add(job)
         self._jobs.add(job)
@@ -65,7 +63,7 @@ class BackgroundThread:
         self._pool.shutdown()
 
 
-def wait_for(submit: Callable[[Callable[[Progress], None]], Pending[T]], survives_interrupt: bool) -> T:
+def wait_for[T](submit: Callable[[Callable[[Progress], None]], Pending[T]], survives_interrupt: bool) -> T:
     """Submit work and return its result, drawing a progress bar from this thread, whose cell Jupyter knows.
 
     An interrupt cancels the job. With `survives_interrupt`, whatever the work then returns is the result.

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import cachetools
 import numpy as np
@@ -10,7 +10,6 @@ import xxhash
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-T = TypeVar("T")
 
 
 def digest(*parts: object) -> str:
@@ -28,7 +27,7 @@ def digest(*parts: object) -> str:
     return state.hexdigest()
 
 
-class Once(Generic[T]):
+class Once[T]:
     """A value that is made when it is first called for. It pickles unmade. Thread-safe."""
 
     def __init__(self, make: Callable[[], T]) -> None:
@@ -48,7 +47,7 @@ class Once(Generic[T]):
         return Once, (self._make,)
 
 
-class LazyMapping(Mapping[str, T]):
+class LazyMapping[T](Mapping[str, T]):
     """A dict that is made when it is first used."""
 
     def __init__(self, make: Callable[[], dict[str, T]]) -> None:
@@ -64,7 +63,7 @@ class LazyMapping(Mapping[str, T]):
         return len(self._made())
 
 
-class Cache(Generic[T]):
+class Cache[T]:
     """A thread-safe cache that drops the least recently used values once their total weight passes the budget."""
 
     def __init__(self, budget: float, weigh: Callable[[T], float] = lambda _: 1) -> None:

@@ -7,10 +7,6 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _collected = ContextVar[list[str] | None]("collected_warnings", default=None)
 
@@ -75,7 +71,7 @@ def no_such_option(name: str, known: Collection[str]) -> QbenchError:
     return QbenchError(f"There is no option {name!r}.{hint}")
 
 
-def checks_keywords(function: Callable[P, R]) -> Callable[P, R]:
+def checks_keywords[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Answer a misspelt keyword with the nearest right one."""
     known = [name for name in inspect.signature(function).parameters if name != "self"]
 

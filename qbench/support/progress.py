@@ -5,9 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
-
-T = TypeVar("T")
+from typing import NamedTuple
 
 
 class Cancelled(Exception):
@@ -63,7 +61,7 @@ class Job:
         self.check()
         self._on_progress(Progress(stage, done, total))
 
-    def track(self, stage: str, items: Iterable[T], total: int) -> Iterator[T]:
+    def track[T](self, stage: str, items: Iterable[T], total: int) -> Iterator[T]:
         """Yield the items, reporting after each one."""
         self.report(stage, 0, total)
         for done, item in enumerate(items, start=1):

@@ -4,9 +4,7 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any
 
 _ARGUMENT = re.compile(r"^    (\w+): (.*(?:\n        .*)*)", re.MULTILINE)
 
@@ -18,7 +16,7 @@ def described_arguments(documented: object, *names: str) -> dict[str, str]:
     return {name: text for name, text in entries.items() if not names or name in names}
 
 
-def shows_keywords(*descriptions: Mapping[str, str]) -> Callable[[F], F]:
+def shows_keywords[F: Callable[..., Any]](*descriptions: Mapping[str, str]) -> Callable[[F], F]:
     """Add descriptions that stand elsewhere to a function's docstring. Calls are not affected.
 
     Its signature shows them in the place of `**keywords`, with the default `...`.

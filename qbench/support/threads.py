@@ -6,12 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
-from typing import TypeVar
 
 import joblib
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 CORES: int = joblib.cpu_count()  # within the process's affinity and its container's CPU quota
 # ONNX Runtime's own choice, 0, is a thread for each core of the whole machine, whatever share of them it may use.
@@ -23,7 +19,7 @@ MAX_CONCURRENT_SAMPLES = 8
 _is_single_threaded = ContextVar("is_on_one_lane", default=False)
 
 
-def single_threaded(function: Callable[[T], R], item: T) -> R:
+def single_threaded[T, R](function: Callable[[T], R], item: T) -> R:
     """Call a function without letting it spread over the cores, which are already shared out."""
     token = _is_single_threaded.set(True)
     try:
@@ -48,7 +44,7 @@ def yield_cores() -> None:
         os.nice(5)  # no more, since a starved thread that holds the GIL stalls the others
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def ordered_map[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Map a function over items on several threads, in order. Unlike `Executor.map`, it holds only a few results."""
     if (concurrency := concurrency_for(MAX_CONCURRENT_SAMPLES)) == 1:
         yield from map(function, items)

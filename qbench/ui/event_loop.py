@@ -8,7 +8,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, ParamSpec, TypeVar
+from typing import Any, ClassVar, Literal
 
 from qbench.session.live import explain_failure, log_if_internal
 from qbench.session.worker import Pending
@@ -16,9 +16,6 @@ from qbench.support.errors import QbenchError, collecting_warnings
 from qbench.support.progress import Cancelled, Job, Progress
 from qbench.ui.answers import Answers
 from qbench.ui.page import Page
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Panel(ABC):
@@ -73,7 +70,7 @@ class EventLoop(Panel):
             del self._panels[panel.name]
             self.page.publish(panel.name, None)
 
-    def post(self, action: Callable[P, object], *arguments: P.args, **keywords: P.kwargs) -> None:
+    def post[**P](self, action: Callable[P, object], *arguments: P.args, **keywords: P.kwargs) -> None:
         """Run an action on the event loop's thread. Only this and `close` may be called from other threads."""
         self._queue.put(functools.partial(action, *arguments, **keywords))
 
@@ -81,7 +78,7 @@ class EventLoop(Panel):
         """Show a message in the status panel, in place of the last one."""
         self._notice = kind, text
 
-    def watch(self, label: str, pending: Pending[T], then: Callable[[T], object]) -> None:
+    def watch[T](self, label: str, pending: Pending[T], then: Callable[[T], object]) -> None:
         """Show pending work as a task that can be cancelled, and call `then` with its result on this thread."""
 
         def finish() -> None:

@@ -1,7 +1,6 @@
 """The state that the panels of an open model share: its latest results, and what the user is looking at."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
 
 from qbench.evaluation.tables import shown_output
 from qbench.recipe.recipe import Recipe
@@ -13,8 +12,6 @@ from qbench.support.progress import Job
 from qbench.tuning.sensitivity import Harm
 from qbench.ui.event_loop import EventLoop, Panel
 from qbench.ui.harms import Caveat, caveat
-
-T = TypeVar("T")
 
 
 class ViewState(Panel):
@@ -79,7 +76,7 @@ class ViewState(Panel):
         """Return whether any view of the page has this tab open."""
         return tab in self._tabs.values()
 
-    def run(self, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> Job:
+    def run[T](self, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> Job:
         """Run work on the session's worker as a labelled task, and call `then` with its result."""
         pending = self.session.submit(work)
         self.event_loop.watch(label, pending, then)

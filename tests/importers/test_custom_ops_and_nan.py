@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
-import onnxruntime_extensions
 import pytest
 
 import qbench
@@ -17,7 +16,13 @@ from tests.models.awkward_models import Net
 
 pytestmark = pytest.mark.slow
 
-LIBRARY = onnxruntime_extensions.get_library_path()
+
+@pytest.fixture(scope="module")
+def neg_pos(tmp_path_factory):
+    """The path of a compiled library with the operator NegPos."""
+    path = str(tmp_path_factory.mktemp("library") / "neg_pos.so")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", path, Path(__file__).parents[1] / "files/neg_pos.c"], check=True)
+    return path
 
 
 @pytest.fixture
@@ -34,20 +39,20 @@ def custom(tmp_path, monkeypatch):
     return case
 
 
-def test_a_model_with_a_custom_operator_is_quantized_around_it(custom):
-    result = qbench.quantize("model.onnx", "samples.npy", precision="w8a8", custom_ops=LIBRARY)
+def test_a_model_with_a_custom_operator_is_quantized_around_it(custom, neg_pos):
+    result = qbench.quantize("model.onnx", "samples.npy", precision="w8a8", custom_ops=neg_pos)
     options = ort.SessionOptions()
-    options.register_custom_ops_library(LIBRARY)
+    options.register_custom_ops_library(neg_pos)
     expected, actual = (
         ort.InferenceSession(str(p), options).run(None, custom.feeds[0]) for p in ("model.onnx", result)
     )
     assert sqnr_db(expected, actual) > 30
     assert "NegPos" in ops(result.path)
-    bench = qbench.Workbench("model.onnx", "samples.npy", recipe=result.recipe, custom_ops=[Path(LIBRARY)])
+    bench = qbench.Workbench("model.onnx", "samples.npy", recipe=result.recipe, custom_ops=[Path(neg_pos)])
     assert list(bench.sensitivity().index) and list(bench.nodes().query("op == 'MatMul'").precision) == ["w8a8"] * 2
-    assert qbench.convert(result, "integer.onnx", "qoperator", custom_ops=LIBRARY).exists()
+    assert qbench.convert(result, "integer.onnx", "qoperator", custom_ops=neg_pos).exists()
     command = ["compare", "model.onnx", "integer.onnx", "--data", "samples.npy", "--min-sqnr-db", "25"]
-    subprocess.run([sys.executable, "-m", "qbench", *command, "--custom-ops", LIBRARY], check=True)
+    subprocess.run([sys.executable, "-m", "qbench", *command, "--custom-ops", neg_pos], check=True)
 
 
 @pytest.mark.parametrize(

@@ -32,5 +32,6 @@ def test_a_tool_keeps_its_version_beside_qbench(tool):
 
 
 def test_every_dependency_has_a_wheel_for_intel_macs():
-    versions = resolve(PROJECT, "--python-platform", "x86_64-apple-darwin", "--only-binary", ":all:")
+    intel_mac = "--python-platform", "x86_64-apple-darwin", "--python-version", "3.13"  # the last with ONNX Runtime
+    versions = resolve(PROJECT, *intel_mac, "--only-binary", ":all:")
     assert "onnxruntime" in versions

@@ -4,7 +4,7 @@ import itertools
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from qbench.backends.onnxruntime.value_arena import ValueArena
 from qbench.backends.partitions.handoff import with_channels_last
@@ -19,7 +19,6 @@ from qbench.support.cache import Cache, digest
 from qbench.support.progress import Job
 from qbench.support.threads import concurrency_for, ordered_map
 
-T = TypeVar("T")
 Values = dict[str, Any]
 
 _MAX_CHUNK = 16
@@ -117,7 +116,7 @@ class IncrementalRunner(Resident):
         weight = partition.weight_bytes + _SESSION_OVERHEAD_BYTES
         return self._sessions.fetch(partition.key, lambda: (PartitionRunner(partition, self._backend), weight))[0]
 
-    def run(
+    def run[T](
         self,
         graph: Graph,
         samples: SampleStore,

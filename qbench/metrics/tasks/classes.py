@@ -47,7 +47,7 @@ def _decided(task: Task, outputs: Outputs) -> Array:
     """Return the class that the model chose at each position."""
     if task.predictions:
         return np.asarray(task.predictions.classes_last(outputs).argmax(-1))
-    decided = np.atleast_1d(outputs[task.decisions or ""])
+    decided: Array = np.atleast_1d(outputs[task.decisions or ""])
     return decided.astype(int if is_numeric(decided) else str)
 
 

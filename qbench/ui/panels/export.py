@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from qbench.evaluation.comparison import figures, verdict_text
 from qbench.recipe.recipe import Recipe
@@ -16,8 +16,6 @@ from qbench.support.files import Stamp
 from qbench.support.progress import Job
 from qbench.ui.forms import fields_of
 from qbench.ui.view_state import ViewPanel, ViewState
-
-P = TypeVar("P", bound=Path)
 
 _MAIN_OPTIONS = {
     "format": "qdq: QuantizeLinear and DequantizeLinear around float operators, which most runtimes read. "
@@ -90,7 +88,7 @@ class Exporter(ViewPanel):
             rows = session.nodes if kind == "nodes" else session.tensors
             self._run("Writing the table", lambda job: write_table(rows(recipe, job), path), self._wrote)
 
-    def _run(self, label: str, write: Callable[[Job], P], then: Callable[[P], None]) -> None:
+    def _run[P: Path](self, label: str, write: Callable[[Job], P], then: Callable[[P], None]) -> None:
         def work(job: Job) -> P:
             self._own.add(Stamp.of(path := write(job)))
             return path

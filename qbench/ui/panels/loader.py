@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from qbench.data.arrays.files import ARRAY_SUFFIXES
 from qbench.data.images.scalings import common_scalings, guessed_scaling
@@ -24,7 +24,6 @@ from qbench.ui.data_options import DataKind, DataOptions, unquoted
 from qbench.ui.event_loop import EventLoop, Panel
 from qbench.ui.sources import DEMO, data_kind, data_source, describe_model, describe_samples, model_source
 
-T = TypeVar("T")
 Slot = Literal["model", "data", "validation", "quantized"]
 Step = Slot | Literal["open"]
 
@@ -93,7 +92,7 @@ class Loader(Panel):
 
     # Steps
 
-    def _run(self, step: Step, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> Pending[Any]:
+    def _run[T](self, step: Step, label: str, work: Callable[[Job], T], then: Callable[[T], object]) -> Pending[Any]:
         """Start a step on the worker. When it ends, pass its result to `then` or record its fault, and advance."""
 
         def attempt(job: Job) -> T | Exception:
