@@ -20,14 +20,16 @@ from qbench.rewrite.passes import PASSES
 from qbench.session.session import Session
 from qbench.support.files import scratch_folder
 from qbench.support.progress import Job
-from tests.helpers import file_sqnr_db, ops
+from tests.helpers import feeds_of, ops, sqnr_db
 
 
 class OpenVinoRunner:
     def __init__(self, model):
         import openvino
 
-        self.compiled = openvino.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        self.compiled = (core := openvino.Core()).compile_model(
+            core.read_model(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+        )
         self.lock = threading.Lock()
 
     def run(self, feed):
@@ -84,7 +86,13 @@ def test_another_backend_calibrates_scores_times_and_exports(cnn, out, monkeypat
         assert "Convolution" in {
             kernel.op for kernel in session.evaluator.kernels(session.candidate(session.recipe, job)).values()
         }
-    assert export.comparison.sqnr_db == pytest.approx(file_sqnr_db(cnn, out), abs=3)
+    # Without VNNI, OpenVINO's integer kernels round otherwise than ONNX Runtime's, so it alone is the reference.
+    feeds = list(feeds_of(session, "confirm"))
+    expected, actual = (
+        [outputs["logits"] for outputs in map(OpenVinoRunner(model).run, feeds)]
+        for model in (cnn.model.SerializeToString(), out)
+    )
+    assert export.comparison.sqnr_db == pytest.approx(sqnr_db(expected, actual), abs=0.1)
 
 
 def test_a_pass_that_a_target_lists_shapes_the_preview_and_the_file(cnn, bench, out, monkeypatch):

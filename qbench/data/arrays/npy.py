@@ -2,11 +2,9 @@
 
 import math
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO
 
 import numpy as np
@@ -14,19 +12,7 @@ from numpy.lib import format as npy_format
 
 from qbench.support.cache import Array
 from qbench.support.errors import QbenchError
-
-# numpy parses a header as Python, and zipfile raises RuntimeError for flags that it does not support.
-_DAMAGED_FILE_ERRORS = (
-    OSError,
-    EOFError,
-    ValueError,
-    TypeError,
-    SyntaxError,
-    TokenError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+from qbench.support.progress import Cancelled
 
 
 @contextmanager
@@ -34,7 +20,9 @@ def _reading(name: object) -> Iterator[None]:
     """Turn the errors that a damaged NumPy file causes into one that names the file."""
     try:
         yield
-    except _DAMAGED_FILE_ERRORS as error:
+    except (QbenchError, Cancelled, MemoryError):
+        raise
+    except Exception as error:  # numpy's header parser and each of zipfile's decompressors have errors of their own
         raise QbenchError(
             f"Cannot read {name}: {error}. It is damaged or is not a NumPy file; "
             "save it again with np.save or np.savez."
