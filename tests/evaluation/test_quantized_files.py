@@ -16,6 +16,8 @@ from qbench.support.progress import Job
 from tests.helpers import feeds_of, file_sqnr_db, flat, named, needs_runtime, ops, run, small_transformer
 from tests.models.awkward_models import Net
 
+pytestmark = pytest.mark.slow
+
 CAFFE2 = Path(__file__).parents[1] / "files" / "caffe2"
 
 

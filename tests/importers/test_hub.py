@@ -18,6 +18,8 @@ from qbench.ui.sources import model_source
 from tests.example_files import write_tokenizer
 from tests.helpers import file_sqnr_db, small_cnn
 
+pytestmark = pytest.mark.slow
+
 COMMITS = {"main": "a" * 40, "v2": "b" * 40, "refs%2Fpr%2F1": "b" * 40}
 MODEL = "hf://org/repo/onnx/model.onnx"
 

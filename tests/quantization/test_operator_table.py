@@ -12,7 +12,7 @@ from qbench.recipe.precisions import PRECISIONS, STATIC
 from tests.helpers import file_sqnr_db, flat, named, open_case, ops, optimized, preview, run
 from tests.models.awkward_models import Net
 
-pytestmark = pytest.mark.filterwarnings("ignore::qbench.QbenchWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::qbench.QbenchWarning")]
 
 IMAGE, MATRIX, STEPS = [2, 16, 6, 6], [6, 64], [5, 2, 16]
 

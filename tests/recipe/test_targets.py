@@ -25,6 +25,8 @@ from tests.helpers import (
 )
 from tests.models.awkward_models import CASES, Net
 
+pytestmark = pytest.mark.slow
+
 
 def saturating_case():
     """Bright inputs and weights of one sign, whose neighbouring products pass 16 bits."""
