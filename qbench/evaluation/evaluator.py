@@ -25,6 +25,7 @@ from qbench.rewrite.build import Built, build
 from qbench.support.cache import Cache
 from qbench.support.errors import warn
 from qbench.support.progress import Job
+from qbench.support.replay import Recordings
 
 DEFAULT_MEMORY_MB = 2048
 _LARGE_MODEL_BYTES = 2**30
@@ -41,6 +42,7 @@ class Evaluator:
         self, baseline: Baseline, memory_mb: float = DEFAULT_MEMORY_MB, min_partition_cost: float = MIN_PARTITION_COST
     ) -> None:
         self.baseline, self.preview = baseline, Preview(baseline, memory_mb, min_partition_cost)
+        self._recordings = Recordings()
         self._candidates = Cache[Candidate](32)
         self._scores = Cache[Scores](1 << 19, lambda scores: scores.weight)
         self._kernels = Cache[Mapping[str, Kernel]](32)
@@ -53,7 +55,7 @@ class Evaluator:
         return Stopwatch(self.baseline.source, self.baseline.splits.search, self.baseline.backend, self._make_room)
 
     def build(self, recipe: Recipe, job: Job) -> Built:
-        return build(self.baseline.planner.plan(recipe, job))
+        return build(self.baseline.planner.plan(recipe, job), self._recordings)
 
     def candidate(self, recipe: Recipe, job: Job) -> Candidate:
         """Return the quantized model for a recipe, building it unless it is cached."""

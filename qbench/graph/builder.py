@@ -11,17 +11,20 @@ from qbench.graph.names import Names
 
 
 class GraphBuilder:
-    """Collects new nodes, constants and types under names that clash with nothing in the graph."""
+    """Collects new nodes, constants and types under names that clash with nothing in the graph.
 
-    def __init__(self, graph: Graph) -> None:
+    `table` makes each dict that it writes to.
+    """
+
+    def __init__(self, graph: Graph, table: Callable[..., dict[Any, Any]] = dict) -> None:
         self.graph = graph
-        self.constants: dict[str, Constant] = dict(graph.constants)
-        self.types: dict[str, TensorType] = dict(graph.types)
+        self.constants: dict[str, Constant] = table(graph.constants)
+        self.types: dict[str, TensorType] = table(graph.types)
         self.opsets = dict(graph.opsets)
         self.origin = ""  # stamped on the nodes that `add` makes
         self._pending: list[Node] = []
-        self._names = Names(graph.names)
-        self._stored: dict[tuple[str, str], str] = {}
+        self._names = Names(graph.names, table)
+        self._stored: dict[tuple[str, str], str] = table()
 
     def fresh(self, name: str) -> str:
         """Reserve and return an unused name based on `name`."""

@@ -15,6 +15,7 @@ from qbench.quantization.operators import LOOKUP
 from qbench.quantization.structure import MASK, Structure
 from qbench.recipe.precisions import PRECISIONS, STATIC, Precision, PrecisionSpec
 from qbench.recipe.selection import ResolvedSettings
+from qbench.support.replay import MemoTable, Recordings
 
 BY_HAND = "set to float"
 _FLOAT_IN_FILE = "the file has it in float"
@@ -71,16 +72,12 @@ class Assignment:
         return add is None or self.configs[add.name].fused_into == name
 
 
-def _each[T](visit: Callable[[T], None], items: Iterable[T]) -> None:
-    for item in items:
-        visit(item)
-
-
 class Assigner:
     """Builds one `Assignment`, in several sweeps over the nodes.
 
     `observe` gives calibration statistics; without it, only the graph's structure is considered. `demanded` are the
-    tensors that the user wants quantized, such as those with a range set by hand.
+    tensors that the user wants quantized, such as those with a range set by hand. `recordings` holds earlier sweeps
+    over the same statistics, of which only what differs is redone.
     """
 
     def __init__(
@@ -90,35 +87,40 @@ class Assigner:
         demanded: Iterable[str],
         contrib_ops: bool,
         observe: Observe | None,
+        recordings: Recordings,
     ) -> None:
         self.structure, self._graph, self._placement = structure, structure.graph, structure.target.placement
         self._contrib_ops, self._observe = contrib_ops, observe or (lambda _: None)
-        self.choices = choices
-        self._demanded = {*demanded, *structure.file.activations}
-        self._available: set[tuple[str, int | str | None]] = set()  # tensors, with the bits or precision they come in
-        self.configs: dict[str, NodeConfig] = {}
-        self.stored: dict[str, int] = {}
-        self.users: dict[tuple[str, int], tuple[str, ...]] = {}
-        self._draft = Assignment(structure, choices, self.configs, self.stored, self.users)
+        self._memo = memo = MemoTable(recordings, (structure, contrib_ops, observe is None))
+        self.choices = memo.table(choices)
+        self._demanded = memo.table(dict.fromkeys([*demanded, *structure.file.activations], True))
+        # Tensors, with the bits or the precision that they come in.
+        self._available: dict[tuple[str, int | str | None], bool] = memo.table()
+        self.configs: dict[str, NodeConfig] = memo.table()
+        self.stored: dict[str, int] = memo.table()
+        self.users: dict[tuple[str, int], tuple[str, ...]] = memo.table()
+        self._draft = Assignment(structure, self.choices, self.configs, self.stored, self.users)
 
     def assign(self) -> Assignment:
         """Give each node a precision, fuse biases and clamps, and find the quantized tensors."""
-        structure, nodes = self.structure, self._graph.by_name.values()
-        for node in nodes:
-            self.configs[node.name] = self._first_choice(node)
-        _each(self._fuse_bias, structure.bias_adds)
-        _each(self._note_operands, nodes)
-        _each(self._float_if_inputs_are_float, nodes)
+        structure, nodes, each = self.structure, self._graph.by_name.values(), self._memo.each
+        each(self._choose, nodes)
+        each(self._fuse_bias, structure.bias_adds)
+        each(self._note_operands, nodes)
+        each(self._float_if_inputs_are_float, nodes)
         if self._placement == "kernels":
-            _each(self._float_if_readers_are_float, reversed(nodes))
-        _each(self._fuse_clamp, structure.clamps)
+            each(self._float_if_readers_are_float, reversed(nodes))
+        each(self._fuse_clamp, structure.clamps)
         if self._placement == "inputs":
-            _each(self._place_on_inputs, nodes)
-        _each(self._store_weights, [name for name, role in structure.roles.items() if role.is_indirect])
-        _each(self._find_quantized_inputs, nodes)
-        _each(self._find_quantized_outputs, nodes)
-        _each(self._keep_file_quantizer, structure.file.activations)
-        return self._draft
+            each(self._place_on_inputs, nodes)
+        each(self._store_weights, [name for name, role in structure.roles.items() if role.is_indirect])
+        each(self._find_quantized_inputs, nodes)
+        each(self._find_quantized_outputs, nodes)
+        each(self._keep_file_quantizer, structure.file.activations)
+        return Assignment(structure, {**self.choices}, {**self.configs}, {**self.stored}, {**self.users})
+
+    def _choose(self, node: Node) -> None:
+        self.configs[node.name] = self._first_choice(node)
 
     def _first_choice(self, node: Node) -> NodeConfig:
         """Return the config that a node gets by itself, before its neighbours are considered."""
@@ -294,7 +296,7 @@ class Assigner:
         """Record the tensors that a node quantizes for its own sake, which propagated nodes can then read too."""
         config = self.configs[node.name]
         for index in () if self._is_propagated(node.name) else config.operands:
-            self._available.add((node.inputs[index], config.bits))
+            self._available[node.inputs[index], config.bits] = True
 
     def _float_if_inputs_are_float(self, node: Node) -> None:
         """Put a propagated node back in float if none of its inputs is available in its precision."""
@@ -303,7 +305,8 @@ class Assigner:
         if self._is_propagated(node.name) and all((tensor, form) not in self._available for tensor in node.inputs):
             self.configs[node.name] = NodeConfig("float", "the nodes before it give float")
         else:
-            self._available.update((tensor, form) for tensor in node.outputs)
+            for tensor in node.outputs:
+                self._available[tensor, form] = True
 
     def _reads_integers(self, reader: Node, tensor: str) -> bool:
         return any(reader.inputs[index] == tensor for index in self.configs[reader.name].operands)

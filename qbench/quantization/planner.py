@@ -34,6 +34,7 @@ from qbench.recipe.targets import TARGETS
 from qbench.support.cache import Cache
 from qbench.support.errors import QbenchError
 from qbench.support.progress import Job
+from qbench.support.replay import Recordings
 
 
 class Planner:
@@ -43,6 +44,7 @@ class Planner:
         self.graph, self.statistics = graph, statistics
         self._ops = registered_ops()
         self._structures = Cache[tuple[Structure, Layers]](8)
+        self._recordings = Recordings()
         budget = 2 * graph.weight_bytes + 2**26
         self._weights = WeightMaker(statistics, budget)
         self._constants = Cache[Constant](budget, lambda constant: constant.array.nbytes + 1024)
@@ -66,7 +68,9 @@ class Planner:
         structure = self.structure(recipe)
         choices = resolve(recipe, structure.graph, structure.target.forced)
         demanded = {*recipe.ranges, *(self.graph.outputs if recipe.integer_io else ())}
-        assignment = Assigner(structure, choices, demanded, may_write_contrib(recipe), observe).assign()
+        assignment = Assigner(
+            structure, choices, demanded, may_write_contrib(recipe), observe, self._recordings
+        ).assign()
         check_assignment(assignment, recipe, has_data=self.statistics is not None)
         needed_opset(assignment, recipe)
         return assignment

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import onnx
 
@@ -17,6 +18,7 @@ from qbench.rewrite.emitters.products import write_dynamic, write_dynamic_lstm, 
 from qbench.rewrite.emitters.static import write_static
 from qbench.rewrite.emitters.stored import write_lookup, write_weight_only
 from qbench.rewrite.passes import PASSES
+from qbench.support.replay import Recordings
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +32,19 @@ class Built:
     halves: Mapping[str, str]  # the name of each tensor that is computed in fp16
 
 
-def build(plan: Plan) -> Built:
-    """Write the quantized graph that a plan describes, and run its target's passes over it."""
-    context = Context(plan)
+def build(plan: Plan, recordings: Recordings) -> Built:
+    """Write the quantized graph that a plan describes, and run its target's passes over it.
+
+    `recordings` holds earlier builds, of which only what differs is redone.
+    """
+    context = Context(plan, recordings)
     builder = context.builder
     builder.origin = plan.graph.nodes[0].name if plan.graph.nodes else ""
     for name, quantizer in plan.integer_inputs.items():
         write_input_quantizer(context, name, quantizer)
     nodes = builder.take()
-    for node in plan.graph.nodes:
-        nodes += _write_node(context, node)
+    for written in context.memo.each(partial(_write_node, context), plan.graph.nodes):
+        nodes += written
 
     metadata = {key: value for key, value in plan.graph.metadata.items() if not key.startswith("qbench.")}
     metadata[recipe.METADATA_KEY] = plan.recipe.to_json(indent=None)
@@ -49,7 +54,7 @@ def build(plan: Plan) -> Built:
     for name in plan.target.passes:
         graph = PASSES[name](graph, plan)
     qdq = context.qdq
-    return Built(plan, graph, qdq.integers_of, qdq.renamed, qdq.halves_of)
+    return Built(plan, graph, {**qdq.integers_of}, {**qdq.renamed}, {**qdq.halves_of})
 
 
 def _write_node(context: Context, node: Node) -> tuple[Node, ...]:

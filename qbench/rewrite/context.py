@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,15 +12,22 @@ from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import QParams
 from qbench.quantization.weights import QuantizedWeight
 from qbench.rewrite.qdq_builder import QdqBuilder
+from qbench.support.replay import MemoTable, Recordings
 
 
 class Context:
-    """Holds the plan and the builders that every emitter writes through."""
+    """Holds the plan and the builders that every emitter writes through.
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.builder = plan, GraphBuilder(plan.graph)
-        self.qdq = QdqBuilder(plan, self.builder)
-        self.folded = {name for quantizer in plan.integer_inputs.values() for name in quantizer.folded}
+    Whatever an emitter reads from the plan or its recipe is recorded, so it is skipped only while all that is the same.
+    """
+
+    def __init__(self, plan: Plan, recordings: Recordings) -> None:
+        self.memo = memo = MemoTable(recordings, (plan.structure, plan.opset))
+        parts = {"assignment": memo.watched(plan.assignment), "recipe": memo.attributes(dict(plan.recipe))}
+        self.plan: Plan = replace(memo.watched(plan), **parts)
+        self.builder = GraphBuilder(plan.graph, memo.table)
+        self.qdq = QdqBuilder(self.plan, self.builder, memo)
+        self.folded = memo.table({name: True for own in plan.integer_inputs.values() for name in own.folded})
 
     def output(self, tensor: str) -> str:
         """Return the name under which a node writes a tensor's float values.

@@ -16,6 +16,7 @@ from qbench.quantization.assignment import BY_HAND
 from qbench.quantization.plan import Plan
 from qbench.quantization.qtensor import QParams
 from qbench.support.cache import Array
+from qbench.support.replay import MemoTable
 
 BARRIER = "Barrier"  # no ONNX operator, so a pass must replace it
 
@@ -28,14 +29,14 @@ def _constants_of(qparams: QParams) -> tuple[Constant, Constant]:
 class QdqBuilder:
     """Writes the nodes that convert tensors. Each is written when first needed, and is reused within its scope."""
 
-    def __init__(self, plan: Plan, builder: GraphBuilder) -> None:
+    def __init__(self, plan: Plan, builder: GraphBuilder, memo: MemoTable) -> None:
         self._plan, self._builder, self._graph = plan, builder, plan.graph
         self._stored = plan.assignment.stored
-        self._made: MutableMapping[Hashable, Any] = {}
+        self._made: MutableMapping[Hashable, Any] = memo.table()
         self.is_nested = False
-        self.renamed: dict[str, str] = {}  # float tensors that gave up their names to their integers
-        self.integers_of: dict[tuple[str, int], str] = {}
-        self.halves_of: dict[str, str] = {}  # of the tensors that are computed in fp16
+        self.renamed: dict[str, str] = memo.table()  # float tensors that gave up their names to their integers
+        self.integers_of: dict[tuple[str, int], str] = memo.table()
+        self.halves_of: dict[str, str] = memo.table()  # of the tensors that are computed in fp16
 
     @contextmanager
     def scope(self) -> Iterator[None]:

@@ -22,7 +22,9 @@ from qbench.graph.serialize import skeleton
 from qbench.importers.load import load
 from qbench.quantization.planner import Planner
 from qbench.rewrite.build import build
+from qbench.rewrite.emitters.static import write_static
 from qbench.session.session import Session
+from qbench.support import replay
 from qbench.support import threads as parallel
 from qbench.support.progress import Cancelled, Job
 from tests.helpers import feeds_of, preview, run, sqnr_db
@@ -193,16 +195,17 @@ def test_live_outputs_equal_the_exported_file_s(tmp_path_factory, case, data):
 
 
 @given(cases(), st.data())
-def test_a_graph_that_is_planned_from_caches_equals_one_planned_afresh(case, data):
-    session = open_in_partitions(case)
-    baseline = session.baseline
-    for _ in range(data.draw(st.integers(2, 8))):
-        random_edit(session, data.draw)
-        built = session.evaluator.build(session.recipe, Job())
-        fresh = build(Planner(baseline.graph, baseline.statistics).plan(session.recipe, Job()))
-        assert built.plan == fresh.plan
-        assert skeleton(built.graph)[0] == skeleton(fresh.graph)[0] and built.graph.key == fresh.graph.key
-        assert (built.integers, built.renamed, built.halves) == (fresh.integers, fresh.renamed, fresh.halves)
+def test_a_graph_that_is_rebuilt_in_part_equals_one_built_afresh(case, data):
+    with mock.patch.object(replay, "RUN_LENGTH", data.draw(st.integers(1, 3))):
+        session = open_in_partitions(case)
+        baseline = session.baseline
+        for _ in range(data.draw(st.integers(2, 8))):
+            random_edit(session, data.draw)
+            built = session.evaluator.build(session.recipe, Job())
+            fresh = build(Planner(baseline.graph, baseline.statistics).plan(session.recipe, Job()), replay.Recordings())
+            assert built.plan.configs == fresh.plan.configs
+            assert skeleton(built.graph)[0] == skeleton(fresh.graph)[0] and built.graph.key == fresh.graph.key
+            assert (built.integers, built.renamed, built.halves) == (fresh.integers, fresh.renamed, fresh.halves)
 
 
 @pytest.mark.parametrize(
@@ -244,6 +247,29 @@ def test_an_edit_reruns_only_what_follows_it_and_undo_nothing():
     assert partitions_run_by(session, lambda: session.move(-1)) == 0
     early = partitions_run_by(session, lambda: session.set("conv2", None, {"precision": "float"}))
     assert 1 <= late <= 3 < early < whole
+
+
+def test_an_edit_rewrites_only_the_nodes_near_it(monkeypatch):
+    monkeypatch.setattr(replay, "RUN_LENGTH", 2)
+    session = open_in_partitions(long_chain())
+    session.candidate(session.recipe, Job())
+    session.set("conv3", None, {"precision": "float"})
+    with mock.patch("qbench.rewrite.build.write_static", wraps=write_static) as written:
+        session.candidate(session.recipe, Job())
+    assert {"conv2"} <= {call.args[1].name for call in written.call_args_list} <= {"conv2", "conv4"}
+
+
+def test_an_emitter_is_rerun_when_an_option_that_it_read_changes():
+    session, seen = open_in_partitions(long_chain()), set()
+
+    def reading(context, node):
+        seen.add(context.plan.recipe.max_opset)
+        write_static(context, node)
+
+    with mock.patch("qbench.rewrite.build.write_static", reading):
+        for max_opset in (19, 20):
+            session.evaluator.build(session.recipe.replace(max_opset=max_opset), Job())
+    assert seen == {19, 20}
 
 
 def test_edits_that_are_undone_do_not_push_out_the_recipe_they_start_from():
