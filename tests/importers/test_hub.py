@@ -126,7 +126,10 @@ def test_data_outside_the_models_folder_is_not_fetched(hub):
 
 
 def test_a_name_that_is_no_file_gets_the_right_form(hub):
-    with pytest.raises(qbench.QbenchError, match=r"(?s)Cannot download.*org/repo\[@revision\]/file"):
+    # Older versions of the hub's parser refuse the name, and newer ones leave that to the download.
+    with pytest.raises(
+        qbench.QbenchError, match=r"(?s)(Cannot download|not the name of a file).*org/repo\[@revision\]/file"
+    ):
         load(f"{MODEL}@v2")
 
 

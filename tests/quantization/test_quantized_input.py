@@ -12,7 +12,18 @@ from onnxruntime.quantization import QuantType
 import qbench
 from qbench import QbenchError
 from tests.evaluation.test_quantized_files import Reader, by_ort
-from tests.helpers import named, open_case, ops, optimized, run, small_cnn, small_transformer, sqnr_db, stored
+from tests.helpers import (
+    named,
+    needs_runtime,
+    open_case,
+    ops,
+    optimized,
+    run,
+    small_cnn,
+    small_transformer,
+    sqnr_db,
+    stored,
+)
 from tests.models.awkward_models import CASES, Net
 
 pytestmark = pytest.mark.slow
@@ -198,7 +209,15 @@ def test_a_file_from_onnx_runtime_keeps_its_results_and_holds_its_float_model(bu
 
 
 @pytest.mark.filterwarnings("ignore::qbench.QbenchWarning")
-@pytest.mark.parametrize("name", ["gemm_alpha_beta", "gemm_transposed_2d_bias", "mask_float_min", "tied_embedding"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("gemm_alpha_beta", marks=needs_runtime("1.32", "may fuse a QDQ Gemm with alpha and beta wrongly")),
+        "gemm_transposed_2d_bias",
+        "mask_float_min",
+        "tied_embedding",
+    ],
+)
 def test_files_of_awkward_models_keep_their_results(name, tmp_path, out):
     case = CASES[name]()
     path = qdq_file(case, tmp_path, reduce_range=True)
