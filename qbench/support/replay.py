@@ -46,6 +46,8 @@ class RecordedDict[K, V](dict[K, V]):
 
 
 class _Attributes:
+    """Reads each attribute from a mapping."""
+
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values
 

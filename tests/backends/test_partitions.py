@@ -203,7 +203,7 @@ def test_a_graph_that_is_rebuilt_in_part_equals_one_built_afresh(case, data):
             random_edit(session, data.draw)
             built = session.evaluator.build(session.recipe, Job())
             fresh = build(Planner(baseline.graph, baseline.statistics).plan(session.recipe, Job()), replay.Recordings())
-            assert built.plan.configs == fresh.plan.configs
+            assert built.plan == fresh.plan
             assert skeleton(built.graph)[0] == skeleton(fresh.graph)[0] and built.graph.key == fresh.graph.key
             assert (built.integers, built.renamed, built.halves) == (fresh.integers, fresh.renamed, fresh.halves)
 

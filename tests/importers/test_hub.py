@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import os
 import threading
+from importlib.metadata import version
 from pathlib import Path
 
 import huggingface_hub
@@ -126,10 +127,9 @@ def test_data_outside_the_models_folder_is_not_fetched(hub):
 
 
 def test_a_name_that_is_no_file_gets_the_right_form(hub):
-    # Older versions of the hub's parser refuse the name, and newer ones leave that to the download.
-    with pytest.raises(
-        qbench.QbenchError, match=r"(?s)(Cannot download|not the name of a file).*org/repo\[@revision\]/file"
-    ):
+    # At the floor, the hub's parser refuses the name itself.
+    cause = "not the name of a file" if version("huggingface_hub").startswith("0.") else "Cannot download"
+    with pytest.raises(qbench.QbenchError, match=rf"(?s){cause}.*org/repo\[@revision\]/file"):
         load(f"{MODEL}@v2")
 
 
